@@ -21,6 +21,7 @@ from nearfold.index.limits import MAX_CALIBRATION_QUERIES
 from nearfold.index.moment import LocalMoment
 from nearfold.index.nearest import Scope
 from nearfold.index.options import SearchOptions
+from nearfold.index.storage import writes
 from nearfold.index.storage.activity import Activity
 from nearfold.index.storage.filters import Filter
 from nearfold.index.storage.reading import Reading
@@ -148,13 +149,13 @@ class Collection(BaseCollection):
         return Scope(view.rows, allowed, generation, self.monitor.boost)
 
     def _upsert(self, ids: Sequence[str], vectors: Vectors, payloads: Sequence[str]) -> None:
-        self.record.upsert(ids, vectors, payloads)
+        writes.upsert(self.record, ids, vectors, payloads)
 
     def _patch(self, ids: Sequence[str], patches: Sequence[str]) -> None:
-        self.record.patch(ids, patches)
+        writes.patch(self.record, ids, patches)
 
     def _delete(self, ids: Sequence[str]) -> int:
-        return self.record.delete(ids)
+        return writes.delete(self.record, ids)
 
     def _delete_matching(self, where: Filter) -> int:
-        return self.record.delete_matching(where)
+        return writes.delete_matching(self.record, where)

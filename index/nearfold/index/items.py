@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from itertools import accumulate, chain, pairwise
 from typing import Any, Self
 
-import msgspec
 import numpy as np
 
 from nearfold.index.arrays import Floats, Slots, Vectors
@@ -14,7 +13,7 @@ from nearfold.index.errors import InvalidInputError
 from nearfold.index.jit import read_only
 from nearfold.index.limits import MAX_ID_BYTES, MAX_PAYLOAD_FIELDS, MAX_REPLY_BYTES
 from nearfold.index.settings import Settings
-from nearfold.index.storage.filters import Path
+from nearfold.index.storage.filters import Path, with_fields
 from nearfold.index.storage.ids import Ids
 from nearfold.index.storage.reading import Reading
 from nearfold.index.storage.rows import Rows
@@ -52,7 +51,7 @@ class Items:
         if parts.payloads and parts.fields:
             payloads, size = [], 0
             for _, payload in reading.each_payload(slots):
-                payloads.append(_with_fields(payload, parts.fields))
+                payloads.append(with_fields(payload, parts.fields))
                 _check_size("payloads", size := size + len(payloads[-1]))
         elif parts.payloads:
             payloads = reading.payloads_of(slots)
@@ -153,22 +152,3 @@ def _taken(column: Any, positions: Sequence[int]) -> Any:
     if isinstance(column, list):
         return [column[position] for position in positions]
     return None if column is None else column[np.array(positions, np.int64)]
-
-
-def _with_fields(payload: str, fields: Sequence[Path]) -> str:
-    return msgspec.json.encode(_pruned(msgspec.json.decode(payload), fields)).decode()
-
-
-def _pruned(value: object, paths: Sequence[Path]) -> object:
-    """What `paths` lead to within `value`. As in a filter, they pass through lists."""
-    if () in paths:
-        return value
-    if isinstance(value, list):
-        return [_pruned(element, paths) for element in value if isinstance(element, dict | list)]
-    assert isinstance(value, dict)
-    kept = {}
-    for name, member in value.items():
-        rest = [path[1:] for path in paths if path[0] == name]
-        if () in rest or (rest and isinstance(member, dict | list)):
-            kept[name] = _pruned(member, rest)
-    return kept

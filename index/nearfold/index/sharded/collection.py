@@ -20,6 +20,7 @@ from nearfold.index.projection import Projection
 from nearfold.index.settings import Settings
 from nearfold.index.sharded.moment import ShardedMoment
 from nearfold.index.sharded.shards import Job, Shard, Shards, T
+from nearfold.index.storage import writes
 from nearfold.index.storage.filters import Filter
 
 _FITTER = 0
@@ -134,11 +135,11 @@ def _at(values: Sequence[str], positions: list[int]) -> list[str]:
 
 
 def _upsert(ids: list[str], vectors: Vectors, payloads: list[str], shard: Shard) -> None:
-    shard.collection.record.upsert(ids, vectors, payloads)
+    writes.upsert(shard.collection.record, ids, vectors, payloads)
 
 
 def _patch(ids: list[str], patches: list[str], keep: bool, shard: Shard) -> None:
-    shard.collection.record.patch(ids, patches, keep=keep)
+    writes.patch(shard.collection.record, ids, patches, keep=keep)
 
 
 def _delete(ids: Sequence[str], where: Filter | None, shard: Shard) -> int:

@@ -7,7 +7,7 @@ database never counts a row that the file might lose.
 import fcntl
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,16 +18,11 @@ import msgspec
 from nearfold.index.arrays import Vectors
 from nearfold.index.errors import (
     DamagedError,
-    InvalidInputError,
     NotFoundError,
-    missing_item,
-    quoted,
 )
-from nearfold.index.limits import MAX_PAYLOAD_BYTES
 from nearfold.index.settings import Settings
 from nearfold.index.storage.activity import Activity
 from nearfold.index.storage.files import locked, write_durably, writing_to
-from nearfold.index.storage.filters import Filter
 from nearfold.index.storage.reading import Reading
 from nearfold.index.storage.reserve import Reserve
 from nearfold.index.storage.schema import SCHEMA, State, read_part, read_state, write_part
@@ -45,10 +40,6 @@ class Commit:
 
     connection: apsw.Connection
     state: State
-
-
-class _RollBack(Exception):
-    pass
 
 
 class Record:
@@ -136,51 +127,17 @@ class Record:
             with self._commit(descriptor, witness, freeing) as commit:
                 yield commit
 
-    def upsert(self, ids: Sequence[str], vectors: Vectors, payloads: Sequence[str]) -> None:
-        with self.write() as commit:
-            state = commit.state
-            file = VectorFile(vector_path(self.folder, state.epoch), self.settings.dim)
-            if not file.reaches(state.length):
-                raise self._damaged(file.path, "is missing or cut short")
-            first = state.length + state.dropped
-            commit.connection.executemany(
-                "INSERT OR REPLACE INTO items VALUES (?, ?, ?)",
-                zip(range(first, first + len(ids)), ids, payloads, strict=True),
-            )
-            # Claims the log's space now, so that a disk that fills is found out by the append,
-            # which can give back what it took.
-            commit.connection.cache_flush()
-            checksum = file.append(state.length, state.checksum, vectors)
-            commit.state = replace(state, length=state.length + len(ids), checksum=checksum)
-
-    def delete(self, ids: Sequence[str]) -> int:
-        with self.write(freeing=True) as commit:
-            return _delete(commit, "id", ids)
-
-    def delete_matching(self, where: Filter) -> int:
-        # Under the write lock, what a reader sees is what this commit builds on.
-        with self.write(freeing=True) as commit, self.read() as reading:
-            serials = reading.view.numbering.serials(reading.matching(where).slots)
-            return _delete(commit, "serial", serials.tolist())
-
-    def patch(self, ids: Sequence[str], patches: Sequence[str], *, keep: bool = True) -> None:
-        """Without `keep`, it only finds out whether the patches can be made."""
-        with suppress(_RollBack), self.write() as commit:
-            for item, patch in zip(ids, patches, strict=True):
-                size = commit.connection.execute(
-                    "UPDATE items SET payload = json_patch(payload, ?) WHERE id = ?"
-                    " RETURNING octet_length(payload)",
-                    (patch, item),
-                ).get
-                if size is None:
-                    raise missing_item(self.name, item)
-                if size > MAX_PAYLOAD_BYTES:
-                    raise InvalidInputError(
-                        f"the patch of {quoted(item)} makes a payload of {size} bytes;"
-                        f" the limit is {MAX_PAYLOAD_BYTES}"
-                    )
-            if not keep:
-                raise _RollBack
+    def append(self, commit: Commit, vectors: Vectors) -> None:
+        """Adds `vectors` as the next slots. It is the last step of a write."""
+        state = commit.state
+        file = VectorFile(vector_path(self.folder, state.epoch), self.settings.dim)
+        if not file.reaches(state.length):
+            raise self._damaged(file.path, "is missing or cut short")
+        # Claims the log's space now, so that a disk that fills is found out by the append,
+        # which can give back what it took.
+        commit.connection.cache_flush()
+        checksum = file.append(state.length, state.checksum, vectors)
+        commit.state = replace(state, length=state.length + len(vectors), checksum=checksum)
 
     @contextmanager
     def _turn_to_write(self) -> Iterator[int]:
@@ -242,11 +199,3 @@ def stored_name(folder: Path, reserve: Reserve) -> str:
     sqlite = Sqlite(folder / _DATABASE, folder.name, reserve)
     with closing(sqlite), sqlite.connection() as connection:
         return read_part(connection, "name").decode()
-
-
-def _delete(commit: Commit, column: str, values: Sequence[str] | Sequence[int]) -> int:
-    commit.connection.execute(
-        f"DELETE FROM items WHERE {column} IN (SELECT value FROM json_each(?))",
-        (msgspec.json.encode(values).decode(),),
-    )
-    return commit.connection.changes()

@@ -2,7 +2,7 @@
 
 from nearfold.index.storage.filters.cache import ColumnCache, PinnedColumns
 from nearfold.index.storage.filters.column import PayloadSource
-from nearfold.index.storage.filters.fields import Path, parse_path, scalars_at
+from nearfold.index.storage.filters.fields import Path, parse_path, scalars_at, with_fields
 from nearfold.index.storage.filters.tree import And, Exists, Filter, In, Not, Or, Range
 
 __all__ = [
@@ -19,4 +19,5 @@ __all__ = [
     "Range",
     "parse_path",
     "scalars_at",
+    "with_fields",
 ]

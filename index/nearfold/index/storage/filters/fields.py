@@ -1,6 +1,6 @@
 """Finds a field's values in a payload."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
@@ -60,3 +60,23 @@ def _values(value: object, path: Path) -> Iterator[object]:
         yield value
     elif isinstance(value, dict) and path[0] in value:
         yield from _values(value[path[0]], path[1:])
+
+
+def with_fields(payload: str, fields: Sequence[Path]) -> str:
+    """The payload with only what `fields` lead to."""
+    return msgspec.json.encode(_pruned(msgspec.json.decode(payload), fields)).decode()
+
+
+def _pruned(value: object, paths: Sequence[Path]) -> object:
+    """What `paths` lead to within `value`. As in a filter, they pass through lists."""
+    if () in paths:
+        return value
+    if isinstance(value, list):
+        return [_pruned(element, paths) for element in value if isinstance(element, dict | list)]
+    assert isinstance(value, dict)
+    kept = {}
+    for name, member in value.items():
+        rest = [path[1:] for path in paths if path[0] == name]
+        if () in rest or (rest and isinstance(member, dict | list)):
+            kept[name] = _pruned(member, rest)
+    return kept
