@@ -29,7 +29,7 @@ from tests.index.stores import (
 @pytest.fixture
 def clock(monkeypatch):
     """Maintenance's time, which passes only when `now` is raised."""
-    fake = SimpleNamespace(now=100.0, monotonic=lambda: fake.now)
+    fake = SimpleNamespace(now=100.0, monotonic=lambda: fake.now, time=lambda: fake.now)
     monkeypatch.setattr(module, "time", fake)
     return fake
 
@@ -200,6 +200,45 @@ def test_a_failed_task_is_reported_and_tried_again_later(database, clock):
     assert idle(maintenance, clock) == 1
     assert published(photos)
     assert not photos.info().activity.error
+
+
+def crash(collection):
+    """Starts the task that is due in a new maintainer, which dies in it."""
+    with patch.object(module, "build", side_effect=SystemExit), pytest.raises(SystemExit):
+        Maintenance(collection.record).tend()
+
+
+def test_a_task_that_was_cut_off_once_is_simply_done_again(database):
+    photos = filled(database, 300)
+    ticket = photos.ask_for_build()
+    crash(photos)
+    assert Maintenance(photos.record).tend()
+    photos.wait_for_build(ticket)
+    assert published(photos)
+
+
+def test_a_task_that_keeps_killing_its_process_fails_and_waits_ever_longer(database, clock):
+    photos = filled(database, 300)
+    ticket = photos.ask_for_build()
+    crash(photos)
+    crash(photos)
+    for deaths, wait in (2, 20), (3, 40):
+        successor = Maintenance(photos.record)
+        assert not successor.tend()
+        with pytest.raises(NotReadyError, match=f"failed: its process died {deaths} times"):
+            photos.wait_for_build(ticket)
+        clock.now += wait - 1
+        assert not successor.tend()
+        assert not successor.is_settled
+        clock.now += 1
+        with patch.object(module, "build", side_effect=SystemExit), pytest.raises(SystemExit):
+            successor.tend()
+    again = photos.ask_for_build()  # A new request does not wait.
+    successor = Maintenance(photos.record)
+    assert successor.tend()
+    photos.wait_for_build(again)
+    assert not successor.tend()
+    assert successor.is_settled
 
 
 def test_an_error_is_cleared_when_its_task_is_no_longer_needed(database, clock):

@@ -36,6 +36,8 @@ _QUIET_SECONDS = 1.0  # Work waits this long for a burst of writes to end,
 _PATIENCE_SECONDS = 3.0  # but no longer than this in all.
 _REST_PER_FOLD = 4.0  # Times its duration: folds take at most a fifth of a core.
 _RETRY_SECONDS = 10.0
+_CRASHES_TO_FAIL = 2  # One may be a restart of the server. From here on each doubles the wait,
+_LONGEST_RETRY_SECONDS = 3600.0  # up to this.
 _LOOK_UP_SECONDS = 0.25
 
 _log = logging.getLogger(__name__)
@@ -53,12 +55,16 @@ class Maintenance:
         self._checked: tuple[Published, int] | None = None
         self._rows = (0, 0)
         self._changed_at = self._idle_at = time.monotonic()
-        self._fold_after = self._retry_after = 0.0
-        self._failed_ticket = 0
+        self._fold_after = 0.0
+        self._outcome = Activity()
+        """How the last task ended. It is on disk too, so it outlives the process."""
         self._tidy = False
+        self.is_settled = False
+        """Whether the last `tend` found nothing to do, now or after a wait."""
 
     def tend(self) -> bool:
         """Does the task that is due, if its time has come, and returns whether it did one."""
+        self.is_settled = False
         with ExitStack() as stack:
             try:
                 lock = locked(self._record.folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -71,20 +77,19 @@ class Maintenance:
 
     def _tend(self) -> bool:
         if not self._tidy:
-            Activity().write(self._record.folder)
+            self._conclude(self._last_outcome())
             self._remove_strays()
             self._tidy = True
         view, now = self._record.view(), time.monotonic()
         state = view.state
         if (rows := (state.length, view.rows.live.count)) != self._rows:
             self._rows, self._changed_at = rows, now
-        asked = state.builds_asked > max(state.builds_done, self._failed_ticket)
-        due = self._due(view, with_folds=asked or now >= self._fold_after)
+        asked = state.builds_asked > max(state.builds_done, self._outcome.builds_asked)
+        due = self._due(view)
         if due is None:
-            self._idle_at = now
-            if self._retry_after and now >= self._fold_after:  # The failed task is no longer due.
-                self._retry_after = 0.0
-                Activity().write(self._record.folder)
+            self._idle_at, self.is_settled = now, True
+            if self._outcome != Activity():  # The failed task is no longer due.
+                self._conclude(Activity())
             if state.builds_asked > state.builds_done:
                 with self._record.write(freeing=True) as commit:
                     commit.state = _answered(commit.state, state)
@@ -94,12 +99,32 @@ class Maintenance:
         )
         # Even a rough index spares the searches of a long first load from scanning all of it.
         urgent = state.generation is None and view.rows.live.count >= _FIRST_INDEX_ROWS
-        if not asked and not ((settled or urgent) and now >= self._retry_after):
+        rested = due[0] is not Task.FOLD or now >= self._fold_after
+        if not asked and not (
+            (settled or urgent) and rested and time.time() >= self._outcome.retry_at
+        ):
             return False
         self._run(view, *due)
         return True
 
-    def _due(self, view: View, *, with_folds: bool) -> tuple[Task, str] | None:
+    def _last_outcome(self) -> Activity:
+        """Reads the activity file, under the lock. A task that it shows running has crashed."""
+        last = Activity.read(self._record.folder)
+        if last.error or not last.task:
+            return last
+        crashes = last.crashes + 1
+        if crashes < _CRASHES_TO_FAIL:
+            return Activity(crashes=crashes)
+        error = f"its process died {crashes} times in a row; it may have run out of memory"
+        _log.error('%s "%s" failed: %s', last.task, self._record.name, error)
+        wait = min(_RETRY_SECONDS * 2 ** (crashes - 1), _LONGEST_RETRY_SECONDS)
+        return replace(last, error=error, crashes=crashes, retry_at=time.time() + wait)
+
+    def _conclude(self, outcome: Activity) -> None:
+        self._outcome = outcome
+        outcome.write(self._record.folder)
+
+    def _due(self, view: View) -> tuple[Task, str] | None:
         """The task that the collection needs, and why."""
         state, count, published = view.state, view.rows.live.count, view.state.generation
         if state.length - count > _COMPACT_AT * state.length:
@@ -117,7 +142,7 @@ class Maintenance:
         if state.length - published.trained_length >= published.trained_count:
             return Task.BUILD, "it has doubled since its projection was fitted"
         newer = state.length - published.length
-        if with_folds and newer >= max(SMALLEST_GROUP, _FOLD_AT * count):
+        if newer >= max(SMALLEST_GROUP, _FOLD_AT * count):
             return Task.FOLD, f"{newer} vectors are newer than its calibration"
         return None
 
@@ -134,7 +159,9 @@ class Maintenance:
 
     def _run(self, view: View, task: Task, reason: str) -> None:
         record, started = self._record, time.monotonic()
-        activity = Activity(task, builds_asked=view.state.builds_asked)
+        activity = Activity(
+            task, builds_asked=view.state.builds_asked, crashes=self._outcome.crashes
+        )
         outcome, looked_at = Activity(), started
 
         def progress(share: float) -> None:
@@ -177,12 +204,12 @@ class Maintenance:
                 error,
                 exc_info=not isinstance(error, EngineError),
             )
-            outcome = replace(activity, error=str(error)[:500] or type(error).__name__)
-            self._failed_ticket = view.state.builds_asked
-            self._retry_after = 2 * time.monotonic() - started + _RETRY_SECONDS
+            retry_at = time.time() + time.monotonic() - started + _RETRY_SECONDS
+            cause = str(error)[:500] or type(error).__name__
+            outcome = replace(activity, error=cause, crashes=0, retry_at=retry_at)
         with suppress(NotFoundError):
             self._remove_strays()
-        outcome.write(record.folder)
+        self._conclude(outcome)
         self._tidy = True
         self._idle_at = time.monotonic()
         if task is Task.FOLD:

@@ -25,6 +25,10 @@ class Activity:
     error: str = ""
     builds_asked: int = 0
     """The build requests that the task answers, or has failed."""
+    crashes: int = 0
+    """How many tasks in a row have ended with the death of their process."""
+    retry_at: float = 0.0
+    """After a failure, the Unix time before which only a new build request starts a task."""
 
     @staticmethod
     def create(folder: Path) -> None:
