@@ -2,7 +2,7 @@
 
 The supervisor writes one line of `Config` to the child's input and keeps the pipe open, so the
 child learns of its parent's death, however sudden, when the pipe closes. The child writes one line
-when it is ready: empty, or the reason why it cannot start.
+when it is ready, which is empty, and one with the reason if it fails.
 """
 
 import fcntl
@@ -15,11 +15,13 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 import msgspec
 
+from nearfold.index.errors import EngineError
 from nearfold.server import logs
 from nearfold.server.config import Config
 
@@ -34,16 +36,60 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM
 _FEW_HEAPS = {"MALLOC_ARENA_MAX": "2"}
 ENVIRONMENT = _FEW_HEAPS | _ONE_THREAD
 
+_FIRST_PAUSE_SECONDS = 0.5
+_LONGEST_PAUSE_SECONDS = 30.0
+_LONGEST_REPORT = 2000  # It must fit in the pipe, which the parent may read only after the exit.
+
 _log = logging.getLogger(__name__)
 
 
 class Child:
+    """The parent's end: a process that runs `module`, and the ones that later replace it."""
+
+    process: subprocess.Popen[bytes]
+
     def __init__(self, module: str, config: Config) -> None:
         self.module, self.config = module, config
+        self._pause = 0.0
+        self._restart_at: float | None = None
+        self._start()
+
+    def wait_until_ready(self) -> str:
+        """Returns why the child could not start, or an empty string."""
+        assert self.process.stdout
+        line: bytes = self.process.stdout.readline()
+        self._was_ready = line == b"\n"
+        return line.decode().strip() if line else f"{self.module} exited with {self.process.wait()}"
+
+    def keep_running(self) -> None:
+        """Replaces the process if it has exited. Call it often: it never blocks.
+
+        One that had been ready is replaced at once. Each failure to start doubles the pause.
+        """
+        if self._restart_at is None and self.process.poll() is not None:
+            self._plan_restart(self._how_it_ended())
+        if self._restart_at is not None and time.monotonic() >= self._restart_at:
+            try:
+                self._start()
+                self._restart_at = None
+            except OSError as error:
+                self._plan_restart(f"cannot be run: {error}")
+
+    def reap(self, seconds: float) -> None:
+        """Gives the child this long to exit, and then kills it."""
+        with self.process:
+            try:
+                self.process.wait(seconds)
+            except subprocess.TimeoutExpired:
+                self.process.kill()
+
+    def _start(self) -> None:
+        self._was_ready = False
+        config = self.config
         metrics = {"PROMETHEUS_MULTIPROC_DIR": config.runtime}
         # Not multiprocessing, whose spawn would run the user's script again.
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", module],
+            [sys.executable, "-P", "-m", self.module],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env={**_FEW_HEAPS, **os.environ, **_ONE_THREAD, **metrics, **dict(config.environment)},
@@ -54,25 +100,21 @@ class Child:
         with suppress(BrokenPipeError):
             self.process.stdin.write(msgspec.json.encode(config) + b"\n")
 
-    def wait_until_ready(self) -> str:
-        """Returns why the child could not start, or an empty string."""
+    def _how_it_ended(self) -> str:
         assert self.process.stdout
-        line: bytes = self.process.stdout.readline()
-        return line.decode().strip() if line else f"{self.module} exited with {self.process.wait()}"
-
-    def successor(self) -> "Child":
-        """Starts another in place of this one, which has exited."""
-        _log.error("%s exited with %d; starting another", self.module, self.process.returncode)
+        os.set_blocking(self.process.stdout.fileno(), False)  # Its children may hold the pipe open.
+        unread: bytes = self.process.stdout.read() or b""
         self.reap(0)
-        return Child(self.module, self.config)
+        self._was_ready |= unread.startswith(b"\n")
+        ended = f"exited with {self.process.returncode}"
+        ended += "" if self._was_ready else " before it was ready"
+        return f"{ended}: {unread.decode().strip()}" if unread.strip() else ended
 
-    def reap(self, seconds: float) -> None:
-        """Gives the child this long to exit, and then kills it."""
-        with self.process:
-            try:
-                self.process.wait(seconds)
-            except subprocess.TimeoutExpired:
-                self.process.kill()
+    def _plan_restart(self, cause: str) -> None:
+        longer = min(max(_FIRST_PAUSE_SECONDS, 2 * self._pause), _LONGEST_PAUSE_SECONDS)
+        self._pause = 0.0 if self._was_ready else longer
+        self._restart_at = time.monotonic() + self._pause
+        _log.error("%s %s; starting another in %g s", self.module, cause, self._pause)
 
 
 @contextmanager
@@ -87,15 +129,21 @@ def runtime_folder() -> Iterator[str]:
             os.close(descriptor)
 
 
-def join_parent() -> Config:
-    """Called first in a child."""
+def run_as_child(main: Callable[[Config], None]) -> None:
+    """The child's end. `main` calls `report_ready`, and whatever it raises goes to the parent."""
     config = msgspec.json.decode(sys.stdin.buffer.readline(), type=Config)
     logs.configure(config.log_level, as_json=config.log_json)
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # It logs to the terminal from the background.
     sys.stdout = sys.stderr  # Ray prints, and the real one is for `report_ready`.
     raise_file_limit()
     threading.Thread(target=_exit_with_parent, args=(config,), daemon=True).start()
-    return config
+    try:
+        main(config)
+    except Exception as error:
+        if not isinstance(error, EngineError | OSError):
+            _log.exception("the process failed")
+        _report(str(error) or type(error).__name__)
+        os._exit(1)  # Its other threads must not keep it half alive.
 
 
 def raise_file_limit() -> None:
@@ -105,8 +153,12 @@ def raise_file_limit() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
-def report_ready(failure: str = "") -> None:
-    print(" ".join(failure.splitlines()), file=sys.__stdout__, flush=True)
+def report_ready() -> None:
+    _report("")
+
+
+def _report(line: str) -> None:
+    print(" ".join(line.splitlines())[:_LONGEST_REPORT], file=sys.__stdout__, flush=True)
 
 
 def _exit_with_parent(config: Config) -> None:

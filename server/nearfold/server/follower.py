@@ -17,8 +17,9 @@ from nearfold.index.database import Database
 from nearfold.index.errors import EngineError, InvalidInputError, NotFoundError
 from nearfold.index.snapshot import taken_at
 from nearfold.index.storage.folder import DataFolder
-from nearfold.server.child import join_parent, report_ready
+from nearfold.server.child import report_ready, run_as_child
 from nearfold.server.chores import Chores
+from nearfold.server.config import Config
 from nearfold.server.copies import Copy
 from nearfold.server.maintainer import NICENESS
 
@@ -105,8 +106,7 @@ def _version(file: Path) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
-def main() -> None:
-    config = join_parent()
+def main(config: Config) -> None:
     os.nice(NICENESS)
     timestamps = Gauge(
         "nearfold_snapshot_timestamp_seconds",
@@ -117,15 +117,11 @@ def main() -> None:
     database = Database(DataFolder(Path(config.data)))
     follower = Follower(database, [Path(place) for place in config.snapshots], timestamps)
     if not config.loaded_marker.exists():  # Else this process replaces one that died.
-        try:
-            follower.load_missing()
-        except EngineError as error:
-            report_ready(str(error))
-            return
+        follower.load_missing()
         config.loaded_marker.touch()
     report_ready()
     Chores().repeat(follower.round)
 
 
 if __name__ == "__main__":
-    main()
+    run_as_child(main)

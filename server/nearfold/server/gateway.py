@@ -26,7 +26,7 @@ from nearfold.server import metrics
 from nearfold.server.access import NO_KEY, Keys
 from nearfold.server.addresses import split
 from nearfold.server.browsers import RESPONSE_HEADERS, is_cross_origin, is_own_host
-from nearfold.server.child import DRAIN_SECONDS, join_parent, report_ready
+from nearfold.server.child import DRAIN_SECONDS, report_ready, run_as_child
 from nearfold.server.config import Config
 from nearfold.server.logs import REQUEST_ID, current_call, request_id
 from nearfold.server.outcomes import RETRY_PUSHBACK
@@ -244,4 +244,4 @@ async def serve(config: Config) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(serve(join_parent()))
+    run_as_child(lambda config: asyncio.run(serve(config)))

@@ -8,8 +8,9 @@ from nearfold.index.collection import Collection
 from nearfold.index.database import Database
 from nearfold.index.maintenance import Maintenance
 from nearfold.index.storage.folder import DataFolder
-from nearfold.server.child import join_parent
+from nearfold.server.child import report_ready, run_as_child
 from nearfold.server.chores import Chores
+from nearfold.server.config import Config
 
 NICENESS = 10
 _SWEEP_SECONDS = 10.0
@@ -35,11 +36,11 @@ class _Caretaker:
             self._database.session_store.remove_expired()
 
 
-def main() -> None:
-    config = join_parent()
+def main(config: Config) -> None:
     os.nice(NICENESS)
+    report_ready()
     Chores().repeat(_Caretaker(Database(DataFolder(Path(config.data)))).round)
 
 
 if __name__ == "__main__":
-    main()
+    run_as_child(main)

@@ -1,6 +1,5 @@
 """Owns a data folder and its ports, and keeps the processes that serve them running."""
 
-import logging
 import os
 import threading
 from collections.abc import Iterable, Iterator
@@ -8,8 +7,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
-
-from prometheus_client.multiprocess import mark_process_dead
 
 from nearfold.index.errors import EngineError
 from nearfold.index.storage.folder import DataFolder
@@ -28,8 +25,6 @@ _WATCH_SECONDS = 0.5
 _EXIT_SECONDS = DRAIN_SECONDS + 3
 
 _Path = str | os.PathLike[str]
-
-_log = logging.getLogger(__name__)
 
 
 class StartError(Exception):
@@ -197,9 +192,9 @@ class Server:
 
         def watch() -> None:
             while not stopping.wait(_WATCH_SECONDS):
-                for position, child in enumerate(self._children):
-                    if child not in spared and child.process.poll() is not None:
-                        self._replace(position)
+                for child in self._children:
+                    if child not in spared:
+                        child.keep_running()
 
         watcher = threading.Thread(target=watch, daemon=True)
         watcher.start()
@@ -208,14 +203,6 @@ class Server:
         finally:
             stopping.set()
             watcher.join()
-
-    def _replace(self, position: int) -> None:
-        dead = self._children[position]
-        try:
-            mark_process_dead(dead.process.pid, dead.config.runtime)  # type: ignore[no-untyped-call]
-            self._children[position] = dead.successor()
-        except OSError as error:  # The next round tries again.
-            _log.error("cannot start %s: %s", dead.module, error)
 
     def _stop_children(self) -> None:
         for module in _STOPPING_ORDER:

@@ -11,10 +11,9 @@ import grpc
 from grpc_health.v1.health_pb2 import HealthCheckResponse
 
 from nearfold.index.database import AnyDatabase, Database
-from nearfold.index.errors import EngineError
 from nearfold.index.storage.folder import DataFolder
 from nearfold.server.access import right_needed
-from nearfold.server.child import DRAIN_SECONDS, join_parent, report_ready
+from nearfold.server.child import DRAIN_SECONDS, report_ready, run_as_child
 from nearfold.server.chores import Chores
 from nearfold.server.config import Config
 from nearfold.server.handlers import Gate
@@ -106,12 +105,5 @@ def _listen(server: grpc.Server, config: Config) -> None:
     server.start()
 
 
-def main() -> None:
-    try:
-        serve(join_parent())
-    except (EngineError, OSError, RuntimeError) as error:  # The last is grpcio's for a bad port.
-        report_ready(str(error))
-
-
 if __name__ == "__main__":
-    main()
+    run_as_child(serve)

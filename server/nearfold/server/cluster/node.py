@@ -14,8 +14,9 @@ from typing import Any
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 
+from nearfold.index.errors import NotReadyError
 from nearfold.server.addresses import split
-from nearfold.server.child import join_parent, report_ready
+from nearfold.server.child import report_ready, run_as_child
 from nearfold.server.cluster.environment import (
     CATALOGUE_LABEL,
     DATA_VARIABLE,
@@ -62,15 +63,14 @@ def _start(config: Config) -> Node:
     return node
 
 
-def main() -> None:
-    config, stopping = join_parent(), threading.Event()
+def main(config: Config) -> None:
+    stopping = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
     logging.getLogger("ray").setLevel(logging.ERROR)
     try:
         node = _start(config)
     except Exception as error:  # Ray raises bare ones.
-        report_ready(f"cannot start Ray: {error}")
-        return
+        raise NotReadyError(f"cannot start Ray: {error}") from None
     report_ready()
     while node.remaining_processes_alive() and not stopping.wait(_WATCH_SECONDS):
         pass
@@ -78,4 +78,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_as_child(main)

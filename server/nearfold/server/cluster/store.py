@@ -113,8 +113,7 @@ class Store:
         upkeep.keep_up(self._database, self._config, chores, shedding=lambda: False)
 
     def _watch(self, _chores: Chores) -> None:
-        if self._maintainer.process.poll() is not None:
-            self._maintainer = self._maintainer.successor()
+        self._maintainer.keep_running()
         for token, (_, used) in list(self._streams.items()):
             if time.monotonic() - used > _IDLE_STREAM_SECONDS:
                 self.close_stream(token)
