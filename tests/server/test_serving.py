@@ -1,8 +1,7 @@
-"""Keys, shedding and workers, on one server with two workers."""
+"""Keys and workers, on one server with two workers."""
 
 import os
 import signal
-import time
 
 import grpc
 import pytest
@@ -16,7 +15,6 @@ from nearfold.v1.items_pb2 import UpsertRequest
 from nearfold.v1.search_pb2 import SearchRequest
 from tests.server.wire import (
     LIST,
-    RESTORE,
     SEARCH,
     bearer,
     connect,
@@ -24,7 +22,6 @@ from tests.server.wire import (
     eventually,
     health,
     http,
-    stalled,
 )
 
 FULL, READER = bearer("old-key"), bearer("reader-key")
@@ -41,7 +38,6 @@ def server(tmp_path_factory):
         tmp_path_factory.mktemp("serving"),
         http="127.0.0.1:0",
         workers=2,
-        max_queue=2,
         api_keys=["old-key", "new-key"],
         read_only_keys=["reader-key"],
     ) as running:
@@ -86,46 +82,6 @@ def test_a_failure_carries_the_callers_request_id_or_a_new_one(channel):
 
     assert id_of(*FULL, ("x-request-id", "mine")) == "mine"
     assert id_of(*FULL) != id_of(*FULL)
-
-
-def test_long_calls_past_their_queue_are_shed_and_starve_nothing(channel):
-    with stalled(channel, RESTORE, 16 + 2 + 3, FULL) as calls:
-        eventually(lambda: sum(call.done() for call in calls) >= 3)
-        assert ended(channel, SEARCH, QUERY, FULL).code() is StatusCode.OK
-        assert health(channel) == HealthCheckResponse.SERVING
-        shed = [call for call in calls if call.done()]
-    assert [call.code() for call in shed] == [StatusCode.RESOURCE_EXHAUSTED] * 3
-    assert all("grpc-retry-pushback-ms" in dict(call.trailing_metadata()) for call in shed)
-
-
-def test_health_answers_while_searches_are_shed_and_they_recover(channel):
-    with stalled(channel, SEARCH, 16 + 2 + 1, FULL, then=QUERY) as calls:
-        shed = eventually(lambda: [call for call in calls if call.done()])
-        assert shed[0].code() is StatusCode.RESOURCE_EXHAUSTED
-        assert health(channel) == HealthCheckResponse.SERVING
-    assert {call.code() for call in calls} == {StatusCode.OK, StatusCode.RESOURCE_EXHAUSTED}
-    assert ended(channel, SEARCH, QUERY, FULL).code() is StatusCode.OK
-
-
-def test_a_call_is_shed_for_waiting_too_long_but_not_for_arriving_slowly(channel):
-    with stalled(channel, SEARCH, 16, FULL, then=QUERY) as slow:
-        queued = channel.unary_unary(SEARCH).future(QUERY, metadata=FULL)
-        health(channel)
-        time.sleep(1.1)
-    assert {call.code() for call in slow} == {StatusCode.OK}
-    assert "grpc-retry-pushback-ms" in dict(queued.trailing_metadata())
-
-
-def test_a_write_whose_deadline_passes_in_the_queue_is_never_made(server, channel):
-    items = {"ids": ["late"], "vectors": {"rows": [{"values": [5, 5]}]}}
-    write = UpsertRequest(collection="shared", items=items).SerializeToString()
-    with stalled(channel, UPSERT, 4, FULL) as calls:
-        health(channel)  # Calls arrive in order, so those four now hold the threads.
-        assert ended(channel, UPSERT, write, FULL, 0.2).code() is StatusCode.DEADLINE_EXCEEDED
-        health(channel)  # And the server has heard that the caller gave up.
-    assert {call.code() for call in calls} == {StatusCode.NOT_FOUND}
-    with Client(server.address, api_key="old-key") as client:
-        assert not client.collection("shared").get(["late"])
 
 
 def test_an_overlong_list_is_refused_by_name(channel):

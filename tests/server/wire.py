@@ -14,6 +14,8 @@ LIST = "/nearfold.v1.CollectionService/ListCollections"
 RESTORE = "/nearfold.v1.CollectionService/Restore"
 SEARCH = "/nearfold.v1.SearchService/Search"
 OWN_CONNECTION = [("grpc.use_local_subchannel_pool", 1)]
+UNREAD = [*OWN_CONNECTION, ("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 1 << 16)]
+"""With these, a channel takes in little of a reply until it is read."""
 
 
 def connect(server):
@@ -36,15 +38,16 @@ def ended(channel, path, data=b"", metadata=(), timeout=60):
 
 @contextmanager
 def stalled(channel, path, count, metadata=(), then=b""):
-    """Calls that hold a thread each, by sending their request only after the block."""
+    """Calls that send their request only after the block."""
     release = threading.Event()
 
     def late():
         release.wait()
         yield then
 
+    calls = [channel.stream_unary(path).future(late(), metadata=metadata) for _ in range(count)]
     try:
-        yield [channel.stream_unary(path).future(late(), metadata=metadata) for _ in range(count)]
+        yield calls
     finally:
         release.set()
 

@@ -1,5 +1,8 @@
 """What one call may ask. Each limit is far above ordinary use, and bounds the memory of a call."""
 
+from collections.abc import Callable
+from contextvars import ContextVar
+
 MAX_DIM = 16_384
 MAX_K = 10_000
 MAX_HITS = 1_000_000
@@ -21,3 +24,11 @@ MAX_ROUNDS = 2000
 MAX_SESSION_K = 1000
 
 MAX_SHARDS = 1024
+
+memory_gate: ContextVar[Callable[[int], None]] = ContextVar("memory_gate", default=lambda _: None)
+"""A server sets it for each call, to bound the memory of all its calls together."""
+
+
+def reserve_memory(size: int) -> None:
+    """Comes before `size` bytes are fetched for a reply. It may wait for room, or raise."""
+    memory_gate.get()(size)

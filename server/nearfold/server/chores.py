@@ -1,6 +1,5 @@
 """Background work that is repeated for as long as a process runs, and outlives its own failures."""
 
-import ctypes
 import logging
 import threading
 import time
@@ -9,6 +8,7 @@ from contextlib import contextmanager
 
 from nearfold.index.cancellation import only_while
 from nearfold.index.errors import CancelledError, EngineError, NotFoundError
+from nearfold.server import heap
 
 _PAUSE_SECONDS = 0.05
 _REST_PER_ROUND = 20  # Times its duration, so that looking at many idle collections stays cheap,
@@ -16,8 +16,6 @@ _LONGEST_PAUSE_SECONDS = 0.25  # up to this.
 _REPEAT_ERROR_SECONDS = 60.0
 _TRIM_SECONDS = 10.0
 
-# glibc keeps what a replaced index has freed until it is asked for it. Others have no such call.
-_trim = getattr(ctypes.CDLL(None), "malloc_trim", lambda _: 0)
 _log = logging.getLogger(__name__)
 
 
@@ -34,7 +32,7 @@ class Chores:
                 with self.attempt("background work"):
                     round_(self)
                 if started - trimmed >= _TRIM_SECONDS:
-                    _trim(0)
+                    heap.trim()  # Of what a replaced index has freed.
                     trimmed = started
                 rest = _REST_PER_ROUND * (time.monotonic() - started)
                 pause = min(max(_PAUSE_SECONDS, rest), _LONGEST_PAUSE_SECONDS)

@@ -1,18 +1,27 @@
-"""Threads and a bounded queue for each kind of call, so that no kind can starve another."""
+"""Slots and a bounded queue for each kind of call, so that no kind can starve another.
+
+A call needs a slot to run. grpcio blocks a thread while it waits for a caller, so a call that waits
+too long loses its slot to the next in the queue, which gets a thread of its own. Such a call is
+stalled. It takes the first free slot when its caller goes on. `Watchdog` keeps the time.
+"""
 
 import math
 import threading
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from queue import SimpleQueue
 from time import monotonic
 from typing import Any
 
 from google.protobuf.descriptor import MethodDescriptor
+from grpc import StatusCode
 
 from nearfold.server.access import Right, right_needed
+from nearfold.server.calls import Call, Wait
+from nearfold.server.outcomes import Failure
 
 # These may wait for a build, or compare every item many times over.
 _LONG = {"BuildIndex", "Evaluate", "EvaluateSession", "Project"}
@@ -20,22 +29,35 @@ _BULK = {"SearchBatch", "Scroll"}
 
 _ARRIVAL_SECONDS = 0.003  # A request that takes longer is on a slow link, and is not waited for.
 _WORTH_WAITING = 4  # Calls. A batch of fewer saves less than waking a thread costs.
+MAX_STALLED = 64  # In each lane. Each has a thread, and a stream keeps a collection's files open.
+_SAFE_SECONDS = 0.25  # A call that has waited less than this is never cut off.
+
+SLOW_SENDER = Failure(
+    StatusCode.RESOURCE_EXHAUSTED,
+    "the server needed what this call held while it waited; nothing was done, so try again",
+    shed=True,
+)
+SLOW_READER = Failure(
+    StatusCode.RESOURCE_EXHAUSTED,
+    "the reply was read too slowly, and other calls needed the room that it held",
+)
 
 # grpcio uses a call's future only to enforce `maximum_concurrent_rpcs`, which is not set. Making
 # one for each call would cost more than everything else here.
 _NOT_TRACKED: Future[Any] = Future()
 _NOT_TRACKED.set_result(None)
 
+_Job = tuple[Call, Callable[[], Any]]
 
-class _Turn(threading.local):
-    """The call that a lane's thread has taken up."""
+
+class _Running(threading.local):
+    """What a lane's thread is running."""
 
     lane: "Lane | None" = None
-    waited = 0.0
-    begun = False
+    call: Call
 
 
-_turn = _Turn()
+running = _Running()
 
 
 def let_others_arrive() -> None:
@@ -43,72 +65,159 @@ def let_others_arrive() -> None:
 
     They need the interpreter anyway, so this call loses little, and may then be batched with them.
     """
-    if _turn.lane:
-        _turn.lane.let_fill()
+    if running.lane:
+        running.lane.let_fill()
 
 
 class Lane(ThreadPoolExecutor):
-    """grpcio takes nothing but a `ThreadPoolExecutor`, and submits from a single thread."""
+    """The executor for one kind of call. grpcio takes nothing but a `ThreadPoolExecutor`."""
 
-    def __init__(self, name: str, threads: int, queue: int, patience: float = math.inf) -> None:
-        super().__init__(threads)
+    def __init__(self, name: str, slots: int, queue: int, patience: float = math.inf) -> None:
+        super().__init__(slots)
         self.name = name
-        self._patience = patience
-        self._most_threads, self._most_calls = threads, threads + queue
-        self._started = 0
-        self._waiting: SimpleQueue[tuple[Callable[..., Any], Any, float]] = SimpleQueue()
-        self._unfinished: deque[None] = deque()  # Counters that need no lock.
-        self._begun: deque[None] = deque()
-        self._watchers: deque[threading.Lock] = deque()
-        self._last_taken = 0.0
+        self.patience = patience
+        """A call that has queued for longer is shed."""
+        self.large_request_at = -math.inf
+        self._slots, self._most_queued = slots, queue
+        self._lock = threading.Lock()
+        self._free = slots
+        self._queue: deque[_Job] = deque()
+        self._resuming: deque[threading.Event] = deque()
+        self._handed: SimpleQueue[_Job] = SimpleQueue()
+        self._idle_threads = 0
+        self._waiting: dict[Call, None] = {}
+        """With or without a slot, longest wait first."""
+        self._arriving: dict[Call, None] = {}
+        """Calls that have been started and have no request yet, oldest first."""
+        self._filled = threading.Condition(self._lock)
+        self._fillers = 0
 
     def is_full(self) -> bool:
-        return len(self._unfinished) >= self._most_calls
+        return not self._free and len(self._queue) >= self._most_queued
 
-    def begin(self) -> bool:
-        """This thread's call has its request. False if it is to be shed instead.
-
-        So no backlog outlasts `patience` seconds. The time that the request took to arrive does
-        not count: a slow link is no overload.
-        """
-        _turn.begun = True
-        self._begun.append(None)
-        if self._watchers and not self._is_filling():
-            with suppress(IndexError):
-                while True:
-                    self._watchers.popleft().release()
-        return _turn.waited <= self._patience
-
-    def let_fill(self) -> None:
-        busy = len(self._unfinished) >= _WORTH_WAITING
-        if busy and self._is_filling() and monotonic() - self._last_taken < _ARRIVAL_SECONDS:
-            filled = threading.Lock()
-            filled.acquire()
-            self._watchers.append(filled)
-            filled.acquire(timeout=_ARRIVAL_SECONDS)
+    def is_busy(self) -> bool:
+        return not self._free
 
     def submit(self, work: Callable[..., Any], /, *args: Any, **_: Any) -> Future[Any]:
-        self._unfinished.append(None)
-        self._waiting.put((work, args, monotonic()))
-        if self._started < self._most_threads and self._started < len(self._unfinished):
-            self._started += 1
-            threading.Thread(target=self._run, name=self.name, daemon=True).start()
+        job = Call(monotonic()), partial(work, *args)
+        with self._lock:
+            if self._free:
+                self._free -= 1
+                self._hand_to_thread(self._started(job))
+            else:
+                self._queue.append(job)
         return _NOT_TRACKED
 
-    def _is_filling(self) -> bool:
-        return len(self._begun) < min(len(self._unfinished), self._most_threads)
+    def pause(self, call: Call, wait: Wait) -> None:
+        """Notes that the call's thread is about to block. `resume` must follow."""
+        call.wait, call.waiting_since = wait, monotonic()
+        with self._lock:
+            self._waiting[call] = None
 
-    def _run(self) -> None:
-        _turn.lane = self
-        while True:
-            work, args, queued = self._waiting.get()
-            self._last_taken = monotonic()
-            _turn.waited, _turn.begun = self._last_taken - queued, False
-            work(*args)  # grpcio catches whatever a handler raises.
-            del work, args
-            self._unfinished.pop()
-            if _turn.begun:
-                self._begun.pop()
+    def resume(self, call: Call) -> None:
+        """Returns once the call has a slot again, or at once if it is over."""
+        with self._lock:
+            self._waiting.pop(call, None)
+            self._arriving.pop(call, None)
+            if self._fillers and not self._is_filling():
+                self._filled.notify_all()
+            if call.has_slot or call.failure or not call.context.is_active():
+                return
+            call.has_slot = True
+            if self._free:
+                self._free -= 1
+                return
+            self._resuming.append(turn := threading.Event())
+        turn.wait()
+
+    def let_fill(self) -> None:
+        if self._slots - self._free >= _WORTH_WAITING and self._arriving:
+            with self._lock:
+                if self._is_filling():
+                    self._fillers += 1
+                    self._filled.wait(_ARRIVAL_SECONDS)
+                    self._fillers -= 1
+
+    def waiting(self) -> list[Call]:
+        with self._lock:
+            return list(self._waiting)
+
+    def stall(self, call: Call) -> None:
+        """Takes a waiting call's slot. Past `MAX_STALLED`, that takes cutting one off."""
+        stalled = [each for each in self.waiting() if not each.has_slot]
+        if len(stalled) >= MAX_STALLED and not self._cut_off_one(stalled):
+            return
+        with self._lock:
+            if call in self._waiting and call.has_slot:
+                call.has_slot = False
+                if job := self._pass_slot():
+                    self._hand_to_thread(job)
+
+    def cut_off(self, call: Call) -> bool:
+        """Ends a call if it is still waiting, and has been for long enough."""
+        since = call.waiting_since if call.has_request else call.arrived
+        with self._lock:
+            if call not in self._waiting or monotonic() - since < _SAFE_SECONDS:
+                return False
+            del self._waiting[call]
+            call.failure = SLOW_READER if call.wait is Wait.READER else SLOW_SENDER
+        call.cut_off(call.failure)
+        return True
+
+    def _cut_off_one(self, stalled: list[Call]) -> bool:
+        """The connection with the most stalled calls loses the one that has waited longest."""
+        peers = {call: call.context.peer() for call in stalled}
+        counts = Counter(peers.values())
+        most = max(counts.values())
+        return any(self.cut_off(call) for call in stalled if counts[peers[call]] == most)
+
+    def _is_filling(self) -> bool:
+        newest = next(reversed(self._arriving), None)
+        return newest is not None and monotonic() - newest.started < _ARRIVAL_SECONDS
+
+    def _started(self, job: _Job) -> _Job:
+        call = job[0]
+        call.has_slot, call.started = True, monotonic()
+        self._arriving[call] = None
+        return job
+
+    def _pass_slot(self) -> _Job | None:
+        """Gives a slot to whoever is next. If that is a queued call, it needs a thread."""
+        if self._resuming:
+            self._resuming.popleft().set()
+        elif self._queue:
+            return self._started(self._queue.popleft())
+        else:
+            self._free += 1
+        return None
+
+    def _hand_to_thread(self, job: _Job) -> None:
+        self._handed.put(job)
+        self._idle_threads -= 1
+        if self._idle_threads < 0:
+            with suppress(RuntimeError):  # With no thread to be had, the next to finish takes it.
+                threading.Thread(target=self._work, name=self.name, daemon=True).start()
+                self._idle_threads += 1
+
+    def _work(self) -> None:
+        running.lane = self
+        while self._run_from(self._handed.get):
+            pass
+
+    def _run_from(self, first: Callable[[], _Job]) -> bool:
+        """Runs calls until none is queued. Returns whether the lane still needs this thread."""
+        job: _Job | None = first()
+        while job:
+            call = running.call = job[0]
+            job[1]()  # grpcio catches whatever a handler raises.
+            del running.call
+            with self._lock:
+                self._arriving.pop(call, None)
+                job = self._pass_slot() if call.has_slot else None
+                if not job and self._idle_threads < self._slots:
+                    self._idle_threads += 1
+                    return True
+        return False
 
 
 class AtOnce(ThreadPoolExecutor):
@@ -125,12 +234,18 @@ class Lanes:
         self.bulk = Lane("bulk", 4, queue, patience=5.0)
         self.session = Lane("session", 8, queue, patience=2.0)
         self.write = Lane("write", 4, queue, patience=10.0)
+        self.stream = Lane("stream", 16, queue, patience=10.0)
         self.long = Lane("long", 16, min(queue, 16))
-        self.reflection = Lane("reflection", 16, 16)  # Tools keep their stream open.
-        self.health = Lane("health", 8, 1024)
+        self.reflection = Lane("reflection", 8, 1024)
+        self.health = Lane("health", 16, 1024)
+
+    def all(self) -> list[Lane]:
+        return list(vars(self).values())
 
     def of(self, method: MethodDescriptor) -> Lane:
-        if method.client_streaming or method.server_streaming or method.name in _LONG:
+        if method.client_streaming or method.server_streaming:
+            return self.stream
+        if method.name in _LONG:
             return self.long
         if method.name in _BULK:
             return self.bulk

@@ -1,52 +1,68 @@
 """gRPC's own services: health, which is open to all, and reflection, which takes a key."""
 
+import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
-import grpc
-from grpc_health.v1 import health, health_pb2
+from grpc_health.v1 import health_pb2
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
-from nearfold.index.errors import InvalidInputError
+from nearfold.index.errors import NotFoundError, quoted
 from nearfold.server.access import Right
-from nearfold.server.handlers import Gate, Handler
+from nearfold.server.exchange import Subscriber
+from nearfold.server.handlers import Gate
 from nearfold.server.lanes import Lane
-from nearfold.server.parsing import parse
+
+_HEALTH: Any = health_pb2.DESCRIPTOR.services_by_name["Health"]
 
 
-def add_health(gate: Gate, lane: Lane, names: Sequence[str]) -> health.HealthServicer:
-    """Every name starts as NOT_SERVING."""
-    servicer = health.HealthServicer()
-    for name in names:
-        servicer.set(name, HealthCheckResponse.NOT_SERVING)
-    watch: Any = partial(_parsed, servicer.Watch)
-    watch.experimental_non_blocking = True  # So that a watcher holds no thread.
-    write = HealthCheckResponse.SerializeToString
-    handlers: dict[str, Handler] = {
-        "Check": grpc.unary_unary_rpc_method_handler(partial(_parsed, servicer.Check), None, write),
-        "Watch": grpc.unary_stream_rpc_method_handler(watch, None, write),
-    }
-    methods: Any = health_pb2.DESCRIPTOR.services_by_name["Health"].methods_by_name
-    for name, handler in handlers.items():
-        gate.add_handler(methods[name], handler, Right.NONE, lane)
-    return servicer
+class Health:
+    """The health service, with one status for all of `names`. It starts as NOT_SERVING.
+
+    grpcio's own writes to watchers under the lock that checks need, so one watcher who does not
+    read would fail every probe.
+    """
+
+    def __init__(self, gate: Gate, lane: Lane, names: Sequence[str]) -> None:
+        self._names = {"", *names}
+        self._serving = False
+        self._watchers: set[Callable[[], None]] = set()
+        gate.add(_HEALTH.methods_by_name["Check"], self._check, Right.NONE, lane)
+        gate.add_subscription(_HEALTH.methods_by_name["Watch"], self._watch, Right.NONE, lane)
+
+    def set(self, *, serving: bool) -> None:
+        if serving != self._serving:
+            self._serving = serving
+            for tell in self._watchers.copy():
+                with suppress(RuntimeError):  # There is no thread to be had.
+                    threading.Thread(target=tell, daemon=True).start()
+
+    def _check(self, request: HealthCheckRequest) -> HealthCheckResponse:
+        if request.service not in self._names:
+            raise NotFoundError(f"there is no service {quoted(request.service)}")
+        return HealthCheckResponse(status="SERVING" if self._serving else "NOT_SERVING")
+
+    def _watch(self, request: HealthCheckRequest, subscriber: Subscriber) -> None:
+        if request.service not in self._names:
+            subscriber.send(HealthCheckResponse(status="SERVICE_UNKNOWN"))
+            return
+        in_order = threading.Lock()
+
+        def tell() -> None:
+            with in_order:
+                subscriber.send(self._check(request))
+
+        self._watchers.add(tell)
+        subscriber.on_end(partial(self._watchers.discard, tell))
+        tell()
 
 
 def add_reflection(gate: Gate, lane: Lane, names: Sequence[str]) -> None:
     servicer: Any = reflection.ReflectionServicer(
-        [*names, health.SERVICE_NAME, reflection.SERVICE_NAME]
+        [*names, _HEALTH.full_name, reflection.SERVICE_NAME]
     )
     method: Any = reflection_pb2.DESCRIPTOR.services_by_name["ServerReflection"].methods[0]
     gate.add(method, partial(servicer.ServerReflectionInfo, context=None), Right.READ, lane)
-
-
-def _parsed(
-    answer: Callable[..., Any], data: bytes, context: grpc.ServicerContext, *more: Any
-) -> Any:
-    try:
-        request = parse(HealthCheckRequest, data)
-    except InvalidInputError as error:
-        context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
-    return answer(request, context, *more)

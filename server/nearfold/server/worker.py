@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 
 import grpc
-from grpc_health.v1.health_pb2 import HealthCheckResponse
 
 from nearfold.index.database import AnyDatabase, Database
 from nearfold.index.storage.folder import DataFolder
@@ -18,11 +17,13 @@ from nearfold.server.chores import Chores
 from nearfold.server.config import Config
 from nearfold.server.handlers import Gate
 from nearfold.server.lanes import Lanes
+from nearfold.server.memory import MemoryBudget
 from nearfold.server.parsing import MAX_REQUEST_BYTES
 from nearfold.server.services import services_of
-from nearfold.server.standard import add_health, add_reflection
+from nearfold.server.standard import Health, add_reflection
 from nearfold.server.tls import grpc_credentials
 from nearfold.server.upkeep import keep_up, warm_up
+from nearfold.server.watchdog import Watchdog
 
 _POLL_SECONDS = 0.05
 _OPTIONS = [
@@ -40,6 +41,8 @@ _OPTIONS = [
     ("grpc.keepalive_time_ms", 60_000),
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+    # A connection that never speaks would hold a file descriptor for two minutes.
+    ("grpc.server_handshake_timeout_ms", 10_000),
 ]
 
 
@@ -69,29 +72,31 @@ def _serve(
 ) -> None:
     chores = Chores()
     signal.signal(signal.SIGTERM, lambda *_: chores.stopping.set())
-    gate, lanes, names = Gate(config), Lanes(config.max_queue), []
+    lanes, budget, stopped = Lanes(config.max_queue), MemoryBudget(), threading.Event()
+    gate, names = Gate(config, budget), []
     for service in services_of(database, config):
         names.append(service.descriptor.full_name)
         for method in service.descriptor.methods:
             gate.add(method, getattr(service, method.name), right_needed(method), lanes.of(method))
     add_reflection(gate, lanes.reflection, names)
-    health = add_health(gate, lanes.health, ["", *names])
+    health = Health(gate, lanes.health, names)
+    Watchdog(lanes.all(), budget).start(stopped)
     server = grpc.server(lanes.search, [gate], options=_OPTIONS)
     _listen(server, config)
 
     while gate.loading and not chores.stopping.wait(_POLL_SECONDS):
         gate.loading = not config.loaded_marker.exists()
     prepare(chores)
-    for name in ["", *names]:
-        health.set(name, HealthCheckResponse.SERVING)
+    health.set(serving=True)
     report_ready()
 
     thread = threading.Thread(target=background, args=(chores, gate.is_shedding))
     thread.start()
     while thread.is_alive() and not chores.stopping.is_set():
         thread.join(_POLL_SECONDS)
-    health.enter_graceful_shutdown()
+    health.set(serving=False)
     server.stop(DRAIN_SECONDS).wait()
+    stopped.set()
     thread.join()
 
 
