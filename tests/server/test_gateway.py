@@ -1,16 +1,28 @@
 """HTTP on a server with no key, and the fuzz of both ports."""
 
 import asyncio
+import os
+import re
+import signal
+import socket
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from aiohttp import ClientPayloadError
 from aiohttp.test_utils import TestClient, TestServer
 
 from benchmarks.fuzz import Fuzzer
 from nearfold.client import Client
-from nearfold.server import Server, gateway
+from nearfold.server import Server, buffers, gateway
+from nearfold.server.addresses import split
+from nearfold.server.buffers import MAX_HELD_BYTES
 from nearfold.server.config import Config
 from nearfold.server.gateway import MAX_BODY_BYTES
+from nearfold.v1.items_pb2 import GetResponse
 from nearfold.v1.search_pb2 import SearchBatchRequest
 from tests.server.wire import LIST, SEARCH, connect, ended, eventually, http
 
@@ -103,6 +115,93 @@ def test_a_deadline_stops_a_search_that_is_running(server):
         client.create_collection("large", 4, "l2").upsert(range(50_000), vectors[:50_000])
         eventually(stopped)
         client.drop_collection("large")
+
+
+def counted(server, method, status):
+    line = rf'calls_total{{method="{method}",status="{status}"}} (\d+)'
+    return sum(map(int, re.findall(line, http(server, "/metrics").body)))
+
+
+def test_refusals_are_counted_once_whoever_makes_them(server):
+    path = "/nearfold.v1.ItemService/Count"
+    assert http(server, path, {}, {"Origin": "null"}).status == 403
+    assert http(server, path, b"{").status == 400
+    assert http(server, path, {}, {"Content-Type": "text/plain"}).status == 415
+    assert http(server, path).status == 405
+    assert http(server, path, {"collection": "nope"}).status == 404
+    eventually(lambda: counted(server, "Count", "NOT_FOUND"))
+    statuses = "PERMISSION_DENIED", "INVALID_ARGUMENT", "UNIMPLEMENTED", "NOT_FOUND"
+    assert [counted(server, "Count", status) for status in statuses] == [1, 2, 1, 1]
+
+
+def posted(server, path, body, length=None, headers=""):
+    """A connection that has sent a request, or its start, and has read nothing."""
+    connection = socket.socket()
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
+    connection.settimeout(60)
+    connection.connect(split(server.http_address))
+    head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+    connection.sendall(f"{head}{headers}Content-Length: {length or len(body)}\r\n\r\n".encode())
+    connection.sendall(body)
+    return connection
+
+
+def test_a_caller_who_hangs_up_cancels_the_call(server):
+    """With no maintenance, nothing but its cancellation could end a wait for a build."""
+    path, maintainer = "/nearfold.v1.CollectionService/BuildIndex", server.pids[-1]
+    with Client(server.address) as client:
+        client.create_collection("unbuilt", 2)
+        os.kill(maintainer, signal.SIGSTOP)
+        try:
+            before = seqs(server)
+            with posted(server, path, b'{"collection": "unbuilt"}'):
+                eventually(lambda: seqs(server) != before)  # The request has been committed.
+            eventually(lambda: counted(server, "BuildIndex", "CANCELLED"))
+        finally:
+            os.kill(maintainer, signal.SIGCONT)
+        client.drop_collection("unbuilt")
+
+
+def seqs(server):
+    return sorted(path.read_bytes() for path in Path(server._asked.data).rglob("record.seq"))
+
+
+def test_the_deadline_runs_while_the_body_arrives(server):
+    with posted(server, LIST, b"{", 2, "X-Timeout-Seconds: 0.05\r\n") as slow:
+        assert slow.recv(12) == b"HTTP/1.1 504"
+
+
+def test_bodies_that_stall_give_way_to_other_calls(server):
+    most, large = MAX_BODY_BYTES - 1, b"{}".ljust(1 << 20)
+    with ExitStack() as stack:
+        for _ in range(MAX_HELD_BYTES // MAX_BODY_BYTES):
+            stack.enter_context(posted(server, LIST, bytes(most - 1), most))
+        assert http(server, LIST, {}).status == 200
+        eventually(lambda: http(server, LIST, large).status == 200, seconds=30)
+
+
+def test_a_reply_that_is_not_read_is_dropped_when_its_room_is_needed(monkeypatch):
+    monkeypatch.setattr(buffers, "MAX_HELD_BYTES", 40 << 20)
+    monkeypatch.setattr(buffers, "transfer_seconds", lambda _: 1000)
+    reply = GetResponse(items={"ids": ["x" * (30 << 20)]}).SerializeToString()
+
+    async def worker(*_, **__):
+        return reply
+
+    workers = SimpleNamespace(unary_unary=lambda _: worker)
+    application = gateway._Gateway(Config(data="", address="", runtime=""), workers).application()
+
+    async def call():
+        async with TestClient(TestServer(application)) as client:
+            get = partial(client.post, "/nearfold.v1.ItemService/Get", json={})
+            unread, refused = await get(), await get()
+            assert (refused.status, refused.headers["Retry-After"]) == (429, "1")
+            monkeypatch.setattr(buffers, "transfer_seconds", lambda _: 0)
+            assert len((await (await get()).json())["items"]["ids"][0]) == 30 << 20
+            with pytest.raises(ClientPayloadError):
+                await unread.read()
+
+    asyncio.run(call())
 
 
 def test_the_consoles_files_need_no_key_and_no_other_file_is_served(tmp_path, monkeypatch):

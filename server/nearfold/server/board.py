@@ -64,7 +64,7 @@ class Board:
     def __init__(self, runtime: str) -> None:
         self._folder = Path(runtime)
 
-    def post_status(self, worker: int, status: Status) -> None:
+    def post_status(self, worker: int | str, status: Status) -> None:
         self._post(f"{worker}.status", msgspec.msgpack.encode(status))
 
     def post_findings(self, worker: int, uid: str, findings: Findings) -> None:

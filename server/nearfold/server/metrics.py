@@ -24,6 +24,8 @@ from nearfold.server.config import Config
 CALLS: defaultdict[str, dict[str, Durations]] = defaultdict(lambda: defaultdict(Durations))
 """This process's calls, by method and then status."""
 
+_GATEWAY = "gateway"  # It posts the calls that it refuses, as one more worker.
+
 _Values = Mapping[tuple[str, ...], float]
 
 _MEASURES = {
@@ -58,8 +60,16 @@ def inherit_calls(earlier: Status) -> None:
             CALLS[method][status].absorb(durations)
 
 
+def inherit_refusals(config: Config) -> None:
+    """A gateway that replaces another counts on from what that one last showed."""
+    for earlier in Board(config.runtime).statuses(_GATEWAY):
+        inherit_calls(earlier)
+
+
 def exposition(config: Config) -> tuple[bytes, str]:
-    """The body of /metrics and its content type. It opens no collection."""
+    """The body of /metrics and its content type, in the gateway. It opens no collection."""
+    with suppress(OSError):
+        Board(config.runtime).post_status(_GATEWAY, Status(calls=CALLS))
     registry = CollectorRegistry()
     registry.register(_Figures(config))
     MultiProcessCollector(registry, config.runtime)  # type: ignore[no-untyped-call]
