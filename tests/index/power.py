@@ -42,7 +42,7 @@ class Recorder:
     @contextmanager
     def recording(self):
         def fsync(descriptor):
-            caller = sys._getframe(1)
+            caller = sys._getframe(2)
             kind = "folder" if caller.f_code.co_name == "sync_folder" else "file"
             while caller.f_code.co_filename.endswith("files.py"):
                 caller = caller.f_back

@@ -19,7 +19,6 @@ from nearfold.index.nearest import Scope
 from nearfold.index.options import EXACT, SearchOptions
 from nearfold.index.storage.filters import Filter
 from nearfold.index.storage.reading import Reading
-from nearfold.index.storage.schema import read_part
 from nearfold.index.storage.selection import Selection
 
 if TYPE_CHECKING:
@@ -74,7 +73,7 @@ class LocalMoment:
             yield Items.fetch(self.reading, slots, whole)
 
     def typical_queries(self) -> bytes:
-        return read_part(self.reading.connection, "queries")
+        return self.reading.part("queries")
 
     def nearest(self, queries: Vectors, options: SearchOptions, parts: Parts) -> Hits:
         view, scope = self.reading.view, self.scope(options)

@@ -6,7 +6,11 @@ import shutil
 import pytest
 
 from nearfold.index.errors import DamagedError
+from nearfold.index.feedback import Method
+from nearfold.index.items import Parts
+from nearfold.index.learning import Mark
 from nearfold.index.maintenance import Maintenance
+from nearfold.index.options import SearchOptions
 from nearfold.index.snapshot import write_snapshot
 from tests.index.stores import add, files, filled, flip, items, maintain, names, nearest, started
 
@@ -97,6 +101,67 @@ def test_a_log_that_lost_acknowledged_commits_is_named(database, tmp_path, harm)
     (home / "record.seq").unlink()  # The way to accept the loss.
     with started(copy) as restarted:
         assert restarted.collection("photos").count() in (0, 10)
+
+
+def start_session(database):
+    options = {"method": Method(), "options": SearchOptions(), "parts": Parts()}
+    return database.sessions.start(database.collection("photos"), [Mark("0")], **options)
+
+
+@each_harm
+def test_a_log_that_lost_rounds_of_a_session_is_named(database, tmp_path, harm):
+    filled(database, 10)
+    session = start_session(database)
+    database.session_store._sqlite.empty_log()
+    database.sessions.feedback(session.id, [Mark("1")])
+    copy = shutil.copytree(database.folder.path, tmp_path / "crashed")
+    harm(copy / "sessions.db-wal")
+    with started(copy) as restarted:
+        for call in (lambda: restarted.sessions.get(session.id), lambda: start_session(restarted)):
+            with pytest.raises(DamagedError, match=r"sessions\.db-wal has lost commits 2 to 2"):
+                call()
+        assert restarted.collection("photos").count() == 10
+        (copy / "sessions.seq").unlink()
+        assert restarted.sessions.get(session.id).round == 0
+
+
+@each_harm
+def test_a_log_that_lost_a_change_to_the_catalogue_is_named(database, tmp_path, harm):
+    filled(database, 1)
+    with database.folder.catalog.connection() as reader:  # It keeps the change in the log.
+        reader.execute("BEGIN; SELECT * FROM aliases").fetchall()
+        database.catalog.set_alias("live", "photos")
+        copy = shutil.copytree(database.folder.path, tmp_path / "crashed")
+    harm(copy / "catalog.db-wal")
+    with started(copy) as restarted, pytest.raises(DamagedError, match=r"catalog\.db-wal has lost"):
+        restarted.catalog.aliases()
+
+
+@pytest.mark.parametrize("checkpoint", ["closing", "writing"])
+def test_a_log_damaged_in_use_is_not_copied_under_new_checksums(tmp_path, checkpoint):
+    with started(tmp_path) as database:
+        photos = filled(database, 10)
+        add(photos, 10, 11, text="x" * 3 * PAGE + "swordfish" + "x" * 2 * PAGE)
+        log = photos.record.folder / "record.db-wal"
+        flip(log, log.read_bytes().index(b"swordfish"))
+        if checkpoint == "writing":
+            add(photos, 11, 16, text="x" * 1_000_000)
+            with pytest.raises(DamagedError, match=r"record\.db-wal fails its checks"):
+                photos.count()
+    with started(tmp_path) as database, pytest.raises(DamagedError, match="db-wal has lost"):
+        database.collection("photos")
+
+
+def test_damage_to_a_page_that_the_log_holds_again_loses_nothing(tmp_path):
+    with started(tmp_path) as database:
+        photos = filled(database, 1)
+        add(photos, 1, 2, text="swordfish")
+        add(photos, 2, 3)
+        before, log = items(photos), photos.record.folder / "record.db-wal"
+        flip(log, log.read_bytes().index(b"swordfish"))
+    assert not log.exists()
+    with started(tmp_path) as database:
+        assert items(database.collection("photos")) == before
 
 
 @each_harm

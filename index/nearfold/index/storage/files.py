@@ -1,19 +1,49 @@
 """Making files last through a power cut, and locking them."""
 
+import errno
 import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Self
 
 from nearfold.index.errors import DiskError
+
+COLLECTIONS = "collections"
+"""The part of a data folder that has a folder for each collection, named by its uid."""
+
+OUT_OF_DESCRIPTORS = (errno.EMFILE, errno.ENFILE)
+_UNSUPPORTED = (errno.EINVAL, errno.ENOTSUP, errno.ENOTTY)
+
+
+class OpenFilesError(DiskError):
+    """The process may open no more files. Neither the disk nor the data is at fault."""
+
+    @classmethod
+    def at(cls, path: Path) -> Self:
+        return cls(
+            f"cannot open {path.name}: too many open files; raise the server's limit (ulimit -n)"
+        )
+
+
+@contextmanager
+def opening(path: Path) -> Iterator[None]:
+    """Reports a lack of file descriptors as an `OpenFilesError`."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in OUT_OF_DESCRIPTORS:
+            raise OpenFilesError.at(path) from error
+        raise
 
 
 @contextmanager
 def writing_to(path: Path) -> Iterator[None]:
     """Reports the operating system's refusal of a write as a `DiskError`."""
     try:
-        yield
+        with opening(path):
+            yield
     except OSError as error:
         raise DiskError(f"cannot write {path.name}: {error.strerror}") from error
 
@@ -36,11 +66,23 @@ def locked(path: Path, how: int, flags: int = os.O_RDONLY) -> Iterator[int | Non
         os.close(descriptor)
 
 
+def sync(descriptor: int) -> None:
+    """Makes a file's contents durable. On macOS, `fsync` would leave them in the drive's cache."""
+    if (full_sync := getattr(fcntl, "F_FULLFSYNC", None)) is not None:
+        try:
+            fcntl.fcntl(descriptor, full_sync)
+            return
+        except OSError as error:
+            if error.errno not in _UNSUPPORTED:
+                raise
+    os.fsync(descriptor)
+
+
 def sync_folder(folder: Path) -> None:
     """Makes the folder's new, renamed and removed entries durable."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        sync(descriptor)
     finally:
         os.close(descriptor)
 
@@ -53,7 +95,7 @@ def write_durably(path: Path, data: bytes | memoryview) -> None:
             with draft.open("wb") as file:
                 file.write(data)
                 file.flush()
-                os.fsync(file.fileno())
+                sync(file.fileno())
             draft.replace(path)
             sync_folder(path.parent)
     finally:

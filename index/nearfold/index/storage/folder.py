@@ -10,7 +10,7 @@ from pathlib import Path
 
 from nearfold.index.errors import DamagedError, NotReadyError
 from nearfold.index.storage import catalog, sessions
-from nearfold.index.storage.files import locked, sync_folder, write_durably, writing_to
+from nearfold.index.storage.files import COLLECTIONS, locked, sync_folder, write_durably, writing_to
 from nearfold.index.storage.record import stored_name
 from nearfold.index.storage.reserve import Reserve
 from nearfold.index.storage.sqlite import Sqlite
@@ -23,7 +23,7 @@ _ALONE = fcntl.LOCK_EX | fcntl.LOCK_NB
 class DataFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.collections = path / "collections"
+        self.collections = path / COLLECTIONS
         self._scratch = path / "nearfold.scratch"
         self._format = path / "nearfold.format"
         self.reserve = Reserve(path / "nearfold.reserve")

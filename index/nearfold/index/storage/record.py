@@ -4,8 +4,6 @@ Any thread of any process may read or write. A write syncs its vectors before it
 database never counts a row that the file might lose.
 """
 
-import fcntl
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -16,20 +14,22 @@ import apsw
 import msgspec
 
 from nearfold.index.arrays import Vectors
-from nearfold.index.errors import (
-    DamagedError,
-    NotFoundError,
-)
 from nearfold.index.settings import Settings
 from nearfold.index.storage.activity import Activity
-from nearfold.index.storage.files import locked, write_durably, writing_to
 from nearfold.index.storage.reading import Reading
 from nearfold.index.storage.reserve import Reserve
-from nearfold.index.storage.schema import SCHEMA, State, read_part, read_state, write_part
+from nearfold.index.storage.schema import (
+    SCHEMA,
+    State,
+    read_part,
+    read_state,
+    write_part,
+    write_state,
+)
 from nearfold.index.storage.sqlite import Sqlite
 from nearfold.index.storage.vector_file import VectorFile
 from nearfold.index.storage.view import View, vector_path
-from nearfold.index.storage.witness import WITNESS, Watch, Witness
+from nearfold.index.storage.witness import Watch
 
 _DATABASE = "record.db"
 
@@ -50,19 +50,13 @@ class Record:
         self.reserve = reserve
         self.sqlite = Sqlite(folder / _DATABASE, f'collection "{name}"', reserve)
         self._advancing = threading.Lock()
-        self._watch = Watch(folder)
-        committed = Witness.of(folder).done
+        self._watch = Watch(self.sqlite.witness_path)
         with ExitStack() as on_failure:
             on_failure.callback(self.sqlite.close)
             with self.sqlite.connection() as connection:
                 settings = read_part(connection, "settings")
                 self.settings = msgspec.json.decode(settings, type=Settings)
                 self._view = self._begin_newest(connection, None)
-            if self._view.seq < committed:
-                raise self._damaged(
-                    folder / f"{_DATABASE}-wal",
-                    f"has lost commits {self._view.seq + 1} to {committed}",
-                )
             self.verify(self._view)
             on_failure.pop_all()
 
@@ -70,7 +64,6 @@ class Record:
     def create(folder: Path, name: str, settings: Settings, reserve: Reserve) -> None:
         VectorFile(vector_path(folder, 0), settings.dim).create()
         Activity.create(folder)
-        write_durably(folder / WITNESS, Witness().encode())
 
         def describe(connection: apsw.Connection) -> None:
             write_part(connection, "name", name.encode())
@@ -87,12 +80,13 @@ class Record:
 
     def verify(self, view: View) -> None:
         if not view.file.holds(view.state.length, view.state.checksum):
-            raise self._damaged(view.file.path, "fails its checksum")
+            raise self.sqlite.damaged(view.file.path, "fails its checksum")
 
     @contextmanager
     def read(self) -> Iterator[Reading]:
         """Yields the collection with every write that has returned, unchanging for the block."""
-        with self.sqlite.connection() as connection:
+        connection, reading = self.sqlite.borrow(), None
+        try:
             # Both are taken before the transaction begins, so neither can be newer than it.
             view = self._view
             columns = view.columns.pin()
@@ -103,10 +97,18 @@ class Record:
                     view = self._view = self._begin_newest(connection, self._view)
                     if view.state.epoch != epoch:
                         columns = view.columns.pin()
-            yield Reading(connection, view, columns)
+            reading = Reading(self.sqlite, connection, view, columns)
+            yield reading
+        except apsw.Error as error:
+            raise self.sqlite.explain(error) from error
+        finally:
+            if reading:
+                reading.close()
+            else:
+                self.sqlite.give_back(connection)
 
     def view(self) -> View:
-        """The newest view, for long work that should not keep a transaction open."""
+        """The newest view, for work that needs no payload."""
         with self.read() as reading:
             return reading.view
 
@@ -118,54 +120,22 @@ class Record:
     @contextmanager
     def write(self, *, freeing: bool = False) -> Iterator[Commit]:
         """Commits durably at the block's end. For `freeing`, see `Sqlite.write`."""
-        with self._turn_to_write() as descriptor:
-            witness = Witness.read(descriptor)
-            if witness.begun > witness.done:
-                # That commit might yet come back, to files that this write is about to change.
-                with self._commit(descriptor, witness, freeing):
-                    pass
-            with self._commit(descriptor, witness, freeing) as commit:
-                yield commit
+        with self.sqlite.write(freeing=freeing) as connection:
+            commit = Commit(connection, read_state(connection)[1])
+            yield commit
+            write_state(connection, commit.state)
 
     def append(self, commit: Commit, vectors: Vectors) -> None:
         """Adds `vectors` as the next slots. It is the last step of a write."""
         state = commit.state
         file = VectorFile(vector_path(self.folder, state.epoch), self.settings.dim)
         if not file.reaches(state.length):
-            raise self._damaged(file.path, "is missing or cut short")
+            raise self.sqlite.damaged(file.path, "is missing or cut short")
         # Claims the log's space now, so that a disk that fills is found out by the append,
         # which can give back what it took.
         commit.connection.cache_flush()
         checksum = file.append(state.length, state.checksum, vectors)
         commit.state = replace(state, length=state.length + len(vectors), checksum=checksum)
-
-    @contextmanager
-    def _turn_to_write(self) -> Iterator[int]:
-        """SQLite's own lock is polled, so on its own it would let a busy process starve others."""
-        path = self.folder / WITNESS
-        with ExitStack() as stack:
-            with writing_to(path):
-                try:
-                    lock = locked(path, fcntl.LOCK_EX, os.O_RDWR | os.O_CREAT)
-                    descriptor = stack.enter_context(lock)
-                except FileNotFoundError:
-                    raise self._damaged(path, "is missing") from None
-            assert descriptor is not None
-            yield descriptor
-
-    @contextmanager
-    def _commit(self, descriptor: int, witness: Witness, freeing: bool) -> Iterator[Commit]:
-        with self.sqlite.write(freeing=freeing) as connection:
-            connection.execute("UPDATE state SET seq = seq + 1")
-            seq, state = read_state(connection)
-            commit = Commit(connection, state)
-            yield commit
-            encoded = msgspec.json.encode(commit.state).decode()
-            connection.execute("UPDATE state SET state = ?", (encoded,))
-            with writing_to(self.folder / WITNESS):
-                replace(witness, begun=seq).write(descriptor)
-        with suppress(OSError):  # The commit stands all the same.
-            Witness(seq, seq).write(descriptor)
 
     def _begin_newest(self, connection: apsw.Connection, known: View | None) -> View:
         """Begins a new read transaction, and returns the view of it."""
@@ -182,17 +152,12 @@ class Record:
             except FileNotFoundError:
                 # A compaction may have replaced the file since the transaction began.
                 if lost_epoch == state.epoch:
-                    raise self._damaged(path, "is missing") from None
+                    raise self.sqlite.damaged(path, "is missing") from None
                 lost_epoch = state.epoch
                 continue
             if len(view.rows.vectors) < state.length:
-                raise self._damaged(path, "is cut short")
+                raise self.sqlite.damaged(path, "is cut short")
             return view
-
-    def _damaged(self, path: Path, how: str) -> DamagedError | NotFoundError:
-        if not self.folder.exists():
-            return NotFoundError(f'collection "{self.name}" was dropped')
-        return DamagedError(f'collection "{self.name}" is damaged: {path.name} {how}')
 
 
 def stored_name(folder: Path, reserve: Reserve) -> str:

@@ -94,6 +94,10 @@ def read_state(connection: apsw.Connection) -> tuple[int, State]:
     return seq, msgspec.json.decode(state, type=State)
 
 
+def write_state(connection: apsw.Connection, state: State) -> None:
+    connection.execute("UPDATE state SET state = ?", (msgspec.json.encode(state).decode(),))
+
+
 def read_part(connection: apsw.Connection, name: str) -> bytes:
     return connection.execute("SELECT value FROM parts WHERE name = ?", (name,)).get or b""
 

@@ -1,86 +1,126 @@
-"""One SQLite database, shared by threads and processes: WAL, full sync, checksummed pages."""
+"""One SQLite database, shared by threads and processes: WAL, full sync, checksummed pages.
 
-import threading
+Commits are numbered by `seq` in the table `state`, and noted in a `Witness` beside the database.
+Checkpoints are made here and never by SQLite, so that the log is checked first, and stays short.
+"""
+
+import atexit
+import fcntl
+import logging
+import os
+import time
+import weakref
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import apsw
 import apsw.sqlite_extra
 
-from nearfold.index.errors import (
-    DamagedError,
-    DiskError,
-    EngineError,
-    NotFoundError,
+from nearfold.index.errors import DamagedError, DiskError, EngineError, NotFoundError
+from nearfold.index.storage import wal
+from nearfold.index.storage.files import (
+    OUT_OF_DESCRIPTORS,
+    OpenFilesError,
+    locked,
+    opening,
+    sync_folder,
+    write_durably,
+    writing_to,
 )
-from nearfold.index.storage.files import sync_folder
 from nearfold.index.storage.reserve import Reserve
+from nearfold.index.storage.witness import Witness
 
 _CHECKSUM_BYTES = 8  # What SQLite's checksum VFS keeps at the end of every page.
 _IDLE_CONNECTIONS = 8  # Each holds two descriptors and a page cache.
 _LOCK_WAIT_MS = 600_000  # Writers queue for the lock; none holds it anywhere near this long.
-_WAL_BYTES_KEPT = 4 << 20
-_READER_WAIT_MS = 100  # Emptying the log holds writers up while it waits for readers.
 _PAGES_PER_SHRINK = 256  # Bounds the log, and the wait of other writers.
+_FULL_SYNC = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON"
+
+_LOG_BYTES = 4 << 20  # Past this, a writer makes a checkpoint if no reader is in the way.
+_LONG_LOG_BYTES = 16 << 20  # Past this, it waits for them, and they renew their transactions.
+_READER_WAIT_SECONDS = 2.0
+_SHORT_WAIT_SECONDS = 0.1
+_POLL_SECONDS = 0.002
+_RETRY_SECONDS = 30.0
+
+_log = logging.getLogger(__name__)
+_in_use: "weakref.WeakSet[Sqlite]" = weakref.WeakSet()
 
 with closing(apsw.Connection(":memory:")) as _loader:
     apsw.sqlite_extra.load(_loader, "cksumvfs")  # Becomes the default VFS.
+
+_os = apsw.VFS("nearfold-errno", "")  # Gives the thread's errno, even where no connection was made.
 
 
 class Sqlite:
     """Transactions on the database at `path`. Errors call it `label`."""
 
     def __init__(self, path: Path, label: str, reserve: Reserve) -> None:
-        self._path = path
-        self._label = label
+        self.path = path
+        self.witness_path = path.with_suffix(".seq")
+        self._log_path = path.with_name(f"{path.name}-wal")
+        self.label = label
         self._reserve = reserve
         self._idle: list[apsw.Connection] = []
         self._closed = False
-        self._write_lock = threading.Lock()  # Wakes this process's writers without polling.
+        self._log_is_damaged = False
+        self._back_off = 0, 0.0
+        """After a checkpoint that readers held up: the log's size, and the time, for the next."""
+        _in_use.add(self)
 
     def exists(self) -> bool:
-        return self._path.exists()
+        return self.path.exists()
 
     def create(self, schema: str, fill: Callable[[apsw.Connection], None] | None = None) -> None:
         """Makes the database, which appears whole or not at all."""
-        draft = self._path.with_name(f"{self._path.name}.draft")
-        for stale in self._path.parent.glob(f"{self._path.name}[.-]*"):
-            stale.unlink()
-        try:
-            with closing(apsw.Connection(str(draft))) as connection:
-                connection.reserve_bytes("main", _CHECKSUM_BYTES)
-                connection.pragma("auto_vacuum", "incremental")
-                connection.execute(f"BEGIN; {schema}").fetchall()
-                if fill:
-                    fill(connection)
-                connection.execute("COMMIT; VACUUM").fetchall()
-                connection.pragma("journal_mode", "wal")
-        except apsw.Error as error:
-            raise self._explain(error) from error
-        draft.replace(self._path)
-        sync_folder(self._path.parent)
+        draft = self.path.with_name(f"{self.path.name}.draft")
+        with writing_to(self.path):
+            for stale in self.path.parent.glob(f"{self.path.name}[.-]*"):
+                stale.unlink()
+        write_durably(self.witness_path, Witness().encode())
+        with self._explaining(), closing(apsw.Connection(str(draft))) as connection:
+            connection.reserve_bytes("main", _CHECKSUM_BYTES)
+            connection.pragma("auto_vacuum", "incremental")
+            connection.execute(f"{_FULL_SYNC}; BEGIN; {schema}").fetchall()
+            if fill:
+                fill(connection)
+            connection.execute("COMMIT; VACUUM").fetchall()
+            connection.pragma("journal_mode", "wal")
+        with writing_to(self.path):
+            draft.replace(self.path)
+            sync_folder(self.path.parent)
 
     @contextmanager
     def connection(self) -> Iterator[apsw.Connection]:
-        """Lends a connection. A transaction left open on it is rolled back."""
+        """Lends a connection for the block, and explains SQLite's errors in it."""
+        connection = self.borrow()
         try:
-            try:
-                connection = self._idle.pop()
-            except IndexError:
-                connection = self._connect()
-            try:
-                yield connection
-            finally:
-                if connection.in_transaction:
-                    connection.execute("ROLLBACK")
-                # A cursor that was left half read would tie the next borrower to an old commit.
-                if self._closed or connection.txn_state() or len(self._idle) >= _IDLE_CONNECTIONS:
-                    connection.close()
-                else:
-                    self._idle.append(connection)
+            yield connection
         except apsw.Error as error:
-            raise self._explain(error) from error
+            raise self.explain(error) from error
+        finally:
+            self.give_back(connection)
+
+    def borrow(self) -> apsw.Connection:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return self._connect()
+
+    def give_back(self, connection: apsw.Connection) -> None:
+        """Rolls back any transaction that was left open."""
+        try:
+            if connection.in_transaction:
+                connection.execute("ROLLBACK")
+        except apsw.Error as error:
+            raise self.explain(error) from error
+        # A cursor that was left half read would tie the next borrower to an old commit.
+        if self._closed or connection.txn_state() or len(self._idle) >= _IDLE_CONNECTIONS:
+            connection.close()
+        else:
+            self._idle.append(connection)
 
     @contextmanager
     def write(self, *, freeing: bool = False) -> Iterator[apsw.Connection]:
@@ -93,15 +133,28 @@ class Sqlite:
         else:
             self._reserve.keep()
         try:
-            with self._write_lock, self.connection() as connection:
-                connection.execute("BEGIN IMMEDIATE")
-                yield connection
-                connection.execute("COMMIT")
+            with self._turn_to_write() as descriptor:
+                witness = Witness.read(descriptor)
+                if witness.begun > witness.done:
+                    # That commit might yet come back, to files that this write is about to change.
+                    with self._commit(descriptor, witness):
+                        pass
+                with self._commit(descriptor, witness) as connection:
+                    yield connection
+                with suppress(EngineError):  # The commit stands all the same.
+                    self._bound_log()
+        except OpenFilesError:
+            raise
         except DiskError:
             if freeing:
                 self._reserve.spend()  # Under a quota, free space looks plentiful.
             self.empty_log()  # What the failed write put there may be all the room there was.
             raise
+
+    def wait_for_writer(self) -> None:
+        """Returns once a write that is under way has ended."""
+        with self._turn_to_write():
+            pass
 
     def shrink(self) -> None:
         """Gives the space of deleted rows back to the file system."""
@@ -114,59 +167,187 @@ class Sqlite:
 
     def empty_log(self) -> None:
         """Moves the log's commits into the database file, if readers and the disk allow."""
-        with suppress(DiskError), self.connection() as connection:
-            connection.set_busy_timeout(_READER_WAIT_MS)
-            try:
-                connection.pragma("wal_checkpoint", "truncate")
-            finally:
-                connection.set_busy_timeout(_LOCK_WAIT_MS)
+        with suppress(DiskError), self._turn_to_write(), self.connection() as connection:
+            self._checkpoint(connection, "truncate", _SHORT_WAIT_SECONDS)
+
+    def has_long_log(self) -> bool:
+        """Whether writers are about to wait for the read transactions that are open to end."""
+        return self._log_bytes() > _LONG_LOG_BYTES
 
     def close(self) -> None:
         """Closes idle connections now, and lent ones when they come back."""
         self._closed = True
         idle, self._idle = self._idle, []
-        for connection in idle:
-            connection.close()
+        with ExitStack() as stack, suppress(OSError, apsw.Error, EngineError):
+            for connection in idle:
+                stack.callback(connection.close)
+            if idle and self._empty_log_at_once(idle[0]):
+                # This lets the last connection of all remove the log and its index.
+                idle[0].config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0)
+
+    def damaged(self, path: Path, how: str) -> DamagedError | NotFoundError:
+        """The error for a file that belongs with the database, and is not as it should be."""
+        if not self.path.parent.exists():
+            return NotFoundError(f"{self.label} was dropped")
+        return DamagedError(f"{self.label} is damaged: {path.name} {how}")
+
+    @contextmanager
+    def _turn_to_write(self) -> Iterator[int]:
+        """SQLite's own lock is polled, so on its own it would let a busy process starve others."""
+        with ExitStack() as stack:
+            with writing_to(self.witness_path):
+                try:
+                    lock = locked(self.witness_path, fcntl.LOCK_EX, os.O_RDWR | os.O_CREAT)
+                    descriptor = stack.enter_context(lock)
+                except FileNotFoundError:
+                    raise self.damaged(self.witness_path, "is missing") from None
+            assert descriptor is not None
+            yield descriptor
+
+    @contextmanager
+    def _commit(self, descriptor: int, witness: Witness) -> Iterator[apsw.Connection]:
+        with self.connection() as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            if not (seq := _last_commit(connection)):
+                connection.execute(
+                    "CREATE TABLE IF NOT EXISTS state(seq INTEGER NOT NULL) STRICT;"
+                    "INSERT INTO state(seq) SELECT 0 EXCEPT SELECT seq FROM state"
+                )
+            connection.execute("UPDATE state SET seq = seq + 1")
+            yield connection
+            with writing_to(self.witness_path):
+                replace(witness, begun=seq + 1).write(descriptor)
+            connection.execute("COMMIT")
+        with suppress(OSError):  # The commit stands all the same.
+            Witness(seq + 1, seq + 1).write(descriptor)
+
+    def _log_bytes(self) -> int:
+        try:
+            return self._log_path.stat().st_size
+        except OSError:
+            return 0
+
+    def _bound_log(self) -> None:
+        """Makes a checkpoint if one is due. Readers that always overlap never let one end unaided.
+
+        One that will not end at all, as in a stopped process, must not hold up every write.
+        """
+        size, now = self._log_bytes(), time.monotonic()
+        if size <= _LOG_BYTES or (size < self._back_off[0] and now < self._back_off[1]):
+            return
+        long = size > _LONG_LOG_BYTES
+        self._back_off = 2 * size if long else min(2 * size, _LONG_LOG_BYTES), now + _RETRY_SECONDS
+        # A log that is only restarted keeps its file, which is quicker to sync than a growing one.
+        mode, wait = ("truncate", _READER_WAIT_SECONDS) if long else ("restart", 0)
+        with self.connection() as connection:
+            if self._checkpoint(connection, mode, wait):
+                self._back_off = 0, 0.0
+            elif long:
+                _log.warning("a reader keeps the log of %s at %d MiB", self.label, size >> 20)
+
+    def _empty_log_at_once(self, connection: apsw.Connection) -> bool:
+        with locked(self.witness_path, fcntl.LOCK_EX | fcntl.LOCK_NB) as turn:
+            if turn is None:
+                return False
+            return not self._log_bytes() or self._checkpoint(connection, "truncate", 0)
+
+    def _checkpoint(self, connection: apsw.Connection, mode: str, wait: float) -> bool:
+        """Returns whether readers allowed it in `wait` seconds. It needs the turn to write."""
+        _, frames, _ = connection.execute("PRAGMA wal_checkpoint(noop)").get
+        with opening(self._log_path):
+            whole = wal.is_whole(self._log_path, frames, connection.pragma("page_size"))
+        if not whole:
+            self._log_is_damaged = self._closed = True
+            self._idle = []
+            raise self.damaged(self._log_path, "fails its checks")
+        # SQLite's own wait is for one read lock, which newer readers may go on sharing for ever.
+        connection.set_busy_timeout(0)
+        try:
+            deadline = time.monotonic() + wait
+            while busy := connection.execute(f"PRAGMA wal_checkpoint({mode})").get[0]:
+                if time.monotonic() >= deadline:
+                    break
+                time.sleep(_POLL_SECONDS)
+        finally:
+            connection.set_busy_timeout(_LOCK_WAIT_MS)
+        return not busy
 
     def _connect(self) -> apsw.Connection:
+        if self._log_is_damaged:
+            raise self.damaged(self._log_path, "fails its checks")
         try:
-            return self._open()
-        except (apsw.FullError, apsw.IOError) as error:
-            if not isinstance(self._explain(error), DiskError):
-                raise
-        self._reserve.spend()  # Even to be read, a database needs room for the index of its log.
-        return self._open()
+            return self._new_connection()
+        except OpenFilesError:
+            raise
+        except DiskError:
+            self._reserve.spend()  # Even to be read, a database needs room for its log's index.
+            return self._new_connection()
 
-    def _open(self) -> apsw.Connection:
-        connection = apsw.Connection(str(self._path), flags=apsw.SQLITE_OPEN_READWRITE)
-        connection.set_busy_timeout(_LOCK_WAIT_MS)
-        connection.execute(
-            "PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = FAST;"
-            "PRAGMA recursive_triggers = ON;"  # So that REPLACE fires delete triggers.
-            f"PRAGMA journal_size_limit = {_WAL_BYTES_KEPT}"
-        ).fetchall()
-        if connection.pragma("checksum_verification") != "1":  # An emptied file has no checksums.
-            raise DamagedError(f"{self._label} is damaged: {self._path.name} has lost its header")
+    def _new_connection(self) -> apsw.Connection:
+        acknowledged = Witness.of(self.witness_path).done  # First, so that it cannot be the newer.
+        with ExitStack() as on_failure, self._explaining():
+            connection = apsw.Connection(str(self.path), flags=apsw.SQLITE_OPEN_READWRITE)
+            on_failure.callback(connection.close)
+            connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+            connection.set_busy_timeout(_LOCK_WAIT_MS)
+            connection.execute(
+                f"{_FULL_SYNC}; PRAGMA foreign_keys = ON; PRAGMA secure_delete = FAST;"
+                "PRAGMA recursive_triggers = ON;"  # So that REPLACE fires delete triggers.
+                f"PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = {_LOG_BYTES}"
+            ).fetchall()
+            if connection.pragma("checksum_verification") != "1":  # As in an emptied file.
+                raise self.damaged(self.path, "has lost its header")
+            if (seq := _last_commit(connection)) < acknowledged:
+                raise self.damaged(
+                    self._log_path,
+                    f"has lost commits {seq + 1} to {acknowledged}; to go on without them, remove"
+                    f" {self.witness_path.name}",
+                )
+            on_failure.pop_all()
         return connection
 
-    def _explain(self, error: apsw.Error) -> EngineError | RuntimeError:
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except apsw.Error as error:
+            raise self.explain(error) from error
+
+    def explain(self, error: apsw.Error) -> EngineError | RuntimeError:
+        """What to raise for an error that SQLite has just raised on this thread."""
         code = getattr(error, "extendedresult", None)
-        if not self._path.parent.exists():
-            return NotFoundError(f"{self._label} was dropped")
-        if isinstance(error, apsw.CantOpenError) and not self._path.exists():
-            return DamagedError(f"{self._label} is damaged: {self._path.name} is missing")
+        if isinstance(error, apsw.CantOpenError) and _os.xGetLastError()[0] in OUT_OF_DESCRIPTORS:
+            return OpenFilesError.at(self.path)
+        if not self.path.parent.exists() or (
+            isinstance(error, apsw.CantOpenError) and not self.path.exists()
+        ):
+            return self.damaged(self.path, "is missing")
         if (
             isinstance(error, apsw.CorruptError | apsw.NotADBError)
             or code == apsw.SQLITE_IOERR_DATA
         ):
-            return DamagedError(f"{self._label} is damaged: {self._path.name} fails its checks")
-        if code == apsw.SQLITE_IOERR_READ:
-            return DamagedError(f"{self._label} is damaged: {self._path.name} cannot be read")
+            return self.damaged(self.path, "fails its checks")
+        if code in (apsw.SQLITE_IOERR_READ, apsw.SQLITE_IOERR_SHORT_READ):
+            return self.damaged(self.path, "cannot be read")
         if isinstance(
             error, apsw.FullError | apsw.IOError | apsw.CantOpenError | apsw.ReadOnlyError
         ):
             # SQLite's own message is unreliable here: after a flush it reads "not an error".
             cause = apsw.mapping_extended_result_codes.get(code or 0, type(error).__name__)
             cause = "the disk is full" if isinstance(error, apsw.FullError) else cause
-            return DiskError(f"cannot write {self._path.name} of {self._label}: {cause}")
-        return RuntimeError(f"{self._path.name} of {self._label}: {error}")
+            return DiskError(f"cannot write {self.path.name} of {self.label}: {cause}")
+        return RuntimeError(f"{self.path.name} of {self.label}: {error}")
+
+
+@atexit.register
+def _close_all() -> None:
+    """Leaves a stopped server's commits in its databases, and not in their logs."""
+    for sqlite in list(_in_use):
+        sqlite.close()
+
+
+def _last_commit(connection: apsw.Connection) -> int:
+    """0 before the first, which makes the table if the schema had none."""
+    if not connection.execute("SELECT 1 FROM sqlite_schema WHERE name = 'state'").get:
+        return 0
+    return int(connection.execute("SELECT seq FROM state").get)

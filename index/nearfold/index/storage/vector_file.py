@@ -13,7 +13,7 @@ import numpy as np
 from zlib_ng.zlib_ng import crc32
 
 from nearfold.index.arrays import Vectors
-from nearfold.index.storage.files import write_durably, writing_to
+from nearfold.index.storage.files import opening, sync, write_durably, writing_to
 
 # The file is kept longer than its rows, by a hole that takes no disk, so that one mapping serves
 # many appends: a new mapping has to fault every page in again.
@@ -44,7 +44,7 @@ class VectorFile:
         The array stays valid when the file grows or is removed.
         """
         if length > len(self._mapped):
-            with self.path.open("rb") as file:
+            with opening(self.path), self.path.open("rb") as file:
                 # Under the write lock a failed append may shorten the file, but never below this.
                 size = os.fstat(file.fileno()).st_size
                 if size >= length * self._row_bytes:
@@ -75,7 +75,7 @@ class VectorFile:
                     file.seek(length * self._row_bytes)
                     file.write(vectors.data)
                     file.flush()
-                    os.fsync(file.fileno())
+                    sync(file.fileno())
             except OSError:
                 self._discard_after(length)
                 raise

@@ -5,13 +5,12 @@ from pathlib import Path
 from typing import Self
 
 import apsw
-import msgspec
 import numpy as np
 
-from nearfold.index.arrays import Ints
 from nearfold.index.settings import Settings
 from nearfold.index.storage.filters import ColumnCache
 from nearfold.index.storage.ids import Ids
+from nearfold.index.storage.item_table import integers
 from nearfold.index.storage.rows import Rows
 from nearfold.index.storage.schema import Numbering, State, read_state
 from nearfold.index.storage.selection import Selection
@@ -22,11 +21,6 @@ _IDS_PER_READ = 1 << 17  # Even of the longest ids, this many stay under SQLite'
 
 def vector_path(folder: Path, epoch: int) -> Path:
     return folder / f"vectors-{epoch}.f32"
-
-
-def integers(json_array: str) -> Ints:
-    """Reads a `json_group_array`. SQLite builds one without the GIL, and far faster than rows."""
-    return np.array(msgspec.json.decode(json_array), np.int64)
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,10 @@
-"""A note of how far a record's commits have got, kept outside it. Writers queue on its lock.
+"""A note of how far a database's commits have got, kept outside it. Writers queue on its lock.
 
 SQLite's log leaves two things open. A log that is damaged or removed reads as a shorter one, with
 no error. And a commit whose writer died before announcing it stays invisible, yet comes back with
 the next recovery unless another commit has replaced it. The note shows both.
 
-It is never synced. A crash can only leave it behind the record or unreadable, which claims nothing.
+It is never synced. A crash can only leave it out of date or unreadable, which claims nothing.
 """
 
 import os
@@ -17,7 +17,8 @@ from typing import Self
 
 from zlib_ng.zlib_ng import crc32
 
-WITNESS = "record.seq"
+from nearfold.index.storage.files import opening
+
 _NOTE = struct.Struct("<QQ")
 _CHECKSUM_BYTES = 4
 
@@ -36,8 +37,8 @@ class Witness:
         return note if note.encode() == data else cls()
 
     @classmethod
-    def of(cls, folder: Path) -> Self:
-        with suppress(OSError), (folder / WITNESS).open("rb") as file:
+    def of(cls, path: Path) -> Self:
+        with suppress(OSError), opening(path), path.open("rb") as file:
             return cls.read(file.fileno())
         return cls()
 
@@ -52,10 +53,10 @@ class Witness:
 class Watch:
     """Tells that nothing has been committed, for a tenth of the cost of asking SQLite."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, path: Path) -> None:
         self._descriptor = None
-        with suppress(OSError):
-            self._descriptor = os.open(folder / WITNESS, os.O_RDONLY)
+        with suppress(OSError), opening(path):
+            self._descriptor = os.open(path, os.O_RDONLY)
             weakref.finalize(self, os.close, self._descriptor)
 
     def still_at(self, seq: int) -> bool:

@@ -1,0 +1,79 @@
+"""Statements on a table `items(serial, id, payload)`: a record's own, or a reading's undo log.
+
+Each returns one aggregate. SQLite builds that without the GIL, and far faster than rows.
+"""
+
+from collections.abc import Sequence
+
+import apsw
+import msgspec
+import numpy as np
+
+from nearfold.index.arrays import Ints
+from nearfold.index.errors import InvalidInputError
+from nearfold.index.limits import MAX_REPLY_BYTES
+
+_BY_SERIAL = "carray(?) AS wanted CROSS JOIN items ON serial = wanted.value"
+
+
+def integers(json_array: str) -> Ints:
+    """Reads a `json_group_array`."""
+    return np.array(msgspec.json.decode(json_array), np.int64)
+
+
+def find(table: apsw.Connection, ids: Sequence[str]) -> Ints:
+    """Each id's serial, or -1 where it is not stored."""
+    found = table.execute(
+        "SELECT json_group_array(coalesce(serial, -1))"
+        " FROM json_each(?) AS wanted LEFT JOIN items ON items.id = wanted.value",
+        (msgspec.json.encode(ids).decode(),),
+    ).get
+    return integers(found)
+
+
+def payloads(table: apsw.Connection, serials: Ints) -> list[str]:
+    """Their JSON text. It is read joined by a character that JSON cannot hold."""
+    if not len(serials):
+        return []
+    usual = table.limit(apsw.SQLITE_LIMIT_LENGTH, MAX_REPLY_BYTES)
+    try:
+        joined = select(table, "group_concat(payload, char(30))", serials)
+    except apsw.TooBigError:
+        message = f"the reply would pass {MAX_REPLY_BYTES} bytes; ask for less"
+        raise InvalidInputError(message) from None
+    finally:
+        table.limit(apsw.SQLITE_LIMIT_LENGTH, usual)
+    if "\0" in joined:  # Nor can it hold this. A page of zeros passes SQLite's checksum.
+        raise apsw.CorruptError
+    return joined.split("\x1e")
+
+
+def payload_sizes(table: apsw.Connection, serials: Ints) -> list[int]:
+    if not len(serials):
+        return []
+    sizes = select(table, "json_group_array(octet_length(payload))", serials)
+    return msgspec.json.decode(sizes, type=list[int])
+
+
+def after(table: apsw.Connection, last_id: str, limit: int, *, among: Ints | range) -> Ints:
+    """The serials of the first `limit` ids after `last_id`, in order of id.
+
+    An array of serials is looked up and sorted. For a range, the index of ids is walked.
+    """
+    bound: tuple[apsw.SQLiteValue, ...]
+    if isinstance(among, range):
+        source, bound = "items WHERE +serial >= ? AND +serial < ? AND", (among.start, among.stop)
+    else:
+        source, bound = f"{_BY_SERIAL} WHERE", (apsw.carray(among),)
+    found = table.execute(
+        "SELECT json_group_array(serial) FROM"
+        f" (SELECT serial FROM {source} items.id > ? ORDER BY items.id LIMIT ?)",
+        (*bound, last_id, limit),
+    ).get
+    return integers(found)
+
+
+def select(table: apsw.Connection, aggregate: str, serials: Ints) -> str:
+    """Aggregates over some serials in their order, which CROSS JOIN obliges SQLite to keep."""
+    found: str = table.execute(f"SELECT {aggregate} FROM {_BY_SERIAL}", (apsw.carray(serials),)).get
+    return found

@@ -1,0 +1,174 @@
+"""No reader keeps a log from being emptied, and each still sees its one commit."""
+
+import json
+import random
+from contextlib import ExitStack, closing
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+
+from nearfold.index.feedback import Method
+from nearfold.index.items import Items, Parts
+from nearfold.index.learning import Mark
+from nearfold.index.options import SearchOptions
+from nearfold.index.snapshot import write_snapshot
+from nearfold.index.storage import sqlite
+from nearfold.index.storage.sqlite import Sqlite
+from tests.index.stores import DIM, SETTINGS, add, filled, items, joined, maintain, names, where
+
+LONG_LOG = 256 << 10
+
+
+@pytest.fixture
+def short_logs(monkeypatch):
+    """The limits on a log scaled down, and a writer's patience scaled up for a busy machine."""
+    monkeypatch.setattr(sqlite, "_LOG_BYTES", LONG_LOG // 4)
+    monkeypatch.setattr(sqlite, "_LONG_LOG_BYTES", LONG_LOG)
+    monkeypatch.setattr(sqlite, "_READER_WAIT_SECONDS", 20)
+
+
+def log_size(database):
+    return database.path.with_name(f"{database.path.name}-wal").stat().st_size
+
+
+def patch_heavily(collection, after_each=lambda: None):
+    """Writes some megabytes of log from another process, and returns the largest size seen."""
+    peak = 0
+    with joined(collection.record.folder.parents[1]) as other:
+        for number in range(80):
+            text = json.dumps({"n": None, "text": str(number) * 500})
+            other.collection("photos").patch(names(number % 5, 100, 5), [text] * 20)
+            peak = max(peak, log_size(collection.record.sqlite))
+            after_each()
+    return peak
+
+
+def test_a_paused_snapshot_keeps_its_commit_but_not_the_log(database, short_logs, monkeypatch):
+    monkeypatch.setattr("nearfold.index.moment._STEP_BYTES", 1000)
+    photos = filled(database, 100)
+    before, stream = items(photos), write_snapshot(photos)
+    first = next(stream)
+    assert patch_heavily(photos) < 2 * LONG_LOG
+    assert items(database.restore("copy", [first, *stream])) == before
+
+
+def test_a_paused_session_scroll_keeps_its_commit_but_not_the_log(database, short_logs):
+    photos = filled(database, 100)
+    options = {"method": Method(), "options": SearchOptions(where=where({"n": {"$lt": 50}}))}
+    session = database.sessions.start(photos, [Mark("0")], parts=Parts(), **options)
+    stream = database.sessions.scroll(session.id, 0, Parts())
+    first = next(stream)
+    assert patch_heavily(photos) < 2 * LONG_LOG
+    found = Items.joined([hits.items for hits in (first, *stream)])
+    assert found.ids == names(0, 50)
+    assert list(map(json.loads, found.payloads)) == [{"n": n} for n in range(50)]
+
+
+def test_reads_that_always_overlap_do_not_keep_the_log(database, short_logs):
+    photos, reads = filled(database, 100), [ExitStack(), ExitStack()]
+
+    def replace_the_older():
+        reads.append(ExitStack())
+        reads[-1].enter_context(photos.record.read())
+        reads.pop(0).close()
+
+    assert patch_heavily(photos, replace_the_older) < 2 * LONG_LOG
+    for read in reads:
+        read.close()
+
+
+def test_nor_do_overlapping_reads_of_sessions(database, short_logs):
+    """Each read ends only when a writer sleeps to wait for it, or once the next has begun."""
+    store, reads, peak = database.folder.sessions, [ExitStack()], 0
+    options = {"method": Method(), "options": SearchOptions(), "parts": Parts()}
+    session = database.sessions.start(filled(database, 5), [Mark("0")], **options)
+
+    def replace_the_older(*_):
+        reads.append(ExitStack())
+        reads[-1].enter_context(store.connection()).execute("BEGIN; SELECT * FROM total").fetchall()
+        reads.pop(0).close()
+
+    with patch.object(sqlite, "time", wraps=sqlite.time) as clock:
+        clock.sleep = replace_the_older
+        for _ in range(150):
+            database.sessions.get(session.id)
+            replace_the_older()
+            peak = max(peak, log_size(store))
+    reads[0].close()
+    assert LONG_LOG / 2 < peak < 2 * LONG_LOG
+
+
+def test_a_reader_that_never_lets_go_holds_up_few_writes(database, short_logs, monkeypatch, caplog):
+    monkeypatch.setattr(sqlite, "_READER_WAIT_SECONDS", 0.01)
+    photos = filled(database, 100)
+    with photos.record.sqlite.connection() as stopped:
+        stopped.execute("BEGIN; SELECT * FROM state").fetchall()
+        assert patch_heavily(photos) > 4 * LONG_LOG
+    assert 1 <= caplog.text.count('a reader keeps the log of collection "photos"') <= 6
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_renewed_reading_answers_as_of_its_commit(database, monkeypatch, seed):
+    monkeypatch.setattr(Sqlite, "has_long_log", lambda _: True)
+    monkeypatch.setattr("nearfold.index.storage.undo_log._BYTES_PER_COPY", 500)
+    rng, photos, held = random.Random(seed), database.create("photos", SETTINGS), {}
+    ids = [*names(0, 150), "a\0b", "a\0c", 'q"\\', "é", "\N{CAT}", "\uffff", "1.0", "[1]"]
+
+    def write():
+        some, stamp = rng.sample(ids, 30), rng.randrange(3)
+        kind = rng.choice(["upsert", "upsert", "patch", "patch", "delete", "compact"])
+        if kind == "upsert":
+            payloads = [{"stamp": stamp, "of": item} for item in some]
+            photos.upsert(some, np.ones((30, DIM)), list(map(json.dumps, payloads)))
+            held.update(zip(some, payloads, strict=True))
+        elif kind == "patch":
+            some = [item for item in some if item in held]
+            photos.patch(some, [json.dumps({"stamp": stamp})] * len(some))
+            held.update({item: held[item] | {"stamp": stamp} for item in some})
+        else:
+            photos.delete(some)
+            for item in some:
+                held.pop(item, None)
+            if kind == "compact":
+                maintain(photos)
+
+    add(photos, 0, 150)
+    held = {str(n): {"n": n} for n in range(150)}
+    photos.count(where({"stamp": 0}))  # The reading must catch this column up, patches and all.
+    photos.patch(names(0, 150, 2), ['{"stamp": 0}'] * 75)
+    held.update({str(n): {"n": n, "stamp": 0} for n in range(0, 150, 2)})
+    for _ in range(3):
+        with photos.record.read() as reading:
+            then = dict(sorted(held.items()))
+            for _ in range(8):
+                write()
+                if rng.random() < 0.6:
+                    reading.renew()
+            reading.renew()
+            assert reading._transaction[0] == photos.record.view().seq
+            slots, take = reading.find(ids), reading.rows.ids.take
+            assert take(slots[slots >= 0]) == [item for item in ids if item in then]
+            slots = reading.after("", reading.rows.live, 1000)
+            payloads = reading.payloads_of(slots)
+            assert list(zip(take(slots), map(json.loads, payloads), strict=True)) == [*then.items()]
+            assert list(reading.payload_sizes(slots)) == [len(text.encode()) for text in payloads]
+            for field, value in ("stamp", 0), ("of", "a\0b"), ("n", 77):
+                matching = reading.matching(where({field: value}))
+                expected = [item for item in then if item > "2" and then[item].get(field) == value]
+                assert take(reading.after("2", matching, 20)) == expected[:20]
+
+
+def test_a_reading_that_is_closed_within_its_renewal_gives_its_connection_back(
+    database, monkeypatch
+):
+    """The cycle collector can end an abandoned stream on any thread, at any point."""
+    photos = filled(database, 5)
+    with closing(ExitStack()) as abandoned:
+        reading = abandoned.enter_context(photos.record.read())
+        photos.delete(["1"])
+        monkeypatch.setattr(reading, "_changed", lambda *_: abandoned.close() or np.arange(5))
+        monkeypatch.setattr(Sqlite, "has_long_log", lambda _: True)
+        reading.renew()
+    photos.record.sqlite.empty_log()
+    assert log_size(photos.record.sqlite) == 0
