@@ -1,14 +1,16 @@
+import errno
 import io
 import json
 import time
 import zipfile
+from unittest.mock import Mock, patch
 
 import numpy as np
 import pytest
 
+from nearfold.index.collection import Collection
 from nearfold.index.errors import AlreadyExistsError, InvalidInputError
-from nearfold.index.snapshot import taken_at, write_snapshot
-from nearfold.index.storage.schema import read_part
+from nearfold.index.snapshot import restore_snapshot, taken_at, write_snapshot
 from tests.index.stores import DIM, add, files, filled, items, maintain, names, started
 
 
@@ -61,7 +63,7 @@ def test_calibration_queries_travel_and_deleted_items_do_not(database):
     assert b"swordfish" not in snapshot
     assert gone.tobytes() not in snapshot
     with database.restore("copy", [snapshot]).record.read() as reading:
-        assert read_part(reading.connection, "queries") == queries.tobytes()
+        assert reading.part("queries") == queries.tobytes()
 
 
 def test_an_empty_collection_is_restored_but_never_over_another(database):
@@ -78,6 +80,28 @@ def test_a_snapshot_says_when_it_was_taken(database, tmp_path):
     path.write_bytes(path.read_bytes()[:-30])
     with pytest.raises(InvalidInputError):
         taken_at(path)
+
+
+@pytest.mark.parametrize(
+    "error", [ValueError("bug"), KeyError("bug"), RuntimeError("bug"), OSError(errno.EINVAL, "bug")]
+)
+@pytest.mark.parametrize("step", ["__init__", "_upsert", "count", "ask_for_build"])
+def test_an_error_of_the_server_is_not_blamed_on_the_snapshot(database, step, error):
+    photos = filled(database, 3)
+    photos.ask_for_build(np.ones((1, DIM)))
+    snapshot = snapshot_of(photos)
+    with patch.object(Collection, step, side_effect=error), pytest.raises(type(error)) as raised:
+        database.restore("copy", [snapshot])
+    assert raised.value is error
+
+
+def test_nor_is_a_refusal_to_create_or_a_failing_disk(database, tmp_path):
+    snapshot = snapshot_of(filled(database, 3))
+    with pytest.raises(InvalidInputError, match=r"^shards is 0"):
+        restore_snapshot([snapshot], tmp_path, Mock(side_effect=InvalidInputError("shards is 0")))
+    failing = patch("zipfile.ZipFile.read", side_effect=OSError(errno.EIO, "the disk failed"))
+    with failing, pytest.raises(OSError, match="the disk failed"):
+        database.restore("copy", [snapshot])
 
 
 def test_a_snapshot_cut_short_anywhere_is_refused(database):

@@ -4,12 +4,14 @@ It holds live items only, and no database or index file. So deleted data never t
 restoring checks every item as an upsert does.
 """
 
+import errno
 import io
 import time
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import msgspec
@@ -20,7 +22,7 @@ from nearfold.index.cancellation import checkpoint
 from nearfold.index.contract import BaseCollection
 from nearfold.index.errors import InvalidInputError
 from nearfold.index.settings import Settings
-from nearfold.index.storage.files import writing_to
+from nearfold.index.storage.files import opening, writing_to
 
 _FORMAT = 1
 _MANIFEST = "collection.json"
@@ -31,7 +33,6 @@ _UNREADABLE = (
     msgspec.DecodeError,
     EOFError,
     KeyError,
-    OSError,
     RuntimeError,
     ValueError,
 )
@@ -103,8 +104,9 @@ def restore_snapshot(
 ) -> None:
     """Fills the collection that `create` makes. The file is first saved in the folder `scratch`."""
     snapshot = scratch / "snapshot.zip"
-    with writing_to(snapshot), snapshot.open("wb") as file:
-        file.writelines(data)
+    for piece in chain([b""], data):  # An error in reading `data` is not one in writing this file.
+        with writing_to(snapshot), snapshot.open("ab") as file:
+            file.write(piece)
     with _opened(snapshot) as (archive, manifest):
 
         def vectors(member: str) -> Vectors:
@@ -114,30 +116,61 @@ def restore_snapshot(
         with create(manifest.settings) as collection:
             for number in range(manifest.parts):
                 checkpoint()
-                part = msgspec.json.decode(_read(archive, f"{number}.json"), type=_Part)
-                collection.upsert(part.ids, vectors(f"{number}.f32"), part.payloads)
-            if collection.count() != manifest.count:
-                raise ValueError(f"it holds {collection.count()} of {manifest.count} items")
-            if len(queries := vectors(_QUERIES)):
-                collection.ask_for_build(manifest.settings.unscaled(queries))  # Saved as held.
+                with _parsing():
+                    part = msgspec.json.decode(_read(archive, f"{number}.json"), type=_Part)
+                    given = vectors(f"{number}.f32")
+                with _checking():
+                    collection.upsert(part.ids, given, part.payloads)
+            if (count := collection.count()) != manifest.count:
+                raise _damaged(f"it holds {count} of {manifest.count} items")
+            with _parsing():
+                queries = vectors(_QUERIES)
+            if len(queries):
+                with _checking():
+                    collection.ask_for_build(manifest.settings.unscaled(queries))  # Saved as held.
 
 
 @contextmanager
 def _opened(snapshot: Path) -> Iterator[tuple[zipfile.ZipFile, _Manifest]]:
-    """Reports whatever the block finds wrong with the file as `InvalidInputError`."""
+    with opening(snapshot), snapshot.open("rb") as file:
+        with _parsing():
+            archive = zipfile.ZipFile(file)
+            encoded = _read(archive, _MANIFEST)
+            version = msgspec.json.decode(encoded, type=_Version).format
+        if version > _FORMAT:
+            raise InvalidInputError(
+                f"the snapshot has format {version}, and this Nearfold reads up to format"
+                f" {_FORMAT}; upgrade Nearfold"
+            )
+        with _parsing():
+            manifest = msgspec.json.decode(encoded, type=_Manifest)
+        yield archive, manifest
+
+
+@contextmanager
+def _parsing() -> Iterator[None]:
+    """For a block that only reads the file, and so can fail only by its fault or the disk's."""
     try:
-        with zipfile.ZipFile(snapshot) as archive:
-            manifest = _read(archive, _MANIFEST)
-            version = msgspec.json.decode(manifest, type=_Version).format
-            if version <= _FORMAT:
-                yield archive, msgspec.json.decode(manifest, type=_Manifest)
-                return
+        yield
     except _UNREADABLE as error:
-        raise InvalidInputError(f"the snapshot is damaged or incomplete: {error}") from None
-    raise InvalidInputError(
-        f"the snapshot has format {version}, and this Nearfold reads up to format {_FORMAT};"
-        " upgrade Nearfold"
-    )
+        raise _damaged(error) from None
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # That is a seek to an offset which cannot be.
+            raise
+        raise _damaged(error) from None
+
+
+@contextmanager
+def _checking() -> Iterator[None]:
+    """For a write of the file's contents. Only their refusal is the file's fault."""
+    try:
+        yield
+    except InvalidInputError as error:
+        raise _damaged(error) from None
+
+
+def _damaged(how: object) -> InvalidInputError:
+    return InvalidInputError(f"the snapshot is damaged or incomplete: {how}")
 
 
 def _read(archive: zipfile.ZipFile, member: str) -> bytes:
