@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor, wait
 from types import SimpleNamespace
 
 import pytest
@@ -64,6 +65,31 @@ def test_marks_that_are_sent_again_are_stored_once(database, start):
     database.sessions.feedback(session.id, [Mark("1"), Mark("2")])
     rounds = database.sessions.store.load(session.id)[0].rounds
     assert [[mark.id for mark in played.marks] for played in rounds] == [["1"], ["2"]]
+
+
+def test_a_drop_just_before_a_session_is_stored_refuses_it(database, start, monkeypatch):
+    def drop_and_create(*arguments):
+        database.drop("c")
+        return create(*arguments)
+
+    create = database.session_store.create
+    monkeypatch.setattr(database.session_store, "create", drop_and_create)
+    with pytest.raises(NotFoundError, match="dropped"):
+        start(ttl=None)
+    assert database.session_store.count() == 0
+
+
+def test_a_drop_while_a_session_is_being_stored_removes_it(database, start, monkeypatch):
+    def drop_and_insert(*arguments):
+        wait([pool.submit(database.drop, "c")], timeout=0.5)  # It must wait for this commit.
+        insert(*arguments)
+
+    insert = stored_sessions._insert_round
+    monkeypatch.setattr(stored_sessions, "_insert_round", drop_and_insert)
+    with ThreadPoolExecutor() as pool:
+        start(ttl=None)
+    assert not database.catalog.entries()
+    assert database.session_store.count() == 0
 
 
 def test_use_puts_off_expiry_and_idleness_brings_it(database, start, monkeypatch):

@@ -15,6 +15,7 @@ import msgspec
 
 from nearfold.index.errors import DiskError, EngineError, InvalidInputError, NotFoundError
 from nearfold.index.limits import MAX_SESSIONS
+from nearfold.index.storage.files import COLLECTIONS
 from nearfold.index.storage.sqlite import Sqlite
 
 SCHEMA = """
@@ -114,12 +115,16 @@ def new_session_id() -> str:
 class SessionStore:
     def __init__(self, sqlite: Sqlite) -> None:
         self._sqlite = sqlite
+        self._collections = sqlite.path.with_name(COLLECTIONS)
 
     def create(
         self, collection: str, ttl: float | None, setup: bytes, first: Round, session_id: str = ""
     ) -> StoredSession:
         session_id = session_id or new_session_id()
         with self._sqlite.write() as connection:
+            # A drop removes the folder, and then takes this lock to remove the sessions.
+            if not (self._collections / collection).exists():
+                raise NotFoundError("the collection was dropped")
             if connection.execute("SELECT sessions FROM total").get >= MAX_SESSIONS:
                 raise InvalidInputError(f"there are {MAX_SESSIONS} sessions, the limit; close some")
             key = connection.execute(
@@ -176,6 +181,8 @@ class SessionStore:
         self._remove_where("expires <= ?", [time.time()])
 
     def remove_of_collection(self, collection: str) -> None:
+        """Its folder must be gone, so that it can get no more."""
+        self._sqlite.wait_for_writer()
         self._remove_where("collection = ?", [collection])
 
     def count(self) -> int:
