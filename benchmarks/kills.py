@@ -176,13 +176,13 @@ def _kill_during(server, home, writers, victim, aim, rng):
     progress, delay = rng.choice([0, 0.4, 0.9, 0.9]), rng.uniform(0, 0.06)
 
     def keep_building():
-        with suppress(Exception):  # It is only there to give maintenance work.
-            while aim != "writing" and not stopping.is_set():
+        while aim != "writing" and not stopping.wait(0.001):
+            with suppress(Exception):  # It is only there to give maintenance work.
                 collection.build_index(queries)
 
     def on_target():
         activity = Activity.read(home)
-        assert not activity.error, activity.error
+        assert activity.crashes or not activity.error, activity.error  # Earlier kills show too.
         return aim == "writing" or (activity.task == aim and activity.progress >= progress)
 
     with ThreadPoolExecutor() as pool, server.client() as client:
