@@ -1,10 +1,13 @@
 import gc
 import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest.mock import patch
 
 import pytest
 
+from nearfold.index import collection_cache
 from nearfold.index.errors import (
     AlreadyExistsError,
     InvalidInputError,
@@ -12,7 +15,8 @@ from nearfold.index.errors import (
     NotReadyError,
 )
 from nearfold.index.snapshot import write_snapshot
-from tests.index.stores import SETTINGS, add, files, filled, items, joined, maintain
+from nearfold.index.storage.record import Record
+from tests.index.stores import SETTINGS, add, files, filled, items, joined, maintain, nearest, where
 
 
 def held_open(folder):
@@ -103,3 +107,81 @@ def test_an_alias_never_dangles_or_hides_a_collection(database):
         with pytest.raises(error):
             call()
     assert database.collection("live").count() == 1
+
+
+@pytest.fixture
+def no_collector():
+    """Files must close with their last reference, not at some later collection of cycles."""
+    gc.disable()
+    yield
+    gc.enable()
+
+
+def open_uids(database):
+    targets = [os.path.realpath(path) for path in Path("/proc/self/fd").iterdir()]
+    return {uid for uid in database.entries() if any(uid in target for target in targets)}
+
+
+@pytest.mark.skipif(not Path("/proc/self/fd").exists(), reason="needs /proc")
+def test_the_least_recently_used_are_closed_but_never_under_a_call(database, no_collector):
+    database.cache.capacity = 2
+    held = filled(database, 5, "held")
+    uids = {name: filled(database, 300, name).uid for name in "abc"}
+    maintain(database.collection("b"))
+    assert nearest(database.collection("b"), [0] * 8, where=where({"n": 7})) == ["7"]
+    assert open_uids(database) == {held.uid, uids["b"], uids["c"]}
+    add(held, 5, 6)
+    assert database.collection("held") is held
+    del held
+    for name in "ac":
+        assert database.collection(name).count() == 300
+    assert open_uids(database) == {uids["a"], uids["c"]}
+    assert database.collection("held").count() == 6
+
+
+def test_only_small_collections_close_when_idle_and_they_push_no_large_one_out(
+    database, monkeypatch
+):
+    database.cache.capacity = 3
+    filled(database, 5000, "large")
+    monkeypatch.setattr(collection_cache, "IDLE_SECONDS", 0)
+    filled(database, 5, "small")
+    database.close_idle()
+    assert [each.name for each in database.cache] == ["large"]
+    for name in "abcd":
+        filled(database, 5, name)
+    assert [each.name for each in database.cache] == ["large", "c", "d"]
+
+
+def test_a_collection_that_is_slow_to_open_holds_up_no_other(database):
+    for name in "slow", "other", "doomed":
+        filled(database, 5, name)
+    opening, go_on = threading.Event(), threading.Event()
+
+    def record(folder, name, reserve):
+        if name == "slow":
+            opening.set()
+            assert go_on.wait(60)
+        return Record(folder, name, reserve)
+
+    with (
+        joined(database.folder.path) as second,
+        patch("nearfold.index.database.Record", record),
+        ThreadPoolExecutor() as pool,
+    ):
+        slow = [pool.submit(second.collection, "slow") for _ in range(2)]
+        opening.wait()
+        assert second.collection("other").count() == 5
+        second.drop("doomed")
+        second.close_idle()
+        go_on.set()
+        assert slow[0].result() is slow[1].result()
+
+
+def test_the_list_of_collections_follows_a_drop_and_a_creation_that_keep_their_number(database):
+    filled(database, 1)
+    before = database.entries()
+    assert database.entries() is before
+    database.drop("photos")
+    uid = filled(database, 1).uid
+    assert list(database.entries()) == [uid]

@@ -192,6 +192,25 @@ def test_a_compacted_file_is_let_go_in_the_middle_of_an_audit(database, tmp_path
         eventually(lambda: mapped() is None)
 
 
+def test_the_counts_of_a_collection_outlast_its_closing_and_end_with_its_drop(database, tmp_path):
+    database.cache.capacity = 1
+    uid = indexed(database, VECTORS[:300]).uid
+    (name,) = (entry.name for entry in database.entries().values())
+    with monitored(database, tmp_path, monitor_budget=1) as board:
+        ask(database.collection(name), QUERIES)
+        eventually(lambda: board.collections()[uid].tallies["plain"].samples == 100)
+        ask(database.collection(name), QUERIES[:7])
+        closed = weakref.ref(database.collection(name))
+        database.create("other", closed().settings)
+        eventually(lambda: uid not in board.statuses()[0].collections and closed() is None)
+        assert (board.usage(0)[uid].queries, board.audited()) == (107, [uid])
+        ask(database.collection(name), QUERIES[:3])
+        eventually(lambda: board.usage(0)[uid].queries == 110)
+        assert board.usage(0)[uid].tallies["plain"].samples >= 100
+        database.drop(name)
+        eventually(lambda: uid not in board.usage(0) and not board.audited())
+
+
 def test_figures_go_stale_while_they_cannot_be_written_and_come_back(database, tmp_path, caplog):
     with monitored(database, tmp_path) as board:
         draft = tmp_path / "0.status.draft"

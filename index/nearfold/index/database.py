@@ -1,8 +1,8 @@
 """The collections and sessions of one data folder, as one process sees them."""
 
 import logging
+import os
 import shutil
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Protocol
 
 from nearfold.index.collection import Collection
+from nearfold.index.collection_cache import CollectionCache
 from nearfold.index.contract import BaseCollection
 from nearfold.index.errors import DamagedError, DiskError, NotFoundError, NotReadyError
 from nearfold.index.sessions import Sessions
@@ -61,25 +62,42 @@ class Database:
         self.catalog = Catalog(folder.catalog)
         self.session_store = SessionStore(folder.sessions)
         self.sessions = Sessions(self.session_store, self._by_uid)
-        self._open: dict[str, Collection | str] = {}
-        """By uid. A damaged collection has its error's message."""
-        self._opening = threading.Lock()
+        self.cache = CollectionCache()
+        self._damage: dict[str, str] = {}
+        """By uid, the error of each collection that could not be opened."""
+        self._listed: tuple[object, dict[str, Entry]] = None, {}
 
     def collection(self, name: str) -> Collection:
         """Takes a collection's name or an alias."""
-        return self._opened(self.catalog.resolve(name))
+        return self.opened(self.catalog.resolve(name))
 
-    def collections(self) -> list[Collection]:
-        """Opens every collection that is whole, and lets go of those that have been dropped."""
-        with self._opening:
-            entries = self.catalog.entries()
-            for uid in self._open.keys() - {entry.uid for entry in entries}:
-                _close(self._open.pop(uid))
+    def opened(self, entry: Entry) -> Collection:
+        return self.cache.get(entry.uid) or self.cache.open(entry.uid, partial(self._load, entry))
+
+    def entries(self) -> dict[str, Entry]:
+        """Every collection, by uid. It is the same object for as long as they are the same."""
+        version, listed = self.catalog.version(), self._listed
+        if version != listed[0]:
+            listed = self._listed = version, {each.uid: each for each in self.catalog.entries()}
+        return listed[1]
+
+    def collections(self, most: int | None = None) -> list[Collection]:
+        """Opens the collections that are whole, or the `most` largest, and closes dropped ones."""
+        self.close_idle()
         found = []
-        for entry in entries:
+        for entry in sorted(self.entries().values(), key=self._size, reverse=True)[:most]:
             with suppress(DamagedError, DiskError, NotFoundError):
-                found.append(self._opened(entry))
+                found.append(self.opened(entry))
         return found
+
+    def close_idle(self) -> None:
+        """Closes the collections that have been dropped, and small ones that are not in use."""
+        opened = [collection.uid for collection in self.cache]  # Before the catalogue is read.
+        listed = self.entries()
+        for uid in opened:
+            if uid not in listed:
+                self.cache.discard(uid)
+        self.cache.close_idle()
 
     def create(self, name: str, settings: Settings, shards: int | None = None) -> Collection:
         _check_whole(shards)
@@ -113,8 +131,7 @@ class Database:
         with suppress(DiskError):
             self.folder.sweep(self.catalog.abandon)
         for uid in self.catalog.dropped():
-            with self._opening:
-                _close(self._open.pop(uid, ""))
+            self.cache.discard(uid)
             self.folder.remove_collection(uid)
             with suppress(DiskError):  # The drop stands; maintenance tries the rest again.
                 with suppress(DamagedError):
@@ -122,8 +139,7 @@ class Database:
                 self.catalog.forget(uid)
 
     def close(self) -> None:
-        for collection in self._open.values():
-            _close(collection)
+        self.cache.close()
         self.folder.close()
 
     def _add(self, name: str, fill: Callable[[Path], None]) -> Collection:
@@ -143,39 +159,31 @@ class Database:
             except DiskError:
                 shutil.rmtree(home, ignore_errors=True)
                 raise
-        return self._opened(entry)
+        return self.opened(entry)
 
     def _by_uid(self, uid: str) -> Collection:
-        return self._opened(self.catalog.by_uid(uid))
+        return self.opened(self.catalog.by_uid(uid))
 
-    def _opened(self, entry: Entry) -> Collection:
-        collection = self._open.get(entry.uid)
-        if collection is None:
-            with self._opening:
-                collection = self._open.get(entry.uid) or self._load(entry)
-                self._open[entry.uid] = collection
-        if isinstance(collection, str):
-            raise DamagedError(collection)
-        return collection
+    def _load(self, entry: Entry) -> Collection:
+        if entry.uid not in self._damage:
+            folder = self.folder.collections / entry.uid
+            try:
+                return Collection(Record(folder, entry.name, self.folder.reserve))
+            except NotFoundError:
+                self.catalog.by_uid(entry.uid)  # Raises if it was indeed dropped.
+                damage = f'collection "{entry.name}" is damaged: its folder {entry.uid} is missing'
+            except DamagedError as error:
+                damage = str(error)
+            _log.error("%s", damage)
+            self._damage[entry.uid] = damage
+        raise DamagedError(self._damage[entry.uid])
 
-    def _load(self, entry: Entry) -> Collection | str:
-        folder = self.folder.collections / entry.uid
-        try:
-            return Collection(Record(folder, entry.name, self.folder.reserve))
-        except NotFoundError:
-            self.catalog.by_uid(entry.uid)  # Raises if it was indeed dropped.
-            damage = f'collection "{entry.name}" is damaged: its folder {entry.uid} is missing'
-        except DamagedError as error:
-            damage = str(error)
-        _log.error("%s", damage)
-        return damage
+    def _size(self, entry: Entry) -> int:
+        with suppress(OSError), os.scandir(f"{self.folder.collections}/{entry.uid}") as files:
+            return sum(file.stat().st_size for file in files)
+        return 0
 
 
 def _check_whole(shards: int | None) -> None:
     if shards not in (None, 1):
         raise NotReadyError(f"shards is {shards}, and this server was started without --ray")
-
-
-def _close(collection: Collection | str) -> None:
-    if isinstance(collection, Collection):
-        collection.record.sqlite.close()

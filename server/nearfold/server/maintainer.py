@@ -1,45 +1,189 @@
-"""The one process that builds and compacts, at low priority."""
+"""The one process that builds and compacts, at low priority.
+
+It opens a collection only to look at it. To learn of writes, it polls the small file in which
+every commit is noted, so no writer has to tell it, and a writer's death loses no news.
+"""
 
 import os
+import threading
 import time
+import weakref
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from nearfold.index.collection import Collection
+from nearfold.index.collection_cache import is_large
 from nearfold.index.database import Database
+from nearfold.index.errors import DamagedError, NotFoundError
 from nearfold.index.maintenance import Maintenance
+from nearfold.index.storage.catalog import Entry
 from nearfold.index.storage.folder import DataFolder
+from nearfold.server.board import Board, CollectionStatus
 from nearfold.server.child import report_ready, run_as_child
 from nearfold.server.chores import Chores
 from nearfold.server.config import Config
+from nearfold.server.schedule import Schedule
 
 NICENESS = 10
+_THREADS = 3
+_LARGE_AT_ONCE = 2  # Bounds the memory of builds, and leaves a thread for small collections.
+_POLLS_PER_ROUND = 64  # Of collections that are not open. It takes about 1% of a core.
 _SWEEP_SECONDS = 10.0
+_ROUTINE_SECONDS = 1.0  # One unchanged collection is looked at this often, to find damage.
+_REST_PER_POST = 50  # Times its duration.
+_NOTE, _NOTE_BYTES = "record.seq", 64
 
 
-class _Caretaker:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-        self._tended: dict[Collection, Maintenance] = {}
-        self._next_sweep = 0.0
+class Maintainer:
+    """Threads tend collections, so that a long task holds up no other, nor any round."""
 
-    def round(self, chores: Chores) -> None:
-        collections = self._database.collections()
-        self._tended = {each: self._tended[each] for each in collections if each in self._tended}
-        for collection in collections:
-            with chores.attempt(f'maintaining "{collection.name}"'):
-                if collection not in self._tended:
-                    self._tended[collection] = Maintenance(collection.record)
-                self._tended[collection].tend()
-        if time.monotonic() >= self._next_sweep:
-            self._next_sweep = time.monotonic() + _SWEEP_SECONDS
+    def __init__(self, database: Database, board: Board) -> None:
+        self._database, self._board = database, board
+        self._schedule = Schedule(database.cache.capacity // 2)
+        self._large = threading.Semaphore(_LARGE_AT_ONCE)
+        self._tended = weakref.WeakKeyDictionary[Collection, Maintenance]()
+        self._active: dict[str, Collection] = {}
+        """Kept open, since their `Maintenance` is timing a wait."""
+        self._entries: dict[str, Entry] | None = None
+        self._notes: dict[str, bytes] = {}
+        """Each collection's commit note, as last polled."""
+        self._to_poll: deque[str] = deque()
+        self._to_visit: deque[str] = deque()
+        self._figures: dict[str, CollectionStatus] = {}
+        self._unposted = True
+        self._next_sweep = self._next_visit = self._next_post = 0.0
+
+    def run(self, chores: Chores) -> None:
+        """Maintains the data until `chores` is stopping."""
+        with ThreadPoolExecutor(_THREADS) as threads, closing(self._schedule):
+            for _ in range(_THREADS):
+                threads.submit(self._keep_tending, chores)
+            chores.repeat(self._round)
+
+    def _round(self, chores: Chores) -> None:
+        entries, now = self._follow_catalog(), time.monotonic()
+        recent = [collection.uid for collection in self._database.cache]
+        polled = {*recent[-_POLLS_PER_ROUND:], *_rotated(self._to_poll, _POLLS_PER_ROUND)}
+        self._schedule.add([uid for uid in polled if uid in entries and self._has_changed(uid)])
+        if now >= self._next_visit:
+            self._next_visit = now + _ROUTINE_SECONDS
+            self._schedule.add(_rotated(self._to_visit, 1), routine=True)
+        for uid in self._active.copy().keys() - self._schedule.next_round():
+            self._active.pop(uid, None)
+        with chores.attempt("posting metrics"):
+            self._post(entries)
+        with chores.attempt("closing idle collections"):
+            self._database.close_idle()
+        if now >= self._next_sweep:
+            self._next_sweep = now + _SWEEP_SECONDS
             self._database.finish_drops()
             self._database.session_store.remove_expired()
+
+    def _follow_catalog(self) -> dict[str, Entry]:
+        entries, known = self._database.entries(), self._entries
+        if entries is not known:
+            new = [uid for uid in entries if uid not in self._notes]
+            self._notes = {uid: self._notes.get(uid) or self._note(uid) for uid in entries}
+            self._to_poll, self._to_visit = (
+                deque([*(uid for uid in order if uid in entries), *new])
+                for order in (self._to_poll, self._to_visit)
+            )
+            self._entries, self._unposted = entries, True
+            self._schedule.add(new, routine=known is None)
+        return entries
+
+    def _has_changed(self, uid: str) -> bool:
+        before, self._notes[uid] = self._notes[uid], self._note(uid)
+        return self._notes[uid] != before
+
+    def _note(self, uid: str) -> bytes:
+        """Without pathlib, which would take four times as long."""
+        try:
+            descriptor = os.open(f"{self._database.folder.collections}/{uid}/{_NOTE}", os.O_RDONLY)
+        except OSError:
+            return b""
+        try:
+            return os.read(descriptor, _NOTE_BYTES)
+        except OSError:
+            return b""
+        finally:
+            os.close(descriptor)
+
+    def _keep_tending(self, chores: Chores) -> None:
+        while uid := self._schedule.take():
+            settled, worked = True, False
+            if entry := (self._entries or {}).get(uid):
+                settled = False
+                with chores.attempt(f'maintaining "{entry.name}"'):
+                    try:
+                        settled, worked = self._tend(entry)
+                    except (DamagedError, NotFoundError):
+                        settled = True  # Trying again at once would not help.
+                        raise
+            if not self._schedule.give_back(uid, settled=settled, worked=worked):
+                self._active.pop(uid, None)
+
+    def _tend(self, entry: Entry) -> tuple[bool, bool]:
+        """Returns whether the collection is settled, and whether a task was done."""
+        collection = self._active[entry.uid] = self._database.opened(entry)
+        if not (maintenance := self._tended.get(collection)):
+            maintenance = self._tended[collection] = Maintenance(collection.record)
+        with self._turn(collection) as has_turn:
+            worked = has_turn and maintenance.tend()
+        self._measure(collection)
+        return has_turn and maintenance.is_settled, worked
+
+    @contextmanager
+    def _turn(self, collection: Collection) -> Iterator[bool]:
+        if not is_large(collection):
+            yield True
+        elif self._large.acquire(blocking=False):
+            try:
+                yield True
+            finally:
+                self._large.release()
+        else:
+            yield False
+
+    def _measure(self, collection: Collection) -> None:
+        figures = CollectionStatus.of(collection)
+        if figures != self._figures.get(collection.uid):
+            self._figures[collection.uid], self._unposted = figures, True
+
+    def _post(self, entries: dict[str, Entry]) -> None:
+        """The figures of every collection, which stand for those that no worker has open."""
+        if (started := time.monotonic()) < self._next_post:
+            return
+        for collection in self._active.copy().values():
+            with suppress(DamagedError, NotFoundError):
+                self._measure(collection)
+        if self._unposted:
+            self._unposted = False
+            for uid in self._figures.copy().keys() - entries.keys():
+                del self._figures[uid]
+            try:
+                self._board.post_stored(self._figures.copy())
+            except OSError:
+                self._unposted = True
+                raise
+        self._next_post = started + _REST_PER_POST * (time.monotonic() - started)
+
+
+def _rotated(order: deque[str], count: int) -> list[str]:
+    """Up to `count` from the front, which go to the back."""
+    front = [order.popleft() for _ in range(min(count, len(order)))]
+    order.extend(front)
+    return front
 
 
 def main(config: Config) -> None:
     os.nice(NICENESS)
+    maintainer = Maintainer(Database(DataFolder(Path(config.data))), Board(config.runtime))
     report_ready()
-    Chores().repeat(_Caretaker(Database(DataFolder(Path(config.data)))).round)
+    maintainer.run(Chores())
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import shutil
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate
@@ -16,9 +16,9 @@ from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from nearfold.index.fidelity.findings import Kind, summaries
+from nearfold.index.fidelity.findings import summaries
 from nearfold.index.fidelity.timing import BOUNDS, Durations
-from nearfold.server.board import Board, Status, Tally, effort_of
+from nearfold.server.board import Board, CollectionStatus, Status
 from nearfold.server.config import Config
 
 CALLS: defaultdict[str, dict[str, Durations]] = defaultdict(lambda: defaultdict(Durations))
@@ -44,6 +44,7 @@ _STATE = {
     "disk_bytes": ("disk_bytes", "Disk space that the collection takes."),
     "building": ("build_running", "1 during a build, fold or compaction."),
     "build_failed": ("build_failed", "1 if the last build, fold or compaction failed."),
+    "effort": ("effort", "What the calibrated effort is multiplied by."),
     "shards_down": ("shards_down", "Shards that do not answer."),
 }
 
@@ -85,10 +86,11 @@ class _Figures(Collector):
         board = Board(self.config.runtime)
         statuses = board.statuses()
         yield from _calls(statuses)
-        if statuses:
-            yield from _state(statuses)
-            yield from _rolling(board, statuses[-1])
-            yield from _audits(statuses)
+        collections = board.collections()
+        yield from _state(collections.values())
+        yield from _rolling(board, collections)
+        yield from _audits(collections.values())
+        yield from _totals(statuses)
         with suppress(OSError):
             free = shutil.disk_usage(self.config.data).free
             yield _family(Gauge, "disk_free_bytes", "Space left for the data.", (), {(): free})
@@ -113,25 +115,21 @@ def _calls(statuses: Sequence[Status]) -> Iterator[Metric]:
     yield _histogram("stage_seconds", "Time in one stage, for a batch of queries.", "stage", stages)
 
 
-def _state(statuses: Sequence[Status]) -> Iterator[Metric]:
-    """What the workers share is taken from the one that looked last."""
-    newest, labels = statuses[-1], ("collection",)
+def _state(collections: Collection[CollectionStatus]) -> Iterator[Metric]:
+    labels = ("collection",)
     for field, (name, text) in _STATE.items():
-        values: _Values = {(c.name,): getattr(c, field) for c in newest.collections.values()}
+        values: _Values = {(each.name,): getattr(each, field) for each in collections}
         yield _family(Gauge, name, text, labels, values)
-    values = {(each.name,): each.builds for each in newest.collections.values()}
+    values = {(each.name,): each.builds for each in collections}
     yield _family(Counter, "builds", "Generations published.", labels, values)
-    values = {(each.name,): effort_of(statuses, uid) for uid, each in newest.collections.items()}
-    yield _family(Gauge, "effort", "What the calibrated effort is multiplied by.", labels, values)
-    if newest.sessions is not None:
-        yield _family(Gauge, "sessions", "Feedback sessions stored.", (), {(): newest.sessions})
 
 
-def _rolling(board: Board, newest: Status) -> Iterator[Metric]:
+def _rolling(board: Board, collections: Mapping[str, CollectionStatus]) -> Iterator[Metric]:
     labels = ("collection", "stage")
     figures = {
-        (collection.name, stage.value): summary
-        for uid, collection in newest.collections.items()
+        (collections[uid].name, stage.value): summary
+        for uid in board.audited()
+        if uid in collections
         for stage, summary in summaries(board.findings(uid)).items()
     }
     for measure, text in _MEASURES.items():
@@ -145,20 +143,20 @@ def _rolling(board: Board, newest: Status) -> Iterator[Metric]:
     yield _family(Gauge, "fidelity_window_samples", "Samples behind those means.", labels, values)
 
 
-def _audits(statuses: Sequence[Status]) -> Iterator[Metric]:
-    queries: dict[tuple[str, ...], float] = {}
-    tallies: dict[tuple[str, ...], Tally] = {}
-    for uid, collection in statuses[-1].collections.items():
-        views = [worker.collections[uid] for worker in statuses if uid in worker.collections]
-        queries[collection.name,] = sum(view.queries for view in views)
-        for kind in Kind:
-            tallies[collection.name, kind] = sum((view.tallies[kind] for view in views), Tally())
+def _audits(collections: Collection[CollectionStatus]) -> Iterator[Metric]:
+    queries: _Values = {(each.name,): each.queries for each in collections}
     yield _family(Counter, "queries", "Queries and pages answered.", ("collection",), queries)
+    tallies = {(c.name, kind): tally for c in collections for kind, tally in c.tallies.items()}
     for field, (name, text) in _TALLIES.items():
         values: _Values = {key: getattr(tally, field) for key, tally in tallies.items()}
         yield _family(Counter, name, text, ("collection", "kind"), values)
-    values = {(): sum(worker.audit_seconds for worker in statuses)}
+
+
+def _totals(statuses: Sequence[Status]) -> Iterator[Metric]:
+    values: _Values = {(): sum(worker.audit_seconds for worker in statuses)}
     yield _family(Counter, "monitor_cpu_seconds", "Processor time spent on audits.", (), values)
+    if statuses and (sessions := statuses[-1].sessions) is not None:
+        yield _family(Gauge, "sessions", "Feedback sessions stored.", (), {(): sessions})
 
 
 def _family(

@@ -3,7 +3,8 @@
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from nearfold.index.cancellation import only_while
 from nearfold.index.collection import Collection
@@ -14,7 +15,7 @@ from nearfold.index.fidelity.control import Control
 from nearfold.index.fidelity.findings import Findings, Kind, of_kind, window
 from nearfold.index.fidelity.monitor import SEARCHES_PER_AUDIT
 from nearfold.index.fidelity.timing import STAGES
-from nearfold.server.board import Board, CollectionStatus, Status, Tally
+from nearfold.server.board import Board, CollectionStatus, Status, Tally, Usage
 from nearfold.server.chores import Chores
 from nearfold.server.config import Config
 from nearfold.server.metrics import CALLS, inherit_calls
@@ -30,24 +31,31 @@ def run(
 ) -> None:
     """Monitors this worker's calls from now until `stopping` is set."""
     monitoring = _Monitoring(database, config, stopping, shedding)
+    database.cache.observe(monitoring)
     auditor = threading.Thread(target=monitoring.keep_auditing, name="auditor")
     auditor.start()
     monitoring.keep_posting()
     auditor.join()
+    database.cache.observe(None)
 
 
 class _Watch:
     """One collection's figures. The auditing thread hands its findings over through a queue."""
 
-    def __init__(self, collection: Collection, board: Board, worker: int) -> None:
+    def __init__(
+        self, collection: Collection, board: Board, config: Config, earlier: Usage
+    ) -> None:
         self.collection = collection
         self.uid = collection.uid
         self.epoch = 0
         """Audits of earlier epochs are given up, to let go of their vector files."""
-        self.dropped = False
-        self.control = Control(collection)
-        self.findings = board.findings(self.uid, worker)
-        self.tallies = {kind.value: Tally() for kind in Kind}
+        self.closed = False
+        steered = config.monitor_budget and not config.freeze_effort
+        self.control = Control(collection) if steered else None
+        self.findings = board.findings(self.uid, config.worker)
+        self.tallies = {kind.value: Tally() for kind in Kind} | earlier.tallies
+        collection.monitor.searches.take()  # Warming up is no caller's search.
+        self._queries_before = earlier.queries - self._seen()
         self._fresh = queue.SimpleQueue[Findings]()
         self._audits = 0
 
@@ -55,7 +63,7 @@ class _Watch:
         monitor = self.collection.monitor
 
         def while_current(epoch: int) -> Callable[[], bool]:
-            return lambda: rest() and not self.dropped and epoch >= self.epoch
+            return lambda: rest() and not self.closed and epoch >= self.epoch
 
         if searches := monitor.searches.take():
             to_spare = len(searches) < SEARCHES_PER_AUDIT
@@ -82,23 +90,21 @@ class _Watch:
             self.findings = window([self.findings, *fresh], time.monotonic())
         return bool(fresh)
 
+    def usage(self) -> Usage:
+        queries = self._queries_before + self._seen()
+        return Usage(effort=self.collection.monitor.boost, queries=queries, tallies=self.tallies)
+
     def status(self) -> CollectionStatus:
-        collection, info = self.collection, self.collection.info()
-        return CollectionStatus(
-            name=collection.name,
-            items=info.count,
-            unindexed=info.unindexed,
-            disk_bytes=info.disk_bytes,
-            builds=collection.record.view().state.generations,
-            building=bool(info.activity.task) and not info.activity.error,
-            build_failed=bool(info.activity.error),
-            effort=collection.monitor.boost,
-            queries=collection.monitor.searches.seen + collection.monitor.pages.seen,
-            tallies=self.tallies,
-        )
+        stored = CollectionStatus.of(self.collection).with_usage(self.usage())
+        return replace(stored, unindexed=self.collection.info().unindexed)
+
+    def _seen(self) -> int:
+        return self.collection.monitor.searches.seen + self.collection.monitor.pages.seen
 
 
 class _Monitoring:
+    """Watches the collections that are open, and remembers the usage of those that have been."""
+
     def __init__(
         self,
         database: Database,
@@ -110,17 +116,31 @@ class _Monitoring:
         self._stopping, self._shedding = stopping, shedding
         self._board = Board(config.runtime)
         self._chores = Chores()
-        self._watches: dict[Collection, _Watch] = {}
+        self._watches: dict[str, _Watch] = {}
         # A worker that replaces another counts on from it, so that the server's sums never fall.
         (self._inherited,) = self._board.statuses(config.worker) or [Status()]
         self._audit_seconds = self._inherited.audit_seconds
         for stage, durations in self._inherited.stages.items():
             STAGES[stage].absorb(durations)
         inherit_calls(self._inherited)
-        with self._chores.attempt("starting the monitor"):
-            for collection in database.collections():  # Warming up is no caller's search.
-                collection.monitor.searches.take()
-                collection.monitor.searches.seen = 0
+        self._closed = {
+            uid: Usage(queries=usage.queries, tallies=usage.tallies)
+            for uid, usage in self._board.usage(config.worker).items()
+        }
+        self._unposted = True
+        self._entries: object = None
+
+    def opened(self, collection: Collection) -> None:
+        earlier = self._closed.get(collection.uid, Usage())
+        with self._chores.attempt(f'monitoring "{collection.name}"'):
+            self._watches[collection.uid] = _Watch(collection, self._board, self._config, earlier)
+
+    def closed(self, collection: Collection) -> None:
+        if watch := self._watches.get(collection.uid):
+            watch.closed = True
+            if (usage := watch.usage()).queries or usage.effort > 1:
+                self._closed[watch.uid], self._unposted = usage, True
+            del self._watches[watch.uid]
 
     def keep_auditing(self) -> None:
         if not self._config.monitor_budget:
@@ -144,25 +164,22 @@ class _Monitoring:
             self._stopping.wait(_PAUSE_SECONDS)
 
     def _audit(self, rest: Callable[[], bool]) -> None:
-        for watch in self._watches.values():
+        for watch in self._each_watch():
             with self._chores.attempt(f'auditing "{watch.collection.name}"'):
                 watch.audit(rest)
 
+    def _each_watch(self) -> Iterator[_Watch]:
+        """One at a time, so that a slow pass keeps no closed collection's files open."""
+        return filter(None, map(self._watches.get, list(self._watches.copy())))
+
     def _post(self) -> None:
-        watches, statuses, sessions = {}, {}, None
-        for collection in self._database.collections():
-            with self._chores.attempt(f'monitoring "{collection.name}"'):
-                watch = self._watches.get(collection) or self._begin(collection)
-                watches[collection] = watch
+        statuses, sessions = {}, None
+        for watch in self._each_watch():
+            with self._chores.attempt(f'monitoring "{watch.collection.name}"'):
                 self._tend(watch)
-        for collection, watch in watches.items():
-            with self._chores.attempt(f'measuring "{collection.name}"'):
+            with self._chores.attempt(f'measuring "{watch.collection.name}"'):
                 statuses[watch.uid] = watch.status()
-        # Replaced, not changed, since the other thread may be going through it.
-        before, self._watches = self._watches, watches
-        for collection in before.keys() - watches.keys():
-            before[collection].dropped = True
-            self._board.remove_findings(self._config.worker, before[collection].uid)
+        self._post_closed()
         with self._chores.attempt("counting sessions"):
             sessions = self._database.session_store.count()
         status = Status(
@@ -175,16 +192,19 @@ class _Monitoring:
         )
         self._board.post_status(self._config.worker, status)
 
-    def _begin(self, collection: Collection) -> _Watch:
-        watch = _Watch(collection, self._board, self._config.worker)
-        if inherited := self._inherited.collections.get(watch.uid):
-            watch.tallies = inherited.tallies
-            collection.monitor.searches.seen += inherited.queries
-        return watch
+    def _post_closed(self) -> None:
+        closed, entries = self._closed.copy(), self._database.entries()
+        if self._unposted or entries is not self._entries:
+            self._unposted, self._entries = False, None
+            for uid in closed.keys() - entries.keys():
+                del self._closed[uid]
+                self._board.remove_findings(self._config.worker, uid)
+            self._board.post_closed(self._config.worker, self._closed.copy())
+            self._entries = entries
 
     def _tend(self, watch: _Watch) -> None:
         fresh = watch.catch_up()
-        if not self._config.freeze_effort and (fresh or watch.collection.monitor.boost > 1):
+        if watch.control and (fresh or watch.collection.monitor.boost > 1):
             watch.control.steer(watch.findings, time.monotonic(), shedding=self._shedding())
         if fresh:
             self._board.post_findings(self._config.worker, watch.uid, watch.findings)

@@ -15,6 +15,8 @@ from nearfold.server import monitoring
 from nearfold.server.chores import Chores
 from nearfold.server.config import Config
 
+_WARMED = 32
+
 
 def keep_up(
     database: Database, config: Config, chores: Chores, shedding: Callable[[], bool]
@@ -28,8 +30,8 @@ def keep_up(
 
 
 def warm_up(database: Database, chores: Chores) -> None:
-    """Opens the data and loads the compiled code, so that the first caller does not wait for it."""
-    for collection in database.collections():
+    """Opens the largest collections and loads the compiled code, so that callers need not wait."""
+    for collection in database.collections(min(_WARMED, database.cache.capacity)):
         with chores.attempt(f'opening "{collection.name}"'):
             for item in collection.scroll(None, IDS_ONLY, 1, "")[0].ids:
                 search_from(collection, Mark(item), (), Method(), SearchOptions(), Parts())
@@ -37,6 +39,7 @@ def warm_up(database: Database, chores: Chores) -> None:
 
 
 def _refresh(database: Database, chores: Chores) -> None:
-    for collection in database.collections():
+    database.close_idle()
+    for collection in database.cache:
         with chores.attempt(f'indexing new items of "{collection.name}"'):
             collection.generation.refresh()

@@ -54,6 +54,14 @@ class Catalog:
             rows = connection.execute("SELECT uid, name FROM collections ORDER BY name")
             return [Entry(uid, name) for uid, name in rows]
 
+    def version(self) -> object:
+        """A value that changes whenever `entries` does, and takes far less time to read."""
+        with self.sqlite.connection() as connection:  # A new row always has the highest rowid.
+            return connection.execute(
+                "SELECT (SELECT count(*) FROM collections),"
+                " (SELECT uid FROM collections ORDER BY rowid DESC LIMIT 1)"
+            ).get
+
     def aliases(self) -> dict[str, str]:
         with self.sqlite.connection() as connection:
             return dict(

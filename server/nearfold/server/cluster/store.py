@@ -12,13 +12,13 @@ from typing import Any, TypeVar
 
 from nearfold.index.database import Database
 from nearfold.index.errors import NotFoundError, UnavailableError
-from nearfold.index.fidelity.findings import Findings, window
+from nearfold.index.fidelity.findings import Findings, Kind, window
 from nearfold.index.given_projection import await_projection
 from nearfold.index.settings import Settings
 from nearfold.index.sharded.shards import Shard
 from nearfold.index.storage.folder import DataFolder
 from nearfold.server import upkeep
-from nearfold.server.board import Board, Status
+from nearfold.server.board import Board, Status, Tally
 from nearfold.server.child import MAINTAINER, Child, runtime_folder
 from nearfold.server.chores import Chores
 from nearfold.server.config import Config
@@ -95,12 +95,13 @@ class Store:
         """The status by shards' names, and so many findings of each, timed from now."""
         board, now = Board(self._config.runtime), time.monotonic()
         (status,) = board.statuses() or [Status()]
-        findings = {}
-        for uid, shard in status.collections.items():
+        findings, shards = {}, board.collections()
+        for uid, shard in shards.items():
             if shard.name in samples:
                 findings[shard.name] = window([board.findings(uid)], now, samples[shard.name])
                 findings[shard.name]["at"] -= now
-        named = {shard.name: shard for shard in status.collections.values()}
+        unused = {kind.value: Tally() for kind in Kind}
+        named = {s.name: replace(s, tallies=unused | s.tallies) for s in shards.values()}
         return replace(status, collections=named), findings
 
     def _keep_up(self) -> None:

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from google.protobuf.descriptor import ServiceDescriptor
 
+from nearfold.index.collection import Collection
 from nearfold.index.database import AnyDatabase
 from nearfold.index.fidelity import Comparison, Estimate, Summary, summarize
 from nearfold.index.fidelity.evaluation import Evaluation, evaluate, evaluate_session
@@ -40,10 +41,11 @@ class FidelityService:
         return pb.EvaluateSessionResponse(report=_report(evaluation, per_query=False))
 
     def GetFidelity(self, request: pb.GetFidelityRequest) -> pb.GetFidelityResponse:
-        uid = self._database.collection(request.collection).uid
-        board = Board(self._runtime)
-        findings = board.findings(uid)
-        reply = pb.GetFidelityResponse(effort=effort_of(board.statuses(), uid))
+        collection, board = self._database.collection(request.collection), Board(self._runtime)
+        findings = board.findings(collection.uid)
+        reply = pb.GetFidelityResponse(effort=effort_of(board.statuses(), collection.uid))
+        if isinstance(collection, Collection):  # If it was closed until now, none is posted yet.
+            reply.effort = max(reply.effort, collection.monitor.boost)
         for stage, summary in summaries(findings).items():
             getattr(reply, stage).CopyFrom(_stage(summary))
         if len(results := at_stage(findings, Stage.RESULTS)):
