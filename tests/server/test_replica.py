@@ -1,3 +1,4 @@
+import os
 import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -5,13 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from grpc import StatusCode
-from prometheus_client import Gauge
 
-from nearfold.client import Client
+from nearfold.client import Client, DataLossError
 from nearfold.server import Server, StartError, follower
 from nearfold.server.chores import Chores
 from nearfold.server.copies import Copy
+from nearfold.server.replica import CopyNotes, noting
+from nearfold.server.services.items import ItemService
 from nearfold.server.transcoding import all_methods, path_of
+from nearfold.v1.items_pb2 import ScrollRequest
+from tests.index.stores import flip, started
 from tests.server.wire import connect, ended, eventually, http
 
 
@@ -87,14 +91,63 @@ def test_a_replica_with_nothing_to_serve_does_not_start(tmp_path):
         Server(tmp_path / "data", read_only=True, snapshots=[tmp_path]).start()
 
 
-def test_only_copies_that_are_no_longer_served_are_dropped(database, snapshots, monkeypatch):
+def test_only_copies_that_are_no_longer_served_are_dropped(
+    database, snapshots, monkeypatch, tmp_path
+):
     old, new = Copy("photos", 1e9).name, Copy("photos", 2e9).name
     for name in "own", old, new:
         database.restore(name, [(snapshots / "1.zip").read_bytes()])
     database.catalog.set_alias("photos", new)
-    following = follower.Follower(database, [], Gauge("unused", "", registry=None))
+    following = follower.Follower(database, [], str(tmp_path))
     following.round(Chores())
     assert len(database.catalog.entries()) == 3
     monkeypatch.setattr(follower, "_RETIRE_SECONDS", 0)
     following.round(Chores())
     assert [entry.name for entry in database.catalog.entries()] == ["own", new]
+
+
+def test_a_scroll_keeps_its_copy_after_a_swap(database, snapshots, monkeypatch, tmp_path):
+    old, new = Copy("photos", 1e9).name, Copy("photos", 2e9).name
+    for name in old, new:
+        database.restore(name, [(snapshots / "1.zip").read_bytes()])
+    service = ItemService(database)
+    method = service.descriptor.methods_by_name["Scroll"]
+    scroll = noting(method, service.Scroll, database.catalog, CopyNotes(str(tmp_path)))
+    following = follower.Follower(database, [], str(tmp_path))
+    monkeypatch.setattr(follower, "_RETIRE_SECONDS", 0)
+
+    token = scroll(ScrollRequest(collection=old, page_size=10)).next_page_token
+    database.catalog.set_alias("photos", new)
+    following.round(Chores())
+    assert len(scroll(ScrollRequest(collection=old, page_token=token)).items.ids) == 40
+    monkeypatch.setattr(follower, "_READER_SECONDS", 0)
+    following.round(Chores())
+    assert [entry.name for entry in database.catalog.entries()] == [new]
+
+
+def test_a_damaged_copy_is_reloaded_and_the_replica_is_not_ready_meanwhile(snapshots, tmp_path):
+    data, file = tmp_path / "data", tmp_path / "photos.zip"
+    shutil.copy(snapshots / "1.zip", file)
+    with started(data) as database:
+        name = Copy("photos", follower.taken_at(file)).name
+        home = database.restore(name, [file.read_bytes()]).record.folder
+        database.catalog.set_alias("photos", name)
+    os.truncate(home / "record.db", 100)
+
+    with (
+        Server(data, http="127.0.0.1:0", read_only=True, snapshots=[file]) as replica,
+        Client(replica.address) as client,
+    ):
+        photos = client.collection("photos")
+        whole = [item.vector.tolist() for item in photos.scroll()]
+        assert (len(whole), http(replica, "/readyz").status) == (50, 200)
+
+        file.rename(aside := tmp_path / "aside")
+        (copy,) = {*(data / "collections").iterdir()} - {home}
+        flip(copy / "vectors-0.f32", 100)
+        with pytest.raises(DataLossError):
+            photos.snapshot(tmp_path / "never.zip")
+        eventually(lambda: http(replica, "/readyz").status == 503)
+        aside.rename(file)
+        eventually(lambda: http(replica, "/readyz").status == 200)
+        assert [item.vector.tolist() for item in photos.scroll()] == whole

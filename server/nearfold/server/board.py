@@ -108,6 +108,14 @@ class Board:
         """By uid, every collection as maintenance last saw it."""
         self._post("stored", msgspec.msgpack.encode(collections))
 
+    def post_snapshot_times(self, times: dict[str, float]) -> None:
+        """By alias, when each snapshot that a replica serves was taken."""
+        self._post("snapshots", msgspec.msgpack.encode(times))
+
+    def snapshot_times(self) -> dict[str, float]:
+        posted = (msgspec.msgpack.decode(x, type=dict[str, float]) for x in self._read("snapshots"))
+        return next(posted, {})
+
     def post_findings(self, worker: int, uid: str, findings: Findings) -> None:
         (self._folder / _FINDINGS / uid).mkdir(parents=True, exist_ok=True)
         self._post(f"{_FINDINGS}/{uid}/{worker}.findings", findings.tobytes())

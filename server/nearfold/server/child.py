@@ -86,13 +86,12 @@ class Child:
     def _start(self) -> None:
         self._was_ready = False
         config = self.config
-        metrics = {"PROMETHEUS_MULTIPROC_DIR": config.runtime}
         # Not multiprocessing, whose spawn would run the user's script again.
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-m", self.module],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={**_FEW_HEAPS, **os.environ, **_ONE_THREAD, **metrics, **dict(config.environment)},
+            env={**_FEW_HEAPS, **os.environ, **_ONE_THREAD, **dict(config.environment)},
             process_group=0,  # Ctrl-C goes to the supervisor alone, which stops children in order.
             bufsize=0,
         )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 _STAMP = "%Y%m%dT%H%M%S.%fZ"
-_NAME = re.compile(r"(.+)\.(\d{8}T\d{6}\.\d{6}Z)")
+_NAME = re.compile(r"(.+)\.(\d{8}T\d{6}\.\d{6}Z)(?:\.(\d+))?")
 
 
 @dataclass(frozen=True)
@@ -13,15 +13,19 @@ class Copy:
     alias: str
     taken_at: float
     """In Unix seconds."""
+    number: int = 0
+    """Tells it from a damaged copy of the same snapshot, which it replaces."""
 
     @property
     def name(self) -> str:
-        return f"{self.alias}.{datetime.fromtimestamp(self.taken_at, UTC):{_STAMP}}"
+        name = f"{self.alias}.{datetime.fromtimestamp(self.taken_at, UTC):{_STAMP}}"
+        return f"{name}.{self.number}" if self.number else name
 
     @staticmethod
     def named(name: str) -> "Copy | None":
-        match = _NAME.fullmatch(name)
+        if not (match := _NAME.fullmatch(name)):
+            return None
         try:
-            return Copy(match[1], datetime.fromisoformat(match[2]).timestamp()) if match else None
+            return Copy(match[1], datetime.fromisoformat(match[2]).timestamp(), int(match[3] or 0))
         except ValueError:
             return None

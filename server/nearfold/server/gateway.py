@@ -134,7 +134,9 @@ class _Gateway:
             reply = await check(HealthCheckRequest(), timeout=_PROBE_SECONDS)
             if reply.status == HealthCheckResponse.SERVING:
                 return web.Response(text="ready\n")
-        raise _RefusalError(StatusCode.UNAVAILABLE, "the data is not open yet")
+        raise _RefusalError(
+            StatusCode.UNAVAILABLE, "the data is not open yet, or is being reloaded"
+        )
 
     async def _metrics(self, request: web.Request) -> web.StreamResponse:
         self._admit(request)

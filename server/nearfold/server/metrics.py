@@ -12,7 +12,6 @@ from prometheus_client.core import CounterMetricFamily as Counter
 from prometheus_client.core import GaugeMetricFamily as Gauge
 from prometheus_client.core import HistogramMetricFamily as Histogram
 from prometheus_client.exposition import choose_encoder
-from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
@@ -73,7 +72,6 @@ def exposition(config: Config) -> tuple[bytes, str]:
         Board(config.runtime).post_status(_GATEWAY, Status(calls=CALLS))
     registry = CollectorRegistry()
     registry.register(_Figures(config))
-    MultiProcessCollector(registry, config.runtime)  # type: ignore[no-untyped-call]
     encode, content_type = choose_encoder("")
     return encode(registry), content_type
 
@@ -91,6 +89,10 @@ class _Figures(Collector):
         yield from _rolling(board, collections)
         yield from _audits(collections.values())
         yield from _totals(statuses)
+        times: _Values = {(alias,): at for alias, at in board.snapshot_times().items()}
+        if times:
+            text = "When the snapshot that a replica serves was taken."
+            yield _family(Gauge, "snapshot_timestamp_seconds", text, ("collection",), times)
         with suppress(OSError):
             free = shutil.disk_usage(self.config.data).free
             yield _family(Gauge, "disk_free_bytes", "Space left for the data.", (), {(): free})

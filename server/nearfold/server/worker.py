@@ -19,6 +19,7 @@ from nearfold.server.handlers import Gate
 from nearfold.server.lanes import Lanes
 from nearfold.server.memory import MemoryBudget
 from nearfold.server.parsing import MAX_REQUEST_BYTES
+from nearfold.server.replica import CopyNotes, noting
 from nearfold.server.services import services_of
 from nearfold.server.standard import Health, add_reflection
 from nearfold.server.tls import grpc_credentials
@@ -74,10 +75,14 @@ def _serve(
     signal.signal(signal.SIGTERM, lambda *_: chores.stopping.set())
     lanes, budget, stopped = Lanes(config.max_queue), MemoryBudget(), threading.Event()
     gate, names = Gate(config, budget), []
+    notes = CopyNotes(config.runtime) if config.snapshots else None
     for service in services_of(database, config):
         names.append(service.descriptor.full_name)
         for method in service.descriptor.methods:
-            gate.add(method, getattr(service, method.name), right_needed(method), lanes.of(method))
+            answer = getattr(service, method.name)
+            if notes:
+                answer = noting(method, answer, database.catalog, notes)
+            gate.add(method, answer, right_needed(method), lanes.of(method))
     add_reflection(gate, lanes.reflection, names)
     health = Health(gate, lanes.health, names)
     Watchdog(lanes.all(), budget).start(stopped)
@@ -87,13 +92,19 @@ def _serve(
     while gate.loading and not chores.stopping.wait(_POLL_SECONDS):
         gate.loading = not config.loaded_marker.exists()
     prepare(chores)
-    health.set(serving=True)
+
+    def update_health() -> None:
+        with chores.attempt("reading the notes on damage"):
+            health.set(serving=not (notes and notes.damaged()))
+
+    update_health()
     report_ready()
 
     thread = threading.Thread(target=background, args=(chores, gate.is_shedding))
     thread.start()
     while thread.is_alive() and not chores.stopping.is_set():
         thread.join(_POLL_SECONDS)
+        update_health()
     health.set(serving=False)
     server.stop(DRAIN_SECONDS).wait()
     stopped.set()

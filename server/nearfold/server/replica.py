@@ -1,0 +1,88 @@
+"""What a replica's workers tell its follower about the copies that they serve.
+
+Each note is an empty file in the runtime folder, which bears the copy's name.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.descriptor import MethodDescriptor
+
+from nearfold.index.database import Names
+from nearfold.index.errors import DamagedError
+
+
+class CopyNotes:
+    def __init__(self, runtime: str) -> None:
+        self._damaged, self._read = Path(runtime, "damaged"), Path(runtime, "read")
+        for folder in self._damaged, self._read:
+            folder.mkdir(exist_ok=True)
+
+    def note_damage(self, name: str) -> None:
+        _touch(self._damaged / name)
+
+    def damaged(self) -> set[str]:
+        """The served copies that are damaged. While there is one, the replica is not ready."""
+        return {path.name for path in self._damaged.iterdir()}
+
+    def clear_damage(self, name: str) -> None:
+        (self._damaged / name).unlink(missing_ok=True)
+
+    def note_reader(self, name: str) -> None:
+        """A caller is part of the way through this copy."""
+        _touch(self._read / name)
+
+    def seconds_since_read(self, name: str) -> float:
+        try:
+            return time.time() - (self._read / name).stat().st_mtime
+        except FileNotFoundError:
+            return float("inf")
+
+    def clear_reader(self, name: str) -> None:
+        (self._read / name).unlink(missing_ok=True)
+
+
+def noting(
+    method: MethodDescriptor, answer: Callable[[Any], Any], names: Names, notes: CopyNotes
+) -> Callable[[Any], Any]:
+    """`answer`, which also notes the damage that it meets, and each long read that it serves."""
+
+    def copy_of(asked: str) -> str:
+        return names.aliases().get(asked, asked)
+
+    @contextmanager
+    def noting_damage(asked: str) -> Iterator[None]:
+        try:
+            yield
+        except DamagedError:
+            if (name := copy_of(asked)) in names.aliases().values():
+                notes.note_damage(name)
+            raise
+
+    def reply(request: Any) -> Any:
+        with noting_damage(request.collection):
+            message = answer(request)
+        # Only a scroll that names the copy stays with it. One that names the alias moves on.
+        unfinished = method.name == "Scroll" and message.next_page_token
+        if unfinished and copy_of(request.collection) == request.collection:
+            notes.note_reader(request.collection)
+        return message
+
+    def replies(request: Any) -> Iterator[Any]:
+        name = copy_of(request.collection)
+        with noting_damage(name):
+            for message in answer(request):
+                notes.note_reader(name)
+                yield message
+
+    if "collection" not in method.input_type.fields_by_name:
+        return answer
+    return replies if method.server_streaming else reply
+
+
+def _touch(path: Path) -> None:
+    with suppress(OSError):  # The call's own outcome matters more.
+        path.touch()
