@@ -71,6 +71,11 @@ class Recorder:
             if moment.synced in moment.cached and moment.site != without:
                 durable[moment.synced] = moment.cached[moment.synced]
 
+    def kills(self):
+        """Yields each moment with the tree of files that a kill then would leave."""
+        for moment in self.moments:
+            yield moment, self._tree(moment.cached, self._root_inode)
+
     def _read(self, path, cached):
         inode = path.stat().st_ino
         if inode not in self._descriptors:

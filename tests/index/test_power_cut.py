@@ -92,7 +92,7 @@ def test_a_power_cut_leaves_what_was_acknowledged_and_all_or_none_of_the_rest(hi
         "file in VectorFile.append",
         "file in Generation.save",
         "folder in Generation.save",
-        "file in DataFolder._prepare",
+        "file in DataFolder._claim_format",
         "folder in _make_durably",
         "folder in Database._add",
         "folder in DataFolder.remove_collection",

@@ -63,20 +63,22 @@ def test_sessions_survive_a_restart_and_stay_put_when_their_alias_moves(restarte
     assert client.collection("live").count() == 0
 
 
-def test_a_damaged_collection_is_named_while_the_others_are_served(restarted):
-    _, _, client, _ = restarted
-    with pytest.raises(DataLossError, match=r'"broken" is damaged: vectors-0\.f32'):
-        client.collection("broken").search(np.ones(8))
-    assert len(client.collection("photos").search(np.ones(8))) == 10
-    client.drop_collection("broken")
-    assert "broken" not in client.list_collections()
+def test_a_vector_damaged_while_stopped_is_named_and_an_upsert_repairs_it(restarted):
+    broken = restarted[2].collection("broken")
+    for call in (lambda: broken.get([3]), lambda: broken.search(np.ones(8), exact=True)):
+        with pytest.raises(DataLossError, match=r'"broken" is damaged: vectors-0\.f32 .*: "3"$'):
+            call()
+    assert len(broken.get([2, 4])) == 2
+    broken.upsert([3], np.ones((1, 8)))
+    assert broken.search(np.ones(8), exact=True).ids[0] == "3"
+    assert len(list(broken.scroll())) == 120
 
 
 def test_a_second_server_and_a_newer_format_are_refused(restarted, tmp_path):
     with pytest.raises(StartError, match="another Nearfold server is using"):
         Server(restarted[0]).start()
-    (tmp_path / "nearfold.format").write_text("2\n")
-    with pytest.raises(StartError, match="storage format 2"):
+    (tmp_path / "nearfold.format").write_text("3\n")
+    with pytest.raises(StartError, match="storage format 3"):
         Server(tmp_path).start()
 
 

@@ -13,6 +13,7 @@ from nearfold.index.errors import InvalidInputError
 from nearfold.index.jit import read_only
 from nearfold.index.limits import MAX_ID_BYTES, MAX_PAYLOAD_FIELDS, MAX_REPLY_BYTES
 from nearfold.index.settings import Settings
+from nearfold.index.storage.damage import checked_ids
 from nearfold.index.storage.filters import Path, with_fields
 from nearfold.index.storage.ids import Ids
 from nearfold.index.storage.reading import Reading
@@ -43,11 +44,13 @@ class Items:
     vectors: Vectors | None
 
     @classmethod
-    def fetch(cls, reading: Reading, slots: Slots, parts: Parts) -> Self:
+    def fetch(cls, reading: Reading, slots: Slots, parts: Parts, *, measured: bool = True) -> Self:
+        """Raises `DamagedError` for a damaged vector that is asked for, or that was `measured`."""
         rows, payloads, vectors = reading.rows, None, None
         if parts.vectors:
             _check_size("vectors", 4 * len(slots) * rows.vectors.shape[1])
             vectors = reading.view.settings.unscaled(rows.vectors[slots])
+        ids = ids_of(rows, slots, checked=measured or parts.vectors)
         if parts.payloads and parts.fields:
             payloads, size = [], 0
             for _, payload in reading.each_payload(slots):
@@ -55,7 +58,7 @@ class Items:
                 _check_size("payloads", size := size + len(payloads[-1]))
         elif parts.payloads:
             payloads = reading.payloads_of(slots)
-        return cls(ids_of(rows, slots), payloads, vectors)
+        return cls(ids, payloads, vectors)
 
     @classmethod
     def joined(cls, pieces: Sequence[Self]) -> Self:
@@ -87,10 +90,11 @@ class Items:
         _check_size("vectors", 0 if self.vectors is None else self.vectors.nbytes)
 
 
-def ids_of(rows: Rows, slots: Slots) -> list[str]:
+def ids_of(rows: Rows, slots: Slots, *, checked: bool = True) -> list[str]:
+    """The ids for a reply. If `checked`, the items' vectors must pass their checksums."""
     if len(slots) * MAX_ID_BYTES > MAX_REPLY_BYTES:
         _check_size("ids", int(rows.ids.sizes(slots).sum()))
-    return rows.ids.take(slots)
+    return checked_ids(rows, slots) if checked else rows.ids.take(slots)
 
 
 def _check_size(what: str, size: int) -> None:

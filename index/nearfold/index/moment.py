@@ -17,6 +17,7 @@ from nearfold.index.items import Hits, Items, Parts
 from nearfold.index.learner import Learner, from_examples
 from nearfold.index.nearest import Scope
 from nearfold.index.options import EXACT, SearchOptions
+from nearfold.index.storage.damage import known_damage, require_sound, searchable
 from nearfold.index.storage.filters import Filter
 from nearfold.index.storage.reading import Reading
 from nearfold.index.storage.selection import Selection
@@ -36,7 +37,9 @@ class LocalMoment:
         """What `after` last gave. A scroll goes on to get those, and need not look them up."""
 
     def scope(self, options: SearchOptions) -> Scope:
-        return self.collection.scope(self.reading, options.where, options.exclude)
+        scope = self.collection.scope(self.reading, options.where, options.exclude)
+        allowed = searchable(scope.rows, scope.allowed, options.target_recall)
+        return scope if allowed is scope.allowed else scope.only(allowed)
 
     def get(self, ids: Sequence[str], parts: Parts, where: Filter | None = None) -> Items:
         if self._listed and self._listed[0][: len(ids)] == ids:
@@ -44,7 +47,7 @@ class LocalMoment:
         else:
             slots = self.reading.find(ids)
         kept = slots >= 0 if where is None else self.reading.matching(where).contains(slots)
-        return Items.fetch(self.reading, slots[kept], parts)
+        return Items.fetch(self.reading, slots[kept], parts, measured=False)
 
     def count(self, where: Filter | None) -> int:
         return self.reading.matching(where).count
@@ -55,7 +58,7 @@ class LocalMoment:
 
     def sample(self, count: int) -> list[str]:
         rows = self.reading.rows
-        return rows.ids.sample(rows.live.slots, count)
+        return rows.ids.sample(rows.live.without(known_damage(rows)).slots, count)
 
     def after(
         self, last_id: str, where: Filter | None, parts: Parts, count: int
@@ -65,8 +68,8 @@ class LocalMoment:
         return self._listed[0], self._sizes(slots, parts)
 
     def everything(self) -> Iterator[Items]:
-        self.collection.record.verify(self.reading.view)
         live, whole = self.reading.rows.live.slots, Parts(vectors=True)
+        require_sound(self.reading.rows, live)  # So that it fails at its start, if at all.
         steps = self._sizes(live, whole).cumsum() // _STEP_BYTES
         for slots in np.split(live, np.flatnonzero(np.diff(steps)) + 1):
             checkpoint()
@@ -107,7 +110,9 @@ class LocalMoment:
     def relevant(
         self, learner: Learner, options: SearchOptions, bound: float, parts: Parts
     ) -> Iterator[Hits]:
-        for slots, relevance in relevant_slots(learner.model, Corpus(self.scope(options)), bound):
+        scope = self.collection.scope(self.reading, options.where, options.exclude)
+        require_sound(scope.rows, scope.allowed.slots)  # Any of them might be relevant.
+        for slots, relevance in relevant_slots(learner.model, Corpus(scope), bound):
             if len(slots):
                 yield self._hits(learner, slots, relevance, parts)
 

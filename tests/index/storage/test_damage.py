@@ -12,7 +12,9 @@ from nearfold.index.learning import Mark
 from nearfold.index.maintenance import Maintenance
 from nearfold.index.options import SearchOptions
 from nearfold.index.snapshot import write_snapshot
-from tests.index.stores import add, files, filled, flip, items, maintain, names, nearest, started
+from nearfold.index.storage.compaction import Compaction
+from nearfold.index.storage.scrubber import Scrubber
+from tests.index.stores import add, files, filled, flip, items, maintain, nearest, started
 
 PAGE = 4096
 
@@ -46,10 +48,13 @@ HARMS = {
 each_harm = pytest.mark.parametrize("harm", HARMS.values(), ids=HARMS)
 
 
-@each_harm
-@pytest.mark.parametrize("name", ["vectors-0.f32", "record.db"])
+@pytest.mark.parametrize(
+    ("name", "harm"),
+    [("record.db", harm) for harm in HARMS]
+    + [("vectors-0.f32", harm) for harm in ("cut short", "emptied", "removed")],
+)
 def test_a_damaged_collection_is_named_and_can_be_dropped(home, tmp_path, name, harm):
-    harm(home / name)
+    HARMS[harm](home / name)
     with started(tmp_path) as database:
         with pytest.raises(DamagedError, match=f'collection "photos" is damaged: {name}'):
             database.collection("photos")
@@ -194,24 +199,18 @@ def test_a_damaged_generation_is_rebuilt(home, tmp_path, harm, while_running):
         assert files(home, "generation-*") == ["generation-2.npz"]
 
 
-def test_damage_after_opening_is_not_copied_under_a_new_checksum(home, tmp_path):
-    with started(tmp_path) as database:
-        photos = database.collection("photos")
-        photos.delete(names(100, 300))
-        flip(home / "vectors-0.f32", 700)
-        with pytest.raises(DamagedError, match=r"vectors-0\.f32"):
-            list(write_snapshot(photos))
-        photos.ask_for_build()
-        Maintenance(photos.record).tend()
-        assert "vectors-0.f32 fails its checksum" in photos.info().activity.error
-
-
-def test_an_upsert_does_not_pad_a_shortened_vector_file(home, tmp_path):
+def test_a_vector_file_shortened_in_use_is_neither_padded_nor_read_past_its_end(home, tmp_path):
     with started(tmp_path) as database:
         photos = database.collection("photos")
         os.truncate(home / "vectors-0.f32", 64)
-        with pytest.raises(DamagedError, match=r"vectors-0\.f32"):
-            add(photos, 400, 401)
+        for call in (
+            lambda: add(photos, 400, 401),
+            lambda: list(write_snapshot(photos)),
+            lambda: Scrubber().step(photos.record.view()),
+            lambda: Compaction.of(photos.record, photos.record.view()),
+        ):
+            with pytest.raises(DamagedError, match=r"vectors-0\.f32 is .*cut short"):
+                call()
 
 
 @each_harm

@@ -14,7 +14,7 @@ def test_a_folder_has_one_server_at_a_time(tmp_path):
 @pytest.mark.parametrize(
     ("text", "error", "message"),
     [
-        ("2\n", NotReadyError, "has storage format 2, .* up to format 1; upgrade"),
+        ("3\n", NotReadyError, "has storage format 3, .* up to format 2; upgrade"),
         ("", DamagedError, r"nearfold\.format is damaged"),
     ],
 )

@@ -108,7 +108,7 @@ def test_compaction_waits_for_room_without_filling_the_disk(database, fill_disk,
     fill_disk()
     collection.delete(names(0, 60))
     Maintenance(collection.record).tend()
-    assert "compacting needs 6225920 bytes" in collection.info().activity.error
+    assert "compacting needs 6228960 bytes" in collection.info().activity.error
     collection.delete(names(60, 200))
     assert Maintenance(collection.record).tend()
     add(collection, 0, 1)

@@ -1,19 +1,27 @@
-"""Rewrites the vector file without its dead rows, while writes to the old one go on."""
+"""Rewrites the vector file without its dead rows, while writes to the old one go on.
+
+Rows keep the checksums that they were written with, so one that is damaged stays known as that.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
+
 from nearfold.index.arrays import Vectors
 from nearfold.index.cancellation import checkpoint
 from nearfold.index.errors import DiskError
+from nearfold.index.storage.checksums import Checksums, write_checksums
+from nearfold.index.storage.integrity import Integrity
 from nearfold.index.storage.record import Commit, Record
 from nearfold.index.storage.rows import Rows
-from nearfold.index.storage.schema import Numbering, write_part
+from nearfold.index.storage.schema import Numbering, write_serials
 from nearfold.index.storage.selection import Selection
 from nearfold.index.storage.vector_file import VectorFile
 from nearfold.index.storage.view import View, vector_path
 
 _BYTES_PER_COPY = 16 << 20
+_CHECKSUM_BYTES = 16  # For each row: 8 in the log, and 8 in the database.
 
 
 @dataclass
@@ -23,16 +31,16 @@ class Compaction:
     _source: View
     _file: VectorFile
     _length: int = 0
-    _checksum: int = 0
 
     @classmethod
     def of(cls, record: Record, view: View) -> Self:
         """Copies the view's live rows."""
-        needed = 4 * record.settings.dim * view.rows.live.count
+        needed = (4 * record.settings.dim + _CHECKSUM_BYTES) * view.rows.live.count
         record.reserve.spend_if_short(needed)
         if (free := record.reserve.free_bytes()) < needed:  # Trying would fail others' writes too.
             raise DiskError(f"compacting needs {needed} bytes of free disk, and there are {free}")
-        record.verify(view)  # Or the copy would put a good checksum on damaged rows.
+        if view.integrity.file.is_cut_short(view.state.length):
+            raise record.sqlite.damaged(view.integrity.file.path, "is cut short")
         file = VectorFile(vector_path(record.folder, view.state.epoch + 1), record.settings.dim)
         file.create()
         compaction = cls(view, file)
@@ -44,10 +52,16 @@ class Compaction:
 
     def rows(self) -> Rows:
         """The rows that were kept, under their new slots."""
-        old = self._source.rows
-        kept = old.live.count
-        ids = old.ids.only(old.live.slots)
-        return Rows(old.metric, self._file.rows(kept), ids, Selection.everything(kept))
+        old, integrity = self._source.rows, self._source.integrity
+        kept, damaged = old.live.count, np.searchsorted(old.live.slots, integrity.damaged)
+        checksums = self._checksums(self._source)
+        return Rows(
+            old.metric,
+            self._file.rows(kept),
+            old.ids.only(old.live.slots),
+            Selection.everything(kept),
+            Integrity(integrity.sqlite, self._file, self._numbering(), checksums, damaged),
+        )
 
     def copy_newer(self, view: View) -> None:
         """Copies the rows written since, dead or not: the record still tells which."""
@@ -59,17 +73,16 @@ class Compaction:
     def publish(self, commit: Commit, view: View) -> None:
         """Switches the record to the new file, with no generation. `view` is the commit's base."""
         self.copy_newer(view)
-        source, live = self._source, self._source.rows.live
-        dropped = source.state.dropped + live.length - live.count
-        numbering = Numbering(source.numbering.serials(live.slots), dropped)
-        write_part(commit.connection, "kept", numbering.encode())
+        source, numbering = self._source, self._numbering()
+        write_serials(commit.connection, "kept", numbering.kept)
+        commit.connection.execute("DELETE FROM checksums")
+        write_checksums(commit.connection, 0, self._checksums(view))
         commit.connection.execute("DELETE FROM changes WHERE seq <= ?", (source.seq,))
         commit.state = replace(
             commit.state,
             epoch=source.state.epoch + 1,
             length=self._length,
-            checksum=self._checksum,
-            dropped=dropped,
+            dropped=numbering.dropped,
             generation=None,
         )
 
@@ -77,6 +90,16 @@ class Compaction:
     def _rows_per_copy(self) -> int:
         return _BYTES_PER_COPY // (4 * int(self._source.rows.vectors.shape[1]))
 
+    def _numbering(self) -> Numbering:
+        source, live = self._source, self._source.rows.live
+        dropped = source.state.dropped + live.length - live.count
+        return Numbering(source.numbering.serials(live.slots), dropped)
+
+    def _checksums(self, view: View) -> Checksums:
+        """Those of the rows that were kept, and of those written from then until `view`."""
+        live, checksums = self._source.rows.live, view.integrity.checksums
+        return np.concatenate([checksums[live.slots], checksums[live.length : view.state.length]])
+
     def _append(self, vectors: Vectors) -> None:
-        self._checksum = self._file.append(self._length, self._checksum, vectors)
+        self._file.append(self._length, vectors)
         self._length += len(vectors)

@@ -15,7 +15,7 @@ from nearfold.index.storage.record import stored_name
 from nearfold.index.storage.reserve import Reserve
 from nearfold.index.storage.sqlite import Sqlite
 
-FORMAT = 1
+FORMAT = 2
 
 _ALONE = fcntl.LOCK_EX | fcntl.LOCK_NB
 
@@ -42,7 +42,7 @@ class DataFolder:
                 lock = locked(self.path / "nearfold.lock", _ALONE, os.O_WRONLY | os.O_CREAT)
                 if stack.enter_context(lock) is None:
                     raise NotReadyError(f"another Nearfold server is using {self.path}")
-                self._check_format()
+                self._claim_format()
                 self._prepare()
             yield
 
@@ -82,10 +82,12 @@ class DataFolder:
         self.catalog.close()
         self.sessions.close()
 
-    def _check_format(self) -> None:
-        if not self._format.exists():
-            return
-        text = self._format.read_bytes().strip()
+    def _claim_format(self) -> None:
+        """The number comes before any change, to keep out a Nearfold that would not understand it.
+
+        Each record is then migrated when it is first opened.
+        """
+        text = self._format.read_bytes().strip() if self._format.exists() else b"0"
         if not text.isdigit():
             raise DamagedError(f"{self._format} is damaged: it should hold a number")
         if int(text) > FORMAT:
@@ -93,10 +95,11 @@ class DataFolder:
                 f"{self.path} has storage format {int(text)}, and this Nearfold reads up to"
                 f" format {FORMAT}; upgrade Nearfold"
             )
+        if int(text) < FORMAT:
+            self.reserve.spend_if_short()
+            write_durably(self._format, b"%d\n" % FORMAT)
 
     def _prepare(self) -> None:
-        if not self._format.exists():
-            write_durably(self._format, b"%d\n" % FORMAT)
         self._scratch.mkdir(exist_ok=True)
         self.collections.mkdir(exist_ok=True)
         if not self.catalog.exists():

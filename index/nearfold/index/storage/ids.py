@@ -40,13 +40,13 @@ class Ids:
         sizes = np.zeros(length - self.length, np.int64)
         sizes[slots - self.length] = np.diff(np.flatnonzero(added == END), prepend=-1)
         used = int(self.starts[self.length])
-        text = _appended(self.text, used, added)
-        starts = _appended(self.starts, self.length + 1, used + sizes.cumsum())
+        text = appended(self.text, used, added)
+        starts = appended(self.starts, self.length + 1, used + sizes.cumsum())
         return type(self)(length, text, starts)
 
     def only(self, slots: Slots) -> Self:
         """The ids of `slots`, numbered from 0."""
-        closed_ids = _gather(self.text, self.starts, slots)
+        closed_ids = gather(self.text, self.starts, slots)
         return type(self)().extended(len(slots), np.arange(len(slots)), closed_ids)
 
     def sizes(self, slots: Slots) -> Ints:
@@ -54,10 +54,7 @@ class Ids:
         return self.starts[slots + 1] - self.starts[slots]
 
     def take(self, slots: Slots) -> list[str]:
-        closed_ids = (
-            _gather(self.text, self.starts, slots).tobytes().decode(errors="surrogateescape")
-        )
-        return closed_ids.split("\udcff")[:-1]
+        return decoded(gather(self.text, self.starts, slots))
 
     def hashes(self, slots: Slots) -> NDArray[np.uint64]:
         """They decide which shard holds an item, so they are part of the storage format."""
@@ -70,7 +67,12 @@ class Ids:
         return self.take(slots[lowest[hashes[lowest].argsort()]])
 
 
-def _appended(array: NDArray[_Scalar], used: int, added: NDArray[_Scalar]) -> NDArray[_Scalar]:
+def decoded(closed_ids: Text) -> list[str]:
+    return closed_ids.tobytes().decode(errors="surrogateescape").split("\udcff")[:-1]
+
+
+def appended(array: NDArray[_Scalar], used: int, added: NDArray[_Scalar]) -> NDArray[_Scalar]:
+    """Puts `added` after the `used` part of an array, which is replaced if it has no room."""
     end = used + len(added)
     if end > len(array):
         array = np.concatenate([array[:used], np.empty(end + end // 2 - used, array.dtype)])
@@ -79,7 +81,8 @@ def _appended(array: NDArray[_Scalar], used: int, added: NDArray[_Scalar]) -> ND
 
 
 @kernel
-def _gather(text: Text, starts: Ints, slots: Slots) -> Text:
+def gather(text: Text, starts: Ints, slots: Slots) -> Text:
+    """The closed ids of `slots`, end to end."""
     size = 0
     for slot in slots:
         size += starts[slot + 1] - starts[slot]

@@ -16,6 +16,8 @@ import msgspec
 from nearfold.index.arrays import Vectors
 from nearfold.index.settings import Settings
 from nearfold.index.storage.activity import Activity
+from nearfold.index.storage.checksums import checksums_of, write_checksums
+from nearfold.index.storage.migration import migrate
 from nearfold.index.storage.reading import Reading
 from nearfold.index.storage.reserve import Reserve
 from nearfold.index.storage.schema import (
@@ -44,7 +46,7 @@ class Commit:
 
 class Record:
     def __init__(self, folder: Path, name: str, reserve: Reserve) -> None:
-        """Opens the record and checks every vector. Raises `DamagedError` if one is wrong."""
+        """Opens the record, and migrates an old one. Vectors are not read until they are used."""
         self.folder = folder
         self.name = name
         self.reserve = reserve
@@ -55,9 +57,10 @@ class Record:
             on_failure.callback(self.sqlite.close)
             with self.sqlite.connection() as connection:
                 settings = read_part(connection, "settings")
-                self.settings = msgspec.json.decode(settings, type=Settings)
+            self.settings = msgspec.json.decode(settings, type=Settings)
+            migrate(self.sqlite, self.settings.dim)
+            with self.sqlite.connection() as connection:
                 self._view = self._begin_newest(connection, None)
-            self.verify(self._view)
             on_failure.pop_all()
 
     @staticmethod
@@ -77,10 +80,6 @@ class Record:
             with suppress(FileNotFoundError):  # Maintenance may have just removed it.
                 total += 512 * path.stat().st_blocks
         return total
-
-    def verify(self, view: View) -> None:
-        if not view.file.holds(view.state.length, view.state.checksum):
-            raise self.sqlite.damaged(view.file.path, "fails its checksum")
 
     @contextmanager
     def read(self) -> Iterator[Reading]:
@@ -131,11 +130,12 @@ class Record:
         file = VectorFile(vector_path(self.folder, state.epoch), self.settings.dim)
         if not file.reaches(state.length):
             raise self.sqlite.damaged(file.path, "is missing or cut short")
+        write_checksums(commit.connection, state.length, checksums_of(vectors))
         # Claims the log's space now, so that a disk that fills is found out by the append,
         # which can give back what it took.
         commit.connection.cache_flush()
-        checksum = file.append(state.length, state.checksum, vectors)
-        commit.state = replace(state, length=state.length + len(vectors), checksum=checksum)
+        file.append(state.length, vectors)
+        commit.state = replace(state, length=state.length + len(vectors))
 
     def _begin_newest(self, connection: apsw.Connection, known: View | None) -> View:
         """Begins a new read transaction, and returns the view of it."""
@@ -146,7 +146,7 @@ class Record:
             path = vector_path(self.folder, state.epoch)
             try:
                 if known is None or known.state.epoch != state.epoch:
-                    view = View.read(connection, self.folder, self.settings)
+                    view = View.read(connection, self.sqlite, self.settings)
                 else:
                     view = known if known.seq == seq else known.advanced(connection)
             except FileNotFoundError:

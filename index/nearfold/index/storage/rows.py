@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from nearfold.index.arrays import Vectors
 from nearfold.index.metric import Metric
 from nearfold.index.storage.ids import Ids
+from nearfold.index.storage.integrity import Integrity
 from nearfold.index.storage.selection import Selection
 
 
@@ -16,3 +17,5 @@ class Rows:
     vectors: Vectors
     ids: Ids
     live: Selection
+    integrity: Integrity | None = None
+    """None for rows that lie in no vector file, and so have nothing to be checked against."""

@@ -9,16 +9,17 @@ import numpy as np
 from zlib_ng import zlib_ng
 
 from nearfold.index.arrays import Ints, Slots
+from nearfold.index.storage import checksums
 
-SCHEMA = """
+SCHEMA = f"""
 CREATE TABLE state(
     seq INTEGER NOT NULL,       -- Rises with every commit.
     state TEXT NOT NULL         -- `State` as JSON.
 ) STRICT;
-INSERT INTO state VALUES (0, '{}');
+INSERT INTO state VALUES (0, '{{}}');
 
--- Values that seldom change: "name", "settings", "kept" (see `Numbering`), "queries" and
--- "projection" (see `State.given_projection`).
+-- Values that seldom change: "name", "settings", "kept" (see `Numbering`), "damaged" (see
+-- `Integrity`), "queries" and "projection" (see `State.given_projection`).
 CREATE TABLE parts(name TEXT PRIMARY KEY, value BLOB NOT NULL) STRICT;
 
 -- Every vector ever written gets the next serial, so replacing an item changes its serial.
@@ -27,6 +28,7 @@ CREATE TABLE items(
     id TEXT NOT NULL UNIQUE,
     payload TEXT NOT NULL
 ) STRICT;
+{checksums.TABLE};
 
 -- The last change to each serial since compaction: what a reader needs to catch up.
 CREATE TABLE changes(
@@ -66,8 +68,9 @@ class State:
     epoch: int = 0
     """Names the vector file. Compaction raises it, and so changes every slot."""
     length: int = 0
-    checksum: int = 0
-    """Rows committed to the vector file, and their CRC-32."""
+    """Rows committed to the vector file."""
+    damage_reports: int = 0
+    """Rises whenever the part "damaged" is written."""
     dropped: int = 0
     """Rows that compactions have removed from the vector file, in all."""
     generation: Published | None = None
@@ -106,6 +109,17 @@ def write_part(connection: apsw.Connection, name: str, value: bytes) -> None:
     connection.execute("INSERT OR REPLACE INTO parts VALUES (?, ?)", (name, value))
 
 
+def read_serials(connection: apsw.Connection, name: str) -> Ints:
+    """A part that holds rising serials, as compressed differences."""
+    part = read_part(connection, name)
+    return np.frombuffer(part and zlib_ng.decompress(part), "<i8").cumsum()
+
+
+def write_serials(connection: apsw.Connection, name: str, serials: Ints) -> None:
+    steps = np.diff(serials, prepend=0).astype("<i8")
+    write_part(connection, name, zlib_ng.compress(steps.tobytes()))
+
+
 @dataclass(frozen=True)
 class Numbering:
     """Maps SQLite's serials to slots in the vector file, so that compaction rewrites no item.
@@ -119,13 +133,7 @@ class Numbering:
 
     @classmethod
     def read(cls, connection: apsw.Connection, state: State) -> Self:
-        if state.epoch == 0:
-            return cls()
-        steps = np.frombuffer(zlib_ng.decompress(read_part(connection, "kept")), "<i8")
-        return cls(steps.cumsum(), state.dropped)
-
-    def encode(self) -> bytes:
-        return zlib_ng.compress(np.diff(self.kept, prepend=0).astype("<i8").tobytes())
+        return cls(read_serials(connection, "kept"), state.dropped)
 
     def slots(self, serials: Ints) -> Slots:
         slots = serials - self.dropped

@@ -346,8 +346,13 @@ def _close_all() -> None:
         sqlite.close()
 
 
+def has_table(connection: apsw.Connection, name: str) -> bool:
+    """Unlike `Connection.table_exists`, it sees a table that another connection has just made."""
+    return bool(connection.execute("SELECT 1 FROM sqlite_schema WHERE name = ?", (name,)).get)
+
+
 def _last_commit(connection: apsw.Connection) -> int:
     """0 before the first, which makes the table if the schema had none."""
-    if not connection.execute("SELECT 1 FROM sqlite_schema WHERE name = 'state'").get:
+    if not has_table(connection, "state"):
         return 0
     return int(connection.execute("SELECT seq FROM state").get)

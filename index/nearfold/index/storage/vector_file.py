@@ -1,6 +1,6 @@
 """The append-only file of full vectors: float32 rows end to end, with no header.
 
-The record says how many rows count and what their CRC-32 is. Whatever lies past them is the remains
+The record says how many rows count and has their checksums. Whatever lies past them is the remains
 of a write that never committed, and is overwritten by the next.
 """
 
@@ -10,7 +10,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from zlib_ng.zlib_ng import crc32
 
 from nearfold.index.arrays import Vectors
 from nearfold.index.storage.files import opening, sync, write_durably, writing_to
@@ -18,7 +17,6 @@ from nearfold.index.storage.files import opening, sync, write_durably, writing_t
 # The file is kept longer than its rows, by a hole that takes no disk, so that one mapping serves
 # many appends: a new mapping has to fault every page in again.
 _HEADROOM = 1.25
-_CHECK_BYTES = 64 << 20
 
 
 class VectorFile:
@@ -53,19 +51,12 @@ class VectorFile:
                     self._mapped = np.frombuffer(data, np.float32, values).reshape(-1, self._dim)
         return self._mapped[:length]
 
-    def holds(self, length: int, checksum: int) -> bool:
-        """Whether the first `length` rows are all there, and as they were written."""
-        if not self.reaches(length) and self.path.exists():
-            return False  # Reading a mapping past the end of its file would kill the process.
-        rows = self.rows(length)
-        step = max(1, _CHECK_BYTES // self._row_bytes)
-        found = 0
-        for start in range(0, len(rows), step):
-            found = crc32(rows[start : start + step].data, found)
-        return len(rows) == length and found == checksum
+    def is_cut_short(self, length: int) -> bool:
+        """A file that has been removed is not: its mapping still has every row."""
+        return not self.reaches(length) and self.path.exists()
 
-    def append(self, length: int, checksum: int, vectors: Vectors) -> int:
-        """Writes and syncs `vectors` after the first `length` rows. Returns the new checksum."""
+    def append(self, length: int, vectors: Vectors) -> None:
+        """Writes and syncs `vectors` after the first `length` rows."""
         end = (length + len(vectors)) * self._row_bytes
         with writing_to(self.path):
             try:
@@ -79,7 +70,6 @@ class VectorFile:
             except OSError:
                 self._discard_after(length)
                 raise
-        return crc32(vectors.data, checksum)
 
     def _discard_after(self, length: int) -> None:
         """Frees what a failed write took, so that a full disk still has room for a delete."""

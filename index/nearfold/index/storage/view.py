@@ -10,10 +10,12 @@ import numpy as np
 from nearfold.index.settings import Settings
 from nearfold.index.storage.filters import ColumnCache
 from nearfold.index.storage.ids import Ids
+from nearfold.index.storage.integrity import Integrity
 from nearfold.index.storage.item_table import integers
 from nearfold.index.storage.rows import Rows
 from nearfold.index.storage.schema import Numbering, State, read_state
 from nearfold.index.storage.selection import Selection
+from nearfold.index.storage.sqlite import Sqlite
 from nearfold.index.storage.vector_file import VectorFile
 
 _IDS_PER_READ = 1 << 17  # Even of the longest ids, this many stay under SQLite's length limit.
@@ -29,18 +31,19 @@ class View:
     state: State
     rows: Rows
     numbering: Numbering
-    file: VectorFile
+    integrity: Integrity
     columns: ColumnCache
     settings: Settings
 
     @classmethod
-    def read(cls, connection: apsw.Connection, folder: Path, settings: Settings) -> Self:
+    def read(cls, connection: apsw.Connection, sqlite: Sqlite, settings: Settings) -> Self:
         """Reads the collection as `connection`'s open transaction sees it."""
         _, state = read_state(connection)
-        file = VectorFile(vector_path(folder, state.epoch), settings.dim)
+        file = VectorFile(vector_path(sqlite.path.parent, state.epoch), settings.dim)
         nothing = Rows(settings.metric, file.rows(0), Ids(), Selection.everything(0))
         numbering = Numbering.read(connection, state)
-        start = cls(-1, State(), nothing, numbering, file, ColumnCache(), settings)
+        unread = Integrity(sqlite, file, numbering, np.empty(0, np.uint64), np.empty(0, np.int64))
+        start = cls(-1, State(), nothing, numbering, unread, ColumnCache(), settings)
         return start.advanced(connection)
 
     def advanced(self, connection: apsw.Connection) -> Self:
@@ -53,8 +56,9 @@ class View:
             "SELECT json_group_array(serial) FROM changes WHERE seq > ? AND gone", (self.seq,)
         ).get
         live = self.rows.live.grown(state.length).without(self.numbering.slots(integers(gone)))
-        rows = Rows(self.rows.metric, self.file.rows(state.length), ids, live)
-        return type(self)(seq, state, rows, self.numbering, self.file, self.columns, self.settings)
+        integrity = self.integrity.advanced(connection, self.state, state, live)
+        rows = Rows(self.rows.metric, integrity.file.rows(state.length), ids, live, integrity)
+        return type(self)(seq, state, rows, self.numbering, integrity, self.columns, self.settings)
 
     def _with_ids(self, connection: apsw.Connection, ids: Ids, length: int) -> Ids:
         serials, closed_ids = connection.execute(

@@ -120,7 +120,7 @@ def _described(collection: BaseCollection) -> pb.Collection:
     )
     if info.index:
         message.generation.CopyFrom(pb.Generation(**vars(info.index)))
-    if info.activity.task:
+    if info.activity.task or info.activity.error:
         message.activity.task = info.activity.task
         message.activity.progress = info.activity.progress
         message.activity.error = info.activity.error

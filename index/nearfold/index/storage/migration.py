@@ -1,0 +1,46 @@
+"""Brings a record of format 1 up to date. It takes one commit, so a crash leaves one or the other.
+
+Format 1 had one CRC-32 for the whole vector file, where format 2 has a checksum for each row.
+"""
+
+from dataclasses import dataclass
+
+import msgspec
+from zlib_ng.zlib_ng import crc32
+
+from nearfold.index.storage import checksums
+from nearfold.index.storage.schema import read_state, write_state
+from nearfold.index.storage.sqlite import Sqlite, has_table
+from nearfold.index.storage.vector_file import VectorFile
+from nearfold.index.storage.view import vector_path
+
+_BYTES_PER_STEP = 4 << 20
+
+
+@dataclass(frozen=True)
+class _OldState:
+    checksum: int = 0
+
+
+def migrate(sqlite: Sqlite, dim: int) -> None:
+    """Raises `DamagedError`, and changes nothing, if the vectors fail their old checksum."""
+    with sqlite.connection() as connection:
+        if has_table(connection, "checksums"):
+            return
+    with sqlite.write(freeing=True) as connection:
+        if has_table(connection, "checksums"):  # Another process came first.
+            return
+        _, state = read_state(connection)
+        old = msgspec.json.decode(connection.execute("SELECT state FROM state").get, type=_OldState)
+        file = VectorFile(vector_path(sqlite.path.parent, state.epoch), dim)
+        if not file.reaches(state.length):
+            raise sqlite.damaged(file.path, "is missing or cut short")
+        connection.execute(checksums.TABLE)
+        rows, step, found = file.rows(state.length), _BYTES_PER_STEP // (4 * dim), 0
+        for start in range(0, state.length, step):
+            vectors = rows[start : start + step].copy()  # So that both sums are of the same bytes.
+            found = crc32(vectors.data, found)
+            checksums.write_checksums(connection, start, checksums.checksums_of(vectors))
+        if found != old.checksum:
+            raise sqlite.damaged(file.path, "fails its checksum")
+        write_state(connection, state)
