@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import random
 from dataclasses import replace
 from unittest.mock import patch
 
@@ -255,6 +256,7 @@ def test_a_build_leaves_out_what_is_damaged(database):
 
 def test_scrubbing_covers_every_row_in_bounded_steps_and_rests(database, monkeypatch):
     monkeypatch.setattr(scrubber, "_BYTES_PER_STEP", 10 * 4 * DIM)
+    monkeypatch.setattr(scrubber, "randrange", lambda *_: 0)
     photos, steps, found = filled(database, 25), Scrubber(), []
     for item in "9", "10", "24":
         nudge(photos, item)
@@ -265,6 +267,18 @@ def test_scrubbing_covers_every_row_in_bounded_steps_and_rests(database, monkeyp
             if clock.monotonic() == 2:
                 nudge(photos, "0")
     assert found == [1, 1, 2, 3, 3, 4]
+
+
+def test_scrubbers_that_each_take_one_step_cover_every_row_too(database, monkeypatch, caplog):
+    monkeypatch.setattr(scrubber, "_BYTES_PER_STEP", 10 * 4 * DIM)
+    monkeypatch.setattr(scrubber, "randrange", random.Random(0).randrange)
+    photos = filled(database, 25)
+    for item in "9", "10", "24":
+        nudge(photos, item)
+    for _ in range(20):
+        scrub(photos)
+    assert report(photos) == '"9", "10", "24"'
+    assert caplog.text.count("fails its checksum") == 3
 
 
 def test_wide_damage_is_named_in_part(database):

@@ -1,6 +1,7 @@
 """Keeps damaged vectors out of answers and builds, and names their items."""
 
 import json
+import logging
 from contextlib import suppress
 from dataclasses import replace
 
@@ -19,6 +20,8 @@ _BYTES_PER_STEP = 64 << 20
 _EXACT_CHECK_BYTES = 4 << 20  # Checking takes nearly as long as scanning: this much, 0.3 ms.
 _BUILD_RECALL = 0.99  # With more damage than this leaves room for, default searches fail too.
 _NAMED_IN_ERROR, _NAMED_IN_REPORT = 5, 500
+
+_log = logging.getLogger(__name__)
 
 
 def checked_ids(rows: Rows, slots: Slots) -> list[str]:
@@ -47,6 +50,8 @@ def check(rows: Rows, slots: Slots) -> Slots:
         found = failing(rows.vectors, integrity.checksums, read_only(slots[start : start + step]))
         failed = np.concatenate([failed, found])
     if len(failed) or len(integrity.damaged):
+        if len(news := np.setdiff1d(failed, integrity.damaged)):
+            _log.error("%s", _error(rows, news))
         with suppress(DiskError, NotFoundError):  # The next check finds the same.
             integrity.report(slots, failed)
     return failed
