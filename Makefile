@@ -4,13 +4,21 @@ BIN := .venv/bin
 UV := .tools/uv/bin/uv
 STUBS ?= proto
 
-.PHONY: demo test lint stubs check-stubs lock bench-install
+.PHONY: demo test test-lowest lint stubs check-stubs lock bench-install
 
 demo: .venv/installed
 	$(BIN)/nearfold demo
 
 test: .venv/installed
 	$(BIN)/pytest -n 2 --dist loadgroup
+
+# The oldest versions that pyproject.toml allows, on the tests that lean on each library the most.
+LOWEST := .tools/lowest
+LOWEST_TESTS := tests/cli/files tests/cli/test_demo.py tests/cli/test_evaluate.py \
+	tests/cli/test_main.py tests/index/candidates tests/index/storage/test_record.py \
+	tests/server/test_gateway.py tests/server/test_lanes.py tests/server/test_slow_callers.py
+test-lowest: $(LOWEST)/installed
+	NUMBA_CACHE_DIR=$(abspath $(LOWEST))/kernels $(LOWEST)/bin/pytest $(LOWEST_TESTS)
 
 lint: .venv/installed check-stubs
 	$(BIN)/ruff check
@@ -43,6 +51,14 @@ $(UV):
 .venv/installed: pyproject.toml requirements-dev.txt | $(UV)
 	$(UV) venv --quiet --allow-existing --python $(PYTHON) .venv
 	$(UV) pip install --quiet --compile-bytecode --python $(BIN)/python -r requirements-dev.txt --editable .
+	touch $@
+
+$(LOWEST)/installed: pyproject.toml requirements-dev.txt | $(UV)
+	$(UV) venv --quiet --clear --python $(PYTHON) $(LOWEST)
+	$(UV) pip install --quiet --compile-bytecode --python $(LOWEST)/bin/python \
+		--resolution lowest-direct --editable '.[hdf5,images,parquet,plot]'
+	$(UV) pip install --quiet --python $(LOWEST)/bin/python -c requirements-dev.txt \
+		hypothesis pytest pytest-timeout pytest-xdist
 	touch $@
 
 # The generator's version sets every user's lowest protobuf and grpcio, so it stays old and apart.

@@ -73,6 +73,13 @@ _NEEDED |= {"vectors", "rows", "values", "ids", "patches", "examples", "filters"
 _JSON_VALUES = ["null", "[]", "{}", "[[1]]", "1e999", "-1", '"x"', '"\\ud800"', "true", "9" * 400]
 
 
+def _is_repeated(field: Field) -> bool:
+    """Protobuf 5 has only `label`, and 7 has only `is_repeated`."""
+    return (
+        field.is_repeated if hasattr(field, "is_repeated") else field.label == Field.LABEL_REPEATED
+    )
+
+
 class Fuzzer:
     def __init__(self, server: Server, seed: int) -> None:
         self.statuses: dict[str, Counter[str]] = {method.name: Counter() for method in METHODS}
@@ -151,7 +158,7 @@ class Fuzzer:
 
     def _set(self, message: Message, field: Field, depth: int) -> None:
         target = getattr(message, field.name)
-        if field.is_repeated:
+        if _is_repeated(field):
             wild = self._random.random() < self._wildness
             for _ in range(self._random.choice([0, 1, _DIM]) if wild else self._rows):
                 if field.message_type:
@@ -165,7 +172,7 @@ class Fuzzer:
             setattr(message, field.name, self._value(field))
 
     def _value(self, field: Field) -> Any:
-        if self._random.random() < self._wildness / (3 if field.is_repeated else 1):
+        if self._random.random() < self._wildness / (3 if _is_repeated(field) else 1):
             return self._random.choice(_WILD[field.type])
         if field.type == Field.TYPE_FLOAT:
             return self._random.gauss(0, 1)
