@@ -8,6 +8,8 @@ import pytest
 from grpc import StatusCode
 
 from nearfold.client import Client, DataLossError
+from nearfold.index.collection import Collection
+from nearfold.index.storage.scrubber import Scrubber
 from nearfold.server import Server, StartError, follower
 from nearfold.server.chores import Chores
 from nearfold.server.copies import Copy
@@ -15,7 +17,7 @@ from nearfold.server.replica import CopyNotes, noting
 from nearfold.server.services.items import ItemService
 from nearfold.server.transcoding import all_methods, path_of
 from nearfold.v1.items_pb2 import ScrollRequest
-from tests.index.stores import flip, started
+from tests.index.stores import flip, items, started
 from tests.server.wire import connect, ended, eventually, http
 
 
@@ -132,7 +134,7 @@ def test_a_damaged_copy_is_reloaded_and_the_replica_is_not_ready_meanwhile(snaps
         name = Copy("photos", follower.taken_at(file)).name
         home = database.restore(name, [file.read_bytes()]).record.folder
         database.catalog.set_alias("photos", name)
-    os.truncate(home / "record.db", 100)
+    flip(home / "vectors-0.f32", 0)
 
     with (
         Server(data, http="127.0.0.1:0", read_only=True, snapshots=[file]) as replica,
@@ -151,3 +153,22 @@ def test_a_damaged_copy_is_reloaded_and_the_replica_is_not_ready_meanwhile(snaps
         aside.rename(file)
         eventually(lambda: http(replica, "/readyz").status == 200)
         assert [item.vector.tolist() for item in photos.scroll()] == whole
+
+
+@pytest.mark.parametrize("harmed", ["record.db", "vectors-0.f32"])
+def test_damage_that_no_call_meets_has_the_copy_reloaded(snapshots, tmp_path, monkeypatch, harmed):
+    monkeypatch.setattr(Collection, "build", lambda _: None)  # There is no maintainer to ask.
+    data, file = tmp_path / "data", snapshots / "1.zip"
+    with started(data) as database:
+        follower.Follower(database, [file], str(tmp_path)).load_missing()
+        first = database.collection("1")
+        if harmed != "record.db":
+            flip(first.record.folder / harmed, 0)
+            Scrubber().step(first.record.view())
+    if harmed == "record.db":
+        os.truncate(first.record.folder / harmed, 100)
+    with started(data) as database:
+        follower.Follower(database, [file], str(tmp_path)).round(Chores())
+        reloaded = database.collection("1")
+        assert (reloaded.name, len(items(reloaded))) == (f"{first.name}.1", 50)
+    assert not CopyNotes(str(tmp_path)).damaged()

@@ -17,6 +17,7 @@ from pathlib import Path
 from nearfold.index.database import Database
 from nearfold.index.errors import DamagedError, EngineError, InvalidInputError, NotFoundError
 from nearfold.index.snapshot import taken_at
+from nearfold.index.storage import damage
 from nearfold.index.storage.folder import DataFolder
 from nearfold.server.board import Board
 from nearfold.server.child import report_ready, run_as_child
@@ -53,7 +54,7 @@ class Follower:
         if not files and not served:
             raise NotFoundError(f"there is no NAME.zip in {', '.join(map(str, self._places))}")
         for name in served.values():
-            self._check(name)
+            self._check(name, thoroughly=True)
         self._take_notes()
         for file in files:
             if file.stem not in served or served[file.stem] in self._damaged:
@@ -84,10 +85,13 @@ class Follower:
         self._retire()
         self._database.close_idle()
 
-    def _check(self, name: str) -> None:
-        """Notes a copy that cannot be opened, or in which a scrub has found damage."""
+    def _check(self, name: str, *, thoroughly: bool = False) -> None:
+        """Notes a copy that cannot be opened or has a damaged vector, as far as is known."""
         try:
-            self._database.collection(name).record.view()
+            rows = self._database.collection(name).record.view().rows
+            found = damage.check(rows, rows.live.slots) if thoroughly else damage.known_damage(rows)
+            if len(found):
+                self._notes.note_damage(name)
         except DamagedError:
             self._notes.note_damage(name)
 
