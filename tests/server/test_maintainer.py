@@ -7,7 +7,7 @@ import pytest
 
 from nearfold.index import maintenance
 from nearfold.index.maintenance import Maintenance
-from nearfold.server import maintainer, schedule
+from nearfold.server import inventory, maintainer, schedule
 from nearfold.server.board import Board
 from nearfold.server.chores import Chores
 from nearfold.server.schedule import Schedule
@@ -50,6 +50,20 @@ def test_writes_to_closed_collections_get_their_builds_and_their_figures(databas
         assert {(figures()[name].items, figures()[name].unindexed) for name in closed} == {(300, 0)}
         database.drop(closed[0])
         eventually(lambda: closed[0] not in figures())
+
+
+def test_a_restart_opens_only_the_collections_that_have_changed(database, maintained, monkeypatch):
+    monkeypatch.setattr(inventory, "_WORTH_SAVING", 4)
+    monkeypatch.setattr(maintainer, "_SWEEP_SECONDS", 0)
+    for name in "abcd":
+        filled(database, 5, name)
+    with maintained():
+        eventually((database.folder.path / "nearfold.inventory").exists)
+    add(database.collection("c"), 5, 6)
+    with maintained() as (own, figures):
+        eventually(lambda: sum(each.items for each in figures().values()) == 21)
+        eventually(lambda: [each for each in own.cache if each.name == "c"])
+        assert {each.name for each in own.cache} <= {"a", "c"}  # One gets the routine visit.
 
 
 def test_long_tasks_hold_up_neither_small_collections_nor_session_expiry(

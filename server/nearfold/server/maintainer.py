@@ -21,10 +21,11 @@ from nearfold.index.errors import DamagedError, NotFoundError
 from nearfold.index.maintenance import Maintenance
 from nearfold.index.storage.catalog import Entry
 from nearfold.index.storage.folder import DataFolder
-from nearfold.server.board import Board, CollectionStatus
+from nearfold.server.board import Board
 from nearfold.server.child import report_ready, run_as_child
 from nearfold.server.chores import Chores
 from nearfold.server.config import Config
+from nearfold.server.inventory import Inventory
 from nearfold.server.schedule import Schedule
 
 NICENESS = 10
@@ -41,7 +42,7 @@ class Maintainer:
     """Threads tend collections, so that a long task holds up no other, nor any round."""
 
     def __init__(self, database: Database, board: Board) -> None:
-        self._database, self._board = database, board
+        self._database, self._inventory = database, Inventory(database.folder.path, board)
         self._schedule = Schedule(database.cache.capacity // 2)
         self._large = threading.Semaphore(_LARGE_AT_ONCE)
         self._tended = weakref.WeakKeyDictionary[Collection, Maintenance]()
@@ -52,8 +53,6 @@ class Maintainer:
         """Each collection's commit note, as last polled."""
         self._to_poll: deque[str] = deque()
         self._to_visit: deque[str] = deque()
-        self._figures: dict[str, CollectionStatus] = {}
-        self._unposted = True
         self._next_sweep = self._next_visit = self._next_post = 0.0
 
     def run(self, chores: Chores) -> None:
@@ -79,6 +78,7 @@ class Maintainer:
             self._database.close_idle()
         if now >= self._next_sweep:
             self._next_sweep = now + _SWEEP_SECONDS
+            self._inventory.save()
             self._database.finish_drops()
             self._database.session_store.remove_expired()
 
@@ -91,8 +91,9 @@ class Maintainer:
                 deque([*(uid for uid in order if uid in entries), *new])
                 for order in (self._to_poll, self._to_visit)
             )
-            self._entries, self._unposted = entries, True
-            self._schedule.add(new, routine=known is None)
+            self._entries = entries
+            unchanged = self._inventory.restore(self._notes) if known is None else set()
+            self._schedule.add((uid for uid in new if uid not in unchanged), routine=known is None)
         return entries
 
     def _has_changed(self, uid: str) -> bool:
@@ -122,6 +123,7 @@ class Maintainer:
                         settled, worked = self._tend(entry)
                     except (DamagedError, NotFoundError):
                         settled = True  # Trying again at once would not help.
+                        self._inventory.forget(uid)
                         raise
             if not self._schedule.give_back(uid, settled=settled, worked=worked):
                 self._active.pop(uid, None)
@@ -131,10 +133,12 @@ class Maintainer:
         collection = self._active[entry.uid] = self._database.opened(entry)
         if not (maintenance := self._tended.get(collection)):
             maintenance = self._tended[collection] = Maintenance(collection.record)
+        note = self._note(entry.uid)
         with self._turn(collection) as has_turn:
             worked = has_turn and maintenance.tend()
-        self._measure(collection)
-        return has_turn and maintenance.is_settled, worked
+        settled = has_turn and maintenance.is_settled
+        self._inventory.measure(collection, note if settled else b"")
+        return settled, worked
 
     @contextmanager
     def _turn(self, collection: Collection) -> Iterator[bool]:
@@ -148,28 +152,13 @@ class Maintainer:
         else:
             yield False
 
-    def _measure(self, collection: Collection) -> None:
-        figures = CollectionStatus.of(collection)
-        if figures != self._figures.get(collection.uid):
-            self._figures[collection.uid], self._unposted = figures, True
-
     def _post(self, entries: dict[str, Entry]) -> None:
-        """The figures of every collection, which stand for those that no worker has open."""
-        if (started := time.monotonic()) < self._next_post:
-            return
-        for collection in self._active.copy().values():
-            with suppress(DamagedError, NotFoundError):
-                self._measure(collection)
-        if self._unposted:
-            self._unposted = False
-            for uid in self._figures.copy().keys() - entries.keys():
-                del self._figures[uid]
-            try:
-                self._board.post_stored(self._figures.copy())
-            except OSError:
-                self._unposted = True
-                raise
-        self._next_post = started + _REST_PER_POST * (time.monotonic() - started)
+        if (started := time.monotonic()) >= self._next_post:
+            for collection in self._active.copy().values():  # Their tasks may be running.
+                with suppress(DamagedError, NotFoundError):
+                    self._inventory.measure(collection)
+            self._inventory.post(entries)
+            self._next_post = started + _REST_PER_POST * (time.monotonic() - started)
 
 
 def _rotated(order: deque[str], count: int) -> list[str]:
