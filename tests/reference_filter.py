@@ -18,18 +18,23 @@ def _clause(key, operand, payload):
         return any(matches(part, payload) for part in operand)
     if key == "$not":
         return not matches(operand, payload)
-    values = _values(payload, key.split("."))
+    values = _values(payload, key)
     return _passes(values, operand if isinstance(operand, dict) else {"$eq": operand})
 
 
-def _values(value, path):
+def _values(value, field):
+    """`field` is what is left of the field's name, or None at its end."""
     if isinstance(value, list) and value:
-        return [found for element in value for found in _values(element, path)]
-    if not path:
+        return [found for element in value for found in _values(element, field)]
+    if field is None:
         return [value]
-    if isinstance(value, dict) and path[0] in value:
-        return _values(value[path[0]], path[1:])
-    return []
+    found = []
+    for key, member in value.items() if isinstance(value, dict) else ():
+        if key == field:
+            found += _values(member, None)
+        elif field.startswith(key + "."):
+            found += _values(member, field[len(key) + 1 :])
+    return found
 
 
 def _passes(values, tests):

@@ -22,13 +22,14 @@ from hypothesis.stateful import (
 )
 
 from nearfold.index.candidates.lists import Lists
-from nearfold.index.errors import InvalidInputError, NotFoundError
+from nearfold.index.errors import AlreadyExistsError, InvalidInputError, NotFoundError
 from nearfold.index.items import Parts
 from nearfold.index.metric import Metric
 from nearfold.index.options import EXACT, SearchOptions
 from nearfold.index.search import search
 from nearfold.index.settings import Settings
 from nearfold.index.snapshot import write_snapshot
+from nearfold.index.storage.writes import Existing
 from tests.index.stores import items, maintain, started, where
 from tests.reference import clustered, distances
 from tests.reference_filter import matches
@@ -65,7 +66,7 @@ some_ids = st.lists(
 )
 scalars = st.sampled_from([None, True, 0, 1, 2.5, 2**63 - 1, "red", "é\0", "2024-03-01"])
 values = scalars | st.lists(scalars, max_size=2) | st.fixed_dictionaries({"é": scalars})
-payloads = st.dictionaries(st.sampled_from(["n", "tag", "box"]), values)
+payloads = st.dictionaries(st.sampled_from(["n", "tag", "box", "k\0a", "k\0b"]), values)
 conditions = st.one_of(
     st.fixed_dictionaries({"n": st.integers(0, 100).map(lambda bound: {"$lt": bound})}),
     st.fixed_dictionaries({"n": st.integers(0, 100)}),
@@ -141,12 +142,33 @@ class History(RuleBasedStateMachine):
         self.search(None, 3, 0.99)
         self.upsert_many(0, 500)
         self.upsert(AWKWARD_IDS, {"tag": "red"})
+        for existing in Existing:
+            self.upsert_and_count([existing.name, "a", "7"], {"n": 1}, existing)
         self.maintain(refit=False)
         self.search(None, 10, 0.99)
 
     @rule(ids=some_ids, payload=payloads)
     def upsert(self, ids, payload):
         self.store(ids, [payload] * len(ids))
+
+    @rule(ids=some_ids, payload=payloads, existing=st.sampled_from(Existing))
+    def upsert_and_count(self, ids, payload, existing):
+        """As if the rows came one by one, except that an error refuses them all."""
+        vectors, after, found = self.vectors(len(ids)), dict(self.model), 0
+        for key, vector in zip(ids, vectors, strict=True):
+            found += key in after
+            if key not in after or existing is Existing.REPLACE:
+                after[key] = bytes(vector), payload
+        arguments = ids, vectors, [json.dumps(payload)] * len(ids), existing
+        if found and existing is Existing.ERROR:
+            with pytest.raises(
+                AlreadyExistsError if len(set(ids)) == len(ids) else InvalidInputError
+            ):
+                self.collection.upsert(*arguments)
+        else:
+            assert self.collection.upsert(*arguments) == found
+            self.model = after
+        self.get(ids)
 
     @rule(start=st.integers(0, 600), count=st.sampled_from([40, 520]))
     def upsert_many(self, start, count):

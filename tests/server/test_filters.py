@@ -42,7 +42,7 @@ def test_json_becomes_a_tree():
         ({"none_of": {}}, "empty"),
         ({"field": "a", "any_of": {"filters": [HAS_A]}}, "takes no field"),
         ({"exists": True}, "not a field"),
-        ({"field": "a..b", "exists": True}, "not a field"),
+        ({"field": "." * 100, "exists": True}, "not a field"),
         ({"field": "a" * 2000, "exists": True}, "limit is 1024"),
         ({"field": "a", "equals": {}}, "value in the filter is empty"),
         ({"field": "a", "equals": {"null": False}}, "value in the filter is empty"),

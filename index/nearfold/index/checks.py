@@ -55,6 +55,15 @@ def check_ids(ids: Sequence[str]) -> None:
             )
 
 
+def check_distinct(ids: Sequence[str]) -> None:
+    first: dict[str, int] = {}
+    for row, item in enumerate(ids):
+        if first.setdefault(item, row) != row:
+            raise InvalidInputError(
+                f'{_named("id", row, ids)} repeats id {first[item]}, which existing="error" forbids'
+            )
+
+
 def check_range(name: str, value: float, low: float, high: float) -> None:
     if not low <= value <= high:
         raise InvalidInputError(f"{name} is {value}; it must be from {low} to {high}")
@@ -77,15 +86,21 @@ def _object_fault(text: bytes) -> str | None:
     if len(text) > MAX_PAYLOAD_BYTES:
         return f"has {len(text)} bytes; the limit is {MAX_PAYLOAD_BYTES}"
     try:
-        level: list[object] = [_decode_object(text)]
-        if msgspec.json.encode(level[0]) != text:  # Otherwise it cannot have lost a member.
+        decoded = _decode_object(text)
+        if msgspec.json.encode(decoded) != text:  # Otherwise it cannot have lost a member.
             json.loads(text, object_pairs_hook=_refuse_repeats)
     except (msgspec.DecodeError, ValueError) as error:
         return f"is not a JSON object: {error}"
     except RecursionError:
         return too_deep
+    return too_deep if is_too_deep(decoded, text) else None
+
+
+def is_too_deep(decoded: object, text: bytes) -> bool:
+    """Whether a payload, given in both its forms, is nested deeper than the limit."""
     if text.count(b"{") + text.count(b"[") <= MAX_PAYLOAD_DEPTH:
-        return None
+        return False
+    level = [decoded]
     for _ in range(MAX_PAYLOAD_DEPTH):
         level = [
             child
@@ -93,7 +108,7 @@ def _object_fault(text: bytes) -> str | None:
             if isinstance(value, dict | list)
             for child in (value.values() if isinstance(value, dict) else value)
         ]
-    return too_deep if any(isinstance(value, dict | list) for value in level) else None
+    return any(isinstance(value, dict | list) for value in level)
 
 
 def _refuse_repeats(members: list[tuple[str, object]]) -> None:

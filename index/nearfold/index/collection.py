@@ -23,6 +23,7 @@ from nearfold.index.nearest import Scope
 from nearfold.index.options import SearchOptions
 from nearfold.index.storage import writes
 from nearfold.index.storage.activity import Activity
+from nearfold.index.storage.fencing import Writer
 from nearfold.index.storage.filters import Filter
 from nearfold.index.storage.reading import Reading
 from nearfold.index.storage.record import Record
@@ -148,14 +149,5 @@ class Collection(BaseCollection):
         generation = self.generation.for_view(view).generation
         return Scope(view.rows, allowed, generation, self.monitor.boost)
 
-    def _upsert(self, ids: Sequence[str], vectors: Vectors, payloads: Sequence[str]) -> None:
-        writes.upsert(self.record, ids, vectors, payloads)
-
-    def _patch(self, ids: Sequence[str], patches: Sequence[str]) -> None:
-        writes.patch(self.record, ids, patches)
-
-    def _delete(self, ids: Sequence[str]) -> int:
-        return writes.delete(self.record, ids)
-
-    def _delete_matching(self, where: Filter) -> int:
-        return writes.delete_matching(self.record, where)
+    def apply(self, write: writes.Write, writer: Writer | None = None) -> int:
+        return writes.apply(self.record, write, writer)

@@ -17,12 +17,13 @@ from nearfold.index.arrays import Ints, Vectors
 from nearfold.index.checks import (
     GivenVectors,
     check_count,
+    check_distinct,
     check_ids,
     check_objects,
     check_range,
     check_vectors,
 )
-from nearfold.index.errors import InvalidInputError
+from nearfold.index.errors import InvalidInputError, quoted
 from nearfold.index.feedback import SAMPLE_SIZE, Background
 from nearfold.index.fidelity.measures import Comparison
 from nearfold.index.fidelity.stages import Answers
@@ -32,7 +33,10 @@ from nearfold.index.limits import MAX_DIM, MAX_HITS, MAX_PAGE_SIZE, MAX_REPLY_BY
 from nearfold.index.options import SearchOptions
 from nearfold.index.settings import Settings
 from nearfold.index.storage.activity import Activity
-from nearfold.index.storage.filters import Filter
+from nearfold.index.storage.fencing import Writer
+from nearfold.index.storage.filters import Exists, Filter
+from nearfold.index.storage.filters.tree import fields_matched_when_missing
+from nearfold.index.storage.writes import Delete, Existing, Patch, Upsert, Write
 
 _PAGE_BYTES = 3 << 20  # Keeps a page within the 4 MiB that gRPC clients accept by default.
 _BACKGROUND_LASTS = 0.1  # The share of the items that may change before it is sampled again.
@@ -113,26 +117,52 @@ class BaseCollection(ABC):
         return check_vectors(vectors, self.name, self.settings, ids)
 
     def upsert(
-        self, ids: Sequence[str], vectors: GivenVectors, payloads: Sequence[str] = ()
-    ) -> None:
-        """`payloads` are JSON objects as text: one for each id, or none."""
+        self,
+        ids: Sequence[str],
+        vectors: GivenVectors,
+        payloads: Sequence[str] = (),
+        existing: Existing = Existing.REPLACE,
+        writer: Writer | None = None,
+    ) -> int:
+        """Stores items, and returns how many of them it replaced or skipped.
+
+        `payloads` are JSON objects as text: one for each id, or none.
+        """
         check_count("vectors", len(vectors), ids)
         check_count("payloads", len(payloads) or len(ids), ids)
         check_ids(ids)
+        if existing is Existing.ERROR:
+            check_distinct(ids)
         check_objects("payload", payloads, ids)
-        checked = self.checked(vectors, ids)
-        if ids:
-            self._upsert(ids, checked, payloads or ["{}"] * len(ids))
+        write = Upsert(ids, self.checked(vectors, ids), payloads or ["{}"] * len(ids), existing)
+        return self.apply(write, writer) if ids else 0
 
-    def patch(self, ids: Sequence[str], patches: Sequence[str]) -> None:
+    def patch(
+        self, ids: Sequence[str], patches: Sequence[str], writer: Writer | None = None
+    ) -> None:
         check_count("patches", len(patches), ids)
         check_objects("patch", patches, ids)
-        self._patch(ids, patches)
+        self.apply(Patch(ids, patches), writer)
 
-    def delete(self, ids: Sequence[str] = (), where: Filter | None = None) -> int:
-        if ids and where is not None:
-            raise InvalidInputError("a delete takes ids or a filter, not both")
-        return self._delete(ids) if where is None else self._delete_matching(where)
+    def delete(
+        self, ids: Sequence[str] = (), where: Filter | None = None, writer: Writer | None = None
+    ) -> int:
+        if where is not None:
+            if ids:
+                raise InvalidInputError("a delete takes ids or a filter, not both")
+            self._refuse_unknown_fields(where)
+        return self.apply(Delete(ids, where), writer)
+
+    def _refuse_unknown_fields(self, where: Filter) -> None:
+        """A misspelt field is missing from every item, so its negation would delete them all."""
+        with self.read() as moment:
+            for path in dict.fromkeys(fields_matched_when_missing(where)):
+                if not moment.count(Exists(path)) and moment.count(None):
+                    raise InvalidInputError(
+                        f'no item of "{self.name}" has the field {quoted(".".join(path))}, so the'
+                        " condition on it spares no item from the delete; check its spelling, or"
+                        " remove that condition"
+                    )
 
     def get(self, ids: Sequence[str], parts: Parts) -> Items:
         check_range("the number of ids", len(ids), 0, MAX_HITS)
@@ -176,8 +206,13 @@ class BaseCollection(ABC):
                 return background
         _, drawn = self.stored(moment, moment.sample(SAMPLE_SIZE))
         background = Background.of(self.settings.metric.for_feedback(drawn))
-        self._background = written, live, background
+        if not self._is_partial(moment):
+            self._background = written, live, background
         return background
+
+    def _is_partial(self, moment: Moment) -> bool:
+        """Whether the moment has passed over some of the items, because their shard is down."""
+        return False
 
     @abstractmethod
     def read(self, *, allow_partial: bool = False) -> AbstractContextManager[Moment]:
@@ -211,13 +246,5 @@ class BaseCollection(ABC):
         """The vectors' images, and the version of the projection."""
 
     @abstractmethod
-    def _upsert(self, ids: Sequence[str], vectors: Vectors, payloads: Sequence[str]) -> None: ...
-
-    @abstractmethod
-    def _patch(self, ids: Sequence[str], patches: Sequence[str]) -> None: ...
-
-    @abstractmethod
-    def _delete(self, ids: Sequence[str]) -> int: ...
-
-    @abstractmethod
-    def _delete_matching(self, where: Filter) -> int: ...
+    def apply(self, write: Write, writer: Writer | None = None) -> int:
+        """Makes a write whose input has been checked. See `writes.apply`."""

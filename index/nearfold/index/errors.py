@@ -18,7 +18,7 @@ class NotFoundError(EngineError):
 
 
 class AlreadyExistsError(EngineError):
-    """A name is taken."""
+    """A name or an id is taken."""
 
 
 class NotReadyError(EngineError):
@@ -35,6 +35,10 @@ class DamagedError(EngineError):
 
 class UnavailableError(EngineError):
     """A shard, or the catalogue of a cluster, is down. A write may have reached other shards."""
+
+
+class FencedError(EngineError):
+    """A write has lost its place to a later one. Nothing was changed, and it may be sent again."""
 
 
 class CancelledError(EngineError):

@@ -23,12 +23,17 @@ _KINDS = {True: "relevant ", False: "irrelevant ", None: "withdrawn "}
 
 @dataclass(frozen=True)
 class Mark:
-    """A stored item or an outside vector. With both, the vector counts and the id is the name."""
+    """A stored item or an outside vector. With both, see `source`."""
 
     id: str | None = None
     vector: Vectors | None = None
     relevant: bool | None = True
     """None withdraws an earlier mark."""
+    source: str = ""
+    """The uid of the collection that it was read back from, in which it keeps its vector.
+
+    Any other uses its own item. With no source, the vector counts only if there is no such item.
+    """
 
 
 MarkKey = str | bytes
@@ -57,7 +62,7 @@ def resolve(
     it went is passed over, since its user could not have known.
     """
     check_range(f"the number of {noun}s", len(marks), 0, 2 * MAX_MARKS)
-    named = [mark.id for mark in marks if mark.id is not None and mark.vector is None]
+    named = [m.id for m in marks if m.id and (m.vector is None or m.source != collection.uid)]
     held = dict(zip(*collection.stored(moment, named), strict=True))
 
     def refused(position: int, fault: str) -> InvalidInputError:
@@ -65,7 +70,7 @@ def resolve(
 
     resolved: dict[MarkKey, StoredMark] = {}
     for position, mark in enumerate(marks):
-        if mark.vector is not None:
+        if mark.vector is not None and _keeps_vector(mark, collection, mark.id in held):
             if mark.id is not None and not 0 < len(mark.id.encode()) <= MAX_ID_BYTES:
                 raise refused(position, f"needs an id of 1 to {MAX_ID_BYTES} bytes, or none")
             try:
@@ -86,6 +91,13 @@ def resolve(
         if resolved.setdefault(key_of(stored), stored).relevant != mark.relevant:
             raise refused(position, "is marked in two ways at once; give it one mark")
     return list(resolved.values())
+
+
+def _keeps_vector(mark: Mark, collection: BaseCollection, is_stored: bool) -> bool:
+    """Another collection's vector for an item may be from another model, and mean nothing here."""
+    if mark.id is None:
+        return True
+    return mark.source == collection.uid if mark.source else not is_stored
 
 
 def _named(marks: Sequence[Mark], position: int, noun: str) -> str:

@@ -39,7 +39,9 @@ class Filter(google.protobuf.message.Message):
     ANY_OF_FIELD_NUMBER: builtins.int
     NONE_OF_FIELD_NUMBER: builtins.int
     field: builtins.str
-    """The field to test, with dots between nested names. Leave it out of a combination."""
+    """The field to test, with dots between nested names. It also reaches keys that hold dots
+    themselves. Leave it out of a combination.
+    """
     exists: builtins.bool
     """Whether the field is present. Null and an empty list count as present."""
     @property

@@ -7,12 +7,49 @@ import builtins
 import collections.abc
 import google.protobuf.descriptor
 import google.protobuf.internal.containers
+import google.protobuf.internal.enum_type_wrapper
 import google.protobuf.message
 import nearfold.v1.filter_pb2
 import nearfold.v1.vectors_pb2
+import sys
 import typing
 
+if sys.version_info >= (3, 10):
+    import typing as typing_extensions
+else:
+    import typing_extensions
+
 DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
+
+class _Existing:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _ExistingEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Existing.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    EXISTING_UNSPECIFIED: _Existing.ValueType  # 0
+    """The same as EXISTING_REPLACE."""
+    EXISTING_REPLACE: _Existing.ValueType  # 1
+    """Replace the item whole. Of an id that the request repeats, the last counts."""
+    EXISTING_ERROR: _Existing.ValueType  # 2
+    """Store nothing, and fail with ALREADY_EXISTS. The request may not repeat an id."""
+    EXISTING_SKIP: _Existing.ValueType  # 3
+    """Keep the stored item, and store the others. Of an id that the request repeats, the first counts."""
+
+class Existing(_Existing, metaclass=_ExistingEnumTypeWrapper):
+    """What an upsert does with an id that is already stored. It is decided within the commit, so of two
+    upserts at once, exactly one finds the id new.
+    """
+
+EXISTING_UNSPECIFIED: Existing.ValueType  # 0
+"""The same as EXISTING_REPLACE."""
+EXISTING_REPLACE: Existing.ValueType  # 1
+"""Replace the item whole. Of an id that the request repeats, the last counts."""
+EXISTING_ERROR: Existing.ValueType  # 2
+"""Store nothing, and fail with ALREADY_EXISTS. The request may not repeat an id."""
+EXISTING_SKIP: Existing.ValueType  # 3
+"""Keep the stored item, and store the others. Of an id that the request repeats, the first counts."""
+global___Existing = Existing
 
 @typing.final
 class Items(google.protobuf.message.Message):
@@ -64,7 +101,7 @@ class Parts(google.protobuf.message.Message):
     """Add the vectors."""
     @property
     def payload_fields(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """Keep only these payload fields. Dots name a nested field."""
+        """Keep only these payload fields. Each is named as in a filter."""
 
     def __init__(
         self,
@@ -78,35 +115,88 @@ class Parts(google.protobuf.message.Message):
 global___Parts = Parts
 
 @typing.final
+class Writer(google.protobuf.message.Message):
+    """Who sends a write. It keeps a write that was given up from landing after a later one, even if it
+    is held up in the network or the server does not notice that its connection was lost.
+
+    Once a collection has committed a write of some epoch, it refuses that writer's earlier epochs
+    with ABORTED. If such a write is still wanted, send it again with the current epoch.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ID_FIELD_NUMBER: builtins.int
+    EPOCH_FIELD_NUMBER: builtins.int
+    id: builtins.str
+    """1 to 64 bytes, chosen at random when the sending process starts."""
+    epoch: builtins.int
+    """Starts at 0. Raise it whenever a write fails without an answer from the server."""
+    def __init__(
+        self,
+        *,
+        id: builtins.str = ...,
+        epoch: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["epoch", b"epoch", "id", b"id"]) -> None: ...
+
+global___Writer = Writer
+
+@typing.final
 class UpsertRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     COLLECTION_FIELD_NUMBER: builtins.int
     ITEMS_FIELD_NUMBER: builtins.int
+    EXISTING_FIELD_NUMBER: builtins.int
+    WRITER_FIELD_NUMBER: builtins.int
     collection: builtins.str
     """A collection or alias."""
+    existing: global___Existing.ValueType
+    """What to do with an id that is already stored."""
     @property
     def items(self) -> global___Items:
         """What to store."""
+
+    @property
+    def writer(self) -> global___Writer:
+        """Keeps this write from landing after the sender's later ones. Optional."""
 
     def __init__(
         self,
         *,
         collection: builtins.str = ...,
         items: global___Items | None = ...,
+        existing: global___Existing.ValueType = ...,
+        writer: global___Writer | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["items", b"items"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["collection", b"collection", "items", b"items"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["items", b"items", "writer", b"writer"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["collection", b"collection", "existing", b"existing", "items", b"items", "writer", b"writer"]) -> None: ...
 
 global___UpsertRequest = UpsertRequest
 
 @typing.final
 class UpsertResponse(google.protobuf.message.Message):
+    """The counts add up to the number of ids in the request."""
+
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    ADDED_FIELD_NUMBER: builtins.int
+    REPLACED_FIELD_NUMBER: builtins.int
+    SKIPPED_FIELD_NUMBER: builtins.int
+    added: builtins.int
+    """How many ids were new."""
+    replaced: builtins.int
+    """How many replaced an item."""
+    skipped: builtins.int
+    """How many were passed over, under EXISTING_SKIP."""
     def __init__(
         self,
+        *,
+        added: builtins.int = ...,
+        replaced: builtins.int = ...,
+        skipped: builtins.int = ...,
     ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["added", b"added", "replaced", b"replaced", "skipped", b"skipped"]) -> None: ...
 
 global___UpsertResponse = UpsertResponse
 
@@ -117,6 +207,7 @@ class DeleteRequest(google.protobuf.message.Message):
     COLLECTION_FIELD_NUMBER: builtins.int
     IDS_FIELD_NUMBER: builtins.int
     FILTER_FIELD_NUMBER: builtins.int
+    WRITER_FIELD_NUMBER: builtins.int
     collection: builtins.str
     """A collection or alias."""
     @property
@@ -127,15 +218,20 @@ class DeleteRequest(google.protobuf.message.Message):
     def filter(self) -> nearfold.v1.filter_pb2.Filter:
         """Delete every item that matches."""
 
+    @property
+    def writer(self) -> global___Writer:
+        """Keeps this write from landing after the sender's later ones. Optional."""
+
     def __init__(
         self,
         *,
         collection: builtins.str = ...,
         ids: collections.abc.Iterable[builtins.str] | None = ...,
         filter: nearfold.v1.filter_pb2.Filter | None = ...,
+        writer: global___Writer | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["filter", b"filter"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["collection", b"collection", "filter", b"filter", "ids", b"ids"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["filter", b"filter", "writer", b"writer"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["collection", b"collection", "filter", b"filter", "ids", b"ids", "writer", b"writer"]) -> None: ...
 
 global___DeleteRequest = DeleteRequest
 
@@ -162,6 +258,7 @@ class PatchRequest(google.protobuf.message.Message):
     COLLECTION_FIELD_NUMBER: builtins.int
     IDS_FIELD_NUMBER: builtins.int
     PATCHES_FIELD_NUMBER: builtins.int
+    WRITER_FIELD_NUMBER: builtins.int
     collection: builtins.str
     """A collection or alias."""
     @property
@@ -171,8 +268,12 @@ class PatchRequest(google.protobuf.message.Message):
     @property
     def patches(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """One JSON merge patch (RFC 7396) for each id: objects merge, null removes a field, and any
-        other value replaces it.
+        other value replaces it. A key with dots changes the field that a filter of that name reads.
         """
+
+    @property
+    def writer(self) -> global___Writer:
+        """Keeps this write from landing after the sender's later ones. Optional."""
 
     def __init__(
         self,
@@ -180,8 +281,10 @@ class PatchRequest(google.protobuf.message.Message):
         collection: builtins.str = ...,
         ids: collections.abc.Iterable[builtins.str] | None = ...,
         patches: collections.abc.Iterable[builtins.str] | None = ...,
+        writer: global___Writer | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["collection", b"collection", "ids", b"ids", "patches", b"patches"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["writer", b"writer"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["collection", b"collection", "ids", b"ids", "patches", b"patches", "writer", b"writer"]) -> None: ...
 
 global___PatchRequest = PatchRequest
 

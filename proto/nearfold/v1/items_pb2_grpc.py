@@ -31,6 +31,8 @@ class ItemServiceStub(object):
     Each write is all or nothing. When it returns it is on disk, and every later call sees it.
     On a sharded collection, one that fails with UNAVAILABLE or RESOURCE_EXHAUSTED may have been made
     on some shards, and is safe to repeat.
+    A write whose call has ended, by its deadline or by cancellation, is dropped unless it is already
+    being committed. See `Writer` for a failure that the server does not hear of.
     A request may take up to 64 MiB, and a reply up to 128 MiB.
     """
 
@@ -78,18 +80,21 @@ class ItemServiceServicer(object):
     Each write is all or nothing. When it returns it is on disk, and every later call sees it.
     On a sharded collection, one that fails with UNAVAILABLE or RESOURCE_EXHAUSTED may have been made
     on some shards, and is safe to repeat.
+    A write whose call has ended, by its deadline or by cancellation, is dropped unless it is already
+    being committed. See `Writer` for a failure that the server does not hear of.
     A request may take up to 64 MiB, and a reply up to 128 MiB.
     """
 
     def Upsert(self, request, context):
-        """Stores items, replacing whole any that have the same id. Of a repeated id, the last counts.
+        """Stores items. By default it replaces whole any that have the same id.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Delete(self, request, context):
-        """Deletes items by id or by filter. Ids that are not stored are passed over.
+        """Deletes items by id or by filter. Ids that are not stored are passed over. Fails with
+        INVALID_ARGUMENT if a condition is met by lacking a field, and no item has that field.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -172,6 +177,8 @@ class ItemService(object):
     Each write is all or nothing. When it returns it is on disk, and every later call sees it.
     On a sharded collection, one that fails with UNAVAILABLE or RESOURCE_EXHAUSTED may have been made
     on some shards, and is safe to repeat.
+    A write whose call has ended, by its deadline or by cancellation, is dropped unless it is already
+    being committed. See `Writer` for a failure that the server does not hear of.
     A request may take up to 64 MiB, and a reply up to 128 MiB.
     """
 

@@ -23,6 +23,8 @@ class ItemServiceStub:
     Each write is all or nothing. When it returns it is on disk, and every later call sees it.
     On a sharded collection, one that fails with UNAVAILABLE or RESOURCE_EXHAUSTED may have been made
     on some shards, and is safe to repeat.
+    A write whose call has ended, by its deadline or by cancellation, is dropped unless it is already
+    being committed. See `Writer` for a failure that the server does not hear of.
     A request may take up to 64 MiB, and a reply up to 128 MiB.
     """
 
@@ -31,13 +33,15 @@ class ItemServiceStub:
         nearfold.v1.items_pb2.UpsertRequest,
         nearfold.v1.items_pb2.UpsertResponse,
     ]
-    """Stores items, replacing whole any that have the same id. Of a repeated id, the last counts."""
+    """Stores items. By default it replaces whole any that have the same id."""
 
     Delete: grpc.UnaryUnaryMultiCallable[
         nearfold.v1.items_pb2.DeleteRequest,
         nearfold.v1.items_pb2.DeleteResponse,
     ]
-    """Deletes items by id or by filter. Ids that are not stored are passed over."""
+    """Deletes items by id or by filter. Ids that are not stored are passed over. Fails with
+    INVALID_ARGUMENT if a condition is met by lacking a field, and no item has that field.
+    """
 
     Patch: grpc.UnaryUnaryMultiCallable[
         nearfold.v1.items_pb2.PatchRequest,
@@ -73,6 +77,8 @@ class ItemServiceAsyncStub:
     Each write is all or nothing. When it returns it is on disk, and every later call sees it.
     On a sharded collection, one that fails with UNAVAILABLE or RESOURCE_EXHAUSTED may have been made
     on some shards, and is safe to repeat.
+    A write whose call has ended, by its deadline or by cancellation, is dropped unless it is already
+    being committed. See `Writer` for a failure that the server does not hear of.
     A request may take up to 64 MiB, and a reply up to 128 MiB.
     """
 
@@ -80,13 +86,15 @@ class ItemServiceAsyncStub:
         nearfold.v1.items_pb2.UpsertRequest,
         nearfold.v1.items_pb2.UpsertResponse,
     ]
-    """Stores items, replacing whole any that have the same id. Of a repeated id, the last counts."""
+    """Stores items. By default it replaces whole any that have the same id."""
 
     Delete: grpc.aio.UnaryUnaryMultiCallable[
         nearfold.v1.items_pb2.DeleteRequest,
         nearfold.v1.items_pb2.DeleteResponse,
     ]
-    """Deletes items by id or by filter. Ids that are not stored are passed over."""
+    """Deletes items by id or by filter. Ids that are not stored are passed over. Fails with
+    INVALID_ARGUMENT if a condition is met by lacking a field, and no item has that field.
+    """
 
     Patch: grpc.aio.UnaryUnaryMultiCallable[
         nearfold.v1.items_pb2.PatchRequest,
@@ -122,6 +130,8 @@ class ItemServiceServicer(metaclass=abc.ABCMeta):
     Each write is all or nothing. When it returns it is on disk, and every later call sees it.
     On a sharded collection, one that fails with UNAVAILABLE or RESOURCE_EXHAUSTED may have been made
     on some shards, and is safe to repeat.
+    A write whose call has ended, by its deadline or by cancellation, is dropped unless it is already
+    being committed. See `Writer` for a failure that the server does not hear of.
     A request may take up to 64 MiB, and a reply up to 128 MiB.
     """
 
@@ -131,7 +141,7 @@ class ItemServiceServicer(metaclass=abc.ABCMeta):
         request: nearfold.v1.items_pb2.UpsertRequest,
         context: _ServicerContext,
     ) -> typing.Union[nearfold.v1.items_pb2.UpsertResponse, collections.abc.Awaitable[nearfold.v1.items_pb2.UpsertResponse]]:
-        """Stores items, replacing whole any that have the same id. Of a repeated id, the last counts."""
+        """Stores items. By default it replaces whole any that have the same id."""
 
     @abc.abstractmethod
     def Delete(
@@ -139,7 +149,9 @@ class ItemServiceServicer(metaclass=abc.ABCMeta):
         request: nearfold.v1.items_pb2.DeleteRequest,
         context: _ServicerContext,
     ) -> typing.Union[nearfold.v1.items_pb2.DeleteResponse, collections.abc.Awaitable[nearfold.v1.items_pb2.DeleteResponse]]:
-        """Deletes items by id or by filter. Ids that are not stored are passed over."""
+        """Deletes items by id or by filter. Ids that are not stored are passed over. Fails with
+        INVALID_ARGUMENT if a condition is met by lacking a field, and no item has that field.
+        """
 
     @abc.abstractmethod
     def Patch(

@@ -23,12 +23,18 @@ class Example(google.protobuf.message.Message):
 
     ID_FIELD_NUMBER: builtins.int
     VECTOR_FIELD_NUMBER: builtins.int
+    SOURCE_FIELD_NUMBER: builtins.int
     id: builtins.str
     """A stored item's id. Fails with NOT_FOUND when there is none and no vector is given."""
+    source: builtins.str
+    """Set in marks that are read back from a session: an opaque token of the session's collection.
+    There the mark keeps its vector. Any other collection uses its own item of that id, and fails
+    with NOT_FOUND if it has none.
+    """
     @property
     def vector(self) -> nearfold.v1.vectors_pb2.Vector:
-        """Any vector of the collection's dimension. Given with an id, as in marks read back from a
-        session, it is the vector that counts, and the id only keeps that item off the pages.
+        """Any vector of the collection's dimension. Given with an id and no `source`, it counts only if
+        no item has that id.
         """
 
     def __init__(
@@ -36,9 +42,10 @@ class Example(google.protobuf.message.Message):
         *,
         id: builtins.str | None = ...,
         vector: nearfold.v1.vectors_pb2.Vector | None = ...,
+        source: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_id", b"_id", "id", b"id", "vector", b"vector"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_id", b"_id", "id", b"id", "vector", b"vector"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_id", b"_id", "id", b"id", "source", b"source", "vector", b"vector"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_id", b"_id"]) -> typing.Literal["id"] | None: ...
 
 global___Example = Example

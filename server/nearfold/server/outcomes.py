@@ -22,6 +22,7 @@ _STATUS: dict[type[Exception], StatusCode] = {
     errors.DiskError: StatusCode.RESOURCE_EXHAUSTED,
     errors.DamagedError: StatusCode.DATA_LOSS,
     errors.UnavailableError: StatusCode.UNAVAILABLE,
+    errors.FencedError: StatusCode.ABORTED,
     errors.CancelledError: StatusCode.CANCELLED,
 }
 _SERVERS_FAULT = {StatusCode.INTERNAL, StatusCode.DATA_LOSS, StatusCode.RESOURCE_EXHAUSTED}
@@ -40,6 +41,11 @@ class Failure:
     shed: bool = False
     """Nothing was run, so the call is safe to repeat, whatever it does."""
     bug: Exception | None = None
+
+
+def is_waiting(context: grpc.ServicerContext) -> bool:
+    """Whether the caller still waits. `is_active` alone may hear of a deadline late."""
+    return context.is_active() and context.time_remaining() > 0
 
 
 def failure_of(error: Exception, context: grpc.ServicerContext) -> Failure:

@@ -13,9 +13,18 @@ from nearfold.index.feedback import Method
 from nearfold.index.items import Parts
 from nearfold.index.learning import Mark
 from nearfold.index.options import EXACT, SearchOptions
+from nearfold.index.storage.fencing import Writer
 from nearfold.index.storage.filters import Filter, parse_path
+from nearfold.index.storage.writes import Existing
 from nearfold.server.filters import from_proto
 from nearfold.v1 import items_pb2, search_pb2, vectors_pb2
+
+_EXISTING = {
+    items_pb2.EXISTING_UNSPECIFIED: Existing.REPLACE,
+    items_pb2.EXISTING_REPLACE: Existing.REPLACE,
+    items_pb2.EXISTING_ERROR: Existing.ERROR,
+    items_pb2.EXISTING_SKIP: Existing.SKIP,
+}
 
 
 def given(message: Message, *names: str) -> dict[str, Any]:
@@ -54,6 +63,17 @@ def where(message: Any, *, deleting: bool = False) -> Filter | None:
     return from_proto(message.filter, deleting=deleting) if message.HasField("filter") else None
 
 
+def existing(value: items_pb2.Existing.ValueType) -> Existing:
+    if value not in _EXISTING:
+        raise InvalidInputError(f"`existing` is {value}, which this server does not know")
+    return _EXISTING[value]
+
+
+def writer(message: Any) -> Writer | None:
+    """The `writer` field of any message that has one."""
+    return Writer(message.writer.id, message.writer.epoch) if message.HasField("writer") else None
+
+
 def parts(message: items_pb2.Parts) -> Parts:
     fields = tuple(map(parse_path, message.payload_fields))
     return Parts(payloads=not message.omit_payloads, fields=fields, vectors=message.vectors)
@@ -82,6 +102,7 @@ def marks(examples: Iterable[search_pb2.Example], relevant: bool | None = True) 
             example.id if example.HasField("id") else None,
             vector(example.vector) if example.HasField("vector") else None,
             relevant,
+            example.source,
         )
         for example in examples
     ]

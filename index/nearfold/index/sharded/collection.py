@@ -3,13 +3,12 @@
 Shard 0 fits the projection, since the hash makes it a fair sample, and the others are given that.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 
 from nearfold.index.arrays import Vectors
-from nearfold.index.cancellation import only_while
 from nearfold.index.checks import GivenVectors
 from nearfold.index.contract import BaseCollection, Info, Moment
 from nearfold.index.fidelity.stages import Answers, Found
@@ -18,10 +17,11 @@ from nearfold.index.items import Hits, Parts
 from nearfold.index.options import SearchOptions
 from nearfold.index.projection import Projection
 from nearfold.index.settings import Settings
+from nearfold.index.sharded import writing
 from nearfold.index.sharded.moment import ShardedMoment
-from nearfold.index.sharded.shards import Job, Shard, Shards, T
-from nearfold.index.storage import writes
-from nearfold.index.storage.filters import Filter
+from nearfold.index.sharded.shards import Job, Shard, Shards
+from nearfold.index.storage.fencing import Writer
+from nearfold.index.storage.writes import Write
 
 _FITTER = 0
 
@@ -88,62 +88,22 @@ class ShardedCollection(BaseCollection):
         if len(self.shards.nodes) == 1:
             return
         if fitted := self.shards.one(_FITTER, partial(_projection_after, self._shared)):
-            self._on_others(lambda it: give_projection(it.collection.record, *fitted))
+            self._on_others(lambda it: give_projection(it.collection.record, *fitted), long=False)
             self._shared = fitted[0]
 
     def _fitter_first(self, job: Job[None]) -> None:
         self.shards.one(_FITTER, job, long=True)
         self.share_projection()
-        self._on_others(job)
+        self._on_others(job, long=True)
 
-    def _on_others(self, job: Job[None]) -> None:
-        self.shards.run(dict.fromkeys(self.shards.numbers[_FITTER + 1 :], job), long=True)
+    def _on_others(self, job: Job[None], *, long: bool) -> None:
+        self.shards.run(dict.fromkeys(self.shards.numbers[_FITTER + 1 :], job), long=long)
 
-    def _upsert(self, ids: Sequence[str], vectors: Vectors, payloads: Sequence[str]) -> None:
-        self._write(
-            {
-                number: partial(_upsert, _at(ids, rows), vectors[rows], _at(payloads, rows))
-                for number, rows in self.shards.holding(ids).items()
-            }
-        )
+    def apply(self, write: Write, writer: Writer | None = None) -> int:
+        return writing.apply(self.shards, write, writer)
 
-    def _patch(self, ids: Sequence[str], patches: Sequence[str]) -> None:
-        """Only its shard can tell that a patch is bad, so all try theirs before any keeps it."""
-        holding = self.shards.holding(ids)
-        for keep in (False, True) if len(holding) > 1 else (True,):
-            self._write(
-                {
-                    number: partial(_patch, _at(ids, rows), _at(patches, rows), keep)
-                    for number, rows in holding.items()
-                }
-            )
-
-    def _delete(self, ids: Sequence[str]) -> int:
-        holding = self.shards.holding(ids).items()
-        return sum(self._write({n: partial(_delete, _at(ids, rows), None) for n, rows in holding}))
-
-    def _delete_matching(self, where: Filter) -> int:
-        return sum(self._write(dict.fromkeys(self.shards.numbers, partial(_delete, (), where))))
-
-    def _write(self, jobs: Mapping[int, Job[T]]) -> list[T]:
-        with only_while(lambda: True):  # A caller who hangs up must not leave it half done.
-            return self.shards.run(jobs)
-
-
-def _at(values: Sequence[str], positions: list[int]) -> list[str]:
-    return [values[position] for position in positions]
-
-
-def _upsert(ids: list[str], vectors: Vectors, payloads: list[str], shard: Shard) -> None:
-    writes.upsert(shard.collection.record, ids, vectors, payloads)
-
-
-def _patch(ids: list[str], patches: list[str], keep: bool, shard: Shard) -> None:
-    writes.patch(shard.collection.record, ids, patches, keep=keep)
-
-
-def _delete(ids: Sequence[str], where: Filter | None, shard: Shard) -> int:
-    return shard.collection.delete(ids, where)
+    def _is_partial(self, moment: Moment) -> bool:
+        return isinstance(moment, ShardedMoment) and bool(moment.missing)
 
 
 def _projection_after(version: int, shard: Shard) -> tuple[int, Projection] | None:

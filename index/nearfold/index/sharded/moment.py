@@ -31,7 +31,7 @@ class ShardedMoment:
 
     def __init__(self, shards: Shards, settings: Settings, allow_partial: bool) -> None:
         self._shards, self._settings, self._allow_partial = shards, settings, allow_partial
-        self._missing: tuple[int, ...] = ()
+        self.missing: tuple[int, ...] = ()
 
     def get(self, ids: Sequence[str], parts: Parts, where: Filter | None = None) -> Items:
         """Never partial: an item on a shard that is down must not pass for one that is gone."""
@@ -85,7 +85,7 @@ class ShardedMoment:
         kept = found.slots >= 0
         items = offered.items.take(found.slots[kept].tolist())
         items.check_size()
-        return Hits(items, found.distances[kept], kept.sum(axis=1).tolist(), None, self._missing)
+        return Hits(items, found.distances[kept], kept.sum(axis=1).tolist(), None, self.missing)
 
     def page(self, learner: Learner, options: SearchOptions, parts: Parts) -> Hits:
         offered = self._contenders(learner, options, replace(parts, vectors=True), served=True)
@@ -94,7 +94,7 @@ class ShardedMoment:
         items = offered.take(slots.tolist()).only(parts)
         items.check_size()
         distances = from_examples(rows, learner.examples, slots)
-        return Hits(items, distances, [len(slots)], relevance, self._missing)
+        return Hits(items, distances, [len(slots)], relevance, self.missing)
 
     def judge(self, learner: Learner, options: SearchOptions) -> Comparison:
         usual, exhaustive = (
@@ -125,11 +125,11 @@ class ShardedMoment:
 
     def _gather(self, job: Job[T]) -> list[T]:
         """A shard that was once missing stays out of the rest of the call."""
-        asked = [number for number in self._shards.numbers if number not in self._missing]
+        asked = [number for number in self._shards.numbers if number not in self.missing]
         outcomes = self._shards.attempt(dict.fromkeys(asked, job))
         down = [number for number in asked if isinstance(outcomes[number], UnavailableError)]
         if self._allow_partial and len(down) < len(asked):
-            self._missing = tuple(sorted((*self._missing, *down)))
+            self.missing = tuple(sorted((*self.missing, *down)))
             outcomes = {number: outcomes[number] for number in asked if number not in down}
         return results(outcomes)
 

@@ -35,9 +35,13 @@ class Shards(ABC):
 
     @abstractmethod
     def attempt(
-        self, jobs: Mapping[int, Job[T]], *, long: bool = False
+        self, jobs: Mapping[int, Job[T]], *, long: bool = False, cancel: bool = True
     ) -> dict[int, T | EngineError]:
-        """Runs each job at most once, all at the same time, and waits until all have ended."""
+        """Runs each job at most once, all at the same time, and waits until all have ended.
+
+        A shard that hangs counts as down, though its job may still run later. If the caller stops
+        waiting, so does this; without `cancel`, the jobs then run on.
+        """
 
     @abstractmethod
     def stream(self, number: int, job: Job[Iterator[T]]) -> Iterator[T]: ...

@@ -1,10 +1,12 @@
 """Objects that live in Ray actors, each tied to the node that holds its folder."""
 
+import math
 import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -22,7 +24,10 @@ NAMESPACE = "nearfold"
 
 _THREADS = 16  # For ordinary jobs, and as many again for long ones.
 _POLL_SECONDS = 0.1
-_START_SECONDS = 120.0
+_PING_SECONDS = 1.0  # How often an actor is pinged while a call waits for it.
+_SILENCE_SECONDS = 5.0  # An actor that leaves a ping unanswered for this long counts as down.
+_START_SECONDS = 60.0  # A long job waits this long for an actor's first answer.
+_JOB_SECONDS = 600.0  # The deadline of any job but a long one, even if its actor answers pings.
 
 _Guest = TypeVar("_Guest")
 _T = TypeVar("_T")
@@ -44,6 +49,10 @@ class _Host:
     @ray.method(concurrency_group="long")  # type: ignore[untyped-decorator]
     def run_long(self, job: Callable[[Any], object]) -> object:
         return self._run(job)
+
+    @ray.method(concurrency_group="ping")  # type: ignore[untyped-decorator]
+    def ping(self) -> None:
+        """Has its own thread, so that an actor that is only busy still answers."""
 
     def _run(self, job: Callable[[Any], object]) -> object:
         context = ray.get_runtime_context()
@@ -69,10 +78,40 @@ _HOST: Any = ray.remote(
     max_restarts=-1,
     max_task_retries=0,  # A write that Ray repeated might land on top of a later one.
     max_concurrency=_THREADS,
-    concurrency_groups={"long": _THREADS},
+    concurrency_groups={"long": _THREADS, "ping": 1},
     enable_task_events=False,
     runtime_env={"env_vars": ENVIRONMENT},
 )(_Host)
+
+
+class _Heartbeat:
+    """Tells whether an actor answers, by one ping at a time that all waiting threads share."""
+
+    def __init__(self, handle: Any) -> None:
+        self.handle = handle
+        self.has_answered = False
+        self._lock = threading.Lock()
+        self._ping: Any = handle.ping.remote()
+        self._sent = time.monotonic()
+
+    def beat(self) -> None:
+        """Sends a ping if one is due."""
+        with self._lock:
+            if self._ping is None and time.monotonic() - self._sent > _PING_SECONDS:
+                self._ping, self._sent = self.handle.ping.remote(), time.monotonic()
+
+    def silence(self, wait: float = 0) -> float:
+        """For how many seconds a ping has been unanswered. Raises Ray's error if it failed."""
+        if (ping := self._ping) is None:
+            return 0
+        if not ray.wait([ping], timeout=wait)[0]:
+            return time.monotonic() - self._sent
+        ray.get(ping)
+        with self._lock:
+            self.has_answered = True
+            if self._ping is ping:
+                self._ping = None
+        return 0
 
 
 class Actor(Generic[_Guest]):
@@ -86,9 +125,7 @@ class Actor(Generic[_Guest]):
         config: Config,
     ) -> None:
         self._name, self._label, self._make, self._config = name, label, make, config
-        self._handle: Any = None
-        """Set only while the actor is known to answer. Until then, Ray would queue a job for it,
-        to run at some later time when its caller has long been told that it failed."""
+        self._heartbeat: _Heartbeat | None = None
 
     def call(self, job: Callable[[_Guest], _T], *, long: bool = False) -> _T:
         (outcome,) = attempt([(self, job)], long=long)
@@ -96,41 +133,45 @@ class Actor(Generic[_Guest]):
             raise outcome
         return outcome
 
-    def summon(self) -> Any:
-        """The actor's handle, though it may still be starting."""
-        if (handle := self._handle) is not None:
-            return handle
-        self._check_node()
-        options = _HOST.options(
-            name=self._name,
-            namespace=NAMESPACE,
-            lifetime="detached",
-            get_if_exists=True,
-            label_selector=dict([self._label]),
-        )
-        with self._watching():
-            return options.remote(self._make, self._config)
+    def summon(self) -> _Heartbeat:
+        """Reaches for the actor, though it may still be starting."""
+        # A ping that failed since the last call says nothing of the process that runs now.
+        with suppress(UnavailableError), self._watching():
+            if known := self._heartbeat:
+                known.silence()
+        if (heartbeat := self._heartbeat) is None:
+            self._check_node()
+            options = _HOST.options(
+                name=self._name,
+                namespace=NAMESPACE,
+                lifetime="detached",
+                get_if_exists=True,
+                label_selector=dict([self._label]),
+            )
+            with self._watching():
+                heartbeat = self._heartbeat = _Heartbeat(options.remote(self._make, self._config))
+        return heartbeat
 
-    def submit(self, handle: Any, job: Callable[[_Guest], object], long: bool) -> Any:
+    def submit(self, heartbeat: _Heartbeat, job: Callable[[_Guest], object], long: bool) -> Any:
+        """Sends nothing to an actor that is silent: Ray would queue the job, to run much later."""
         with self._watching():
-            if handle is not self._handle:
-                ready, give_up = handle.__ray_ready__.remote(), time.monotonic() + _START_SECONDS
-                while not ray.wait([ready], timeout=_POLL_SECONDS)[0]:
-                    checkpoint()
-                    self._check_node()
-                    if time.monotonic() > give_up:
-                        raise UnavailableError("its process has not started")
-                ray.get(ready)
-                self._handle = handle
-            return (handle.run_long if long else handle.run).remote(job)
+            while not heartbeat.has_answered and (silence := heartbeat.silence(_POLL_SECONDS)):
+                checkpoint()
+                self._check_node()
+                if silence > (_START_SECONDS if long else _SILENCE_SECONDS):
+                    raise UnavailableError("its process is starting, or does not answer")
+            _check_silence(heartbeat)
+            return (heartbeat.handle.run_long if long else heartbeat.handle.run).remote(job)
 
-    def result(self, submitted: Any) -> Any:
+    def result(self, submitted: Any, heartbeat: _Heartbeat, meanwhile: Callable[[], None]) -> Any:
+        """Waits for a job for as long as its actor answers pings, and `meanwhile` returns."""
         with self._watching():
             with suppress(GetTimeoutError):
                 return ray.get(submitted, timeout=_POLL_SECONDS)
             # Not `get` again: each that times out abandons the transfer of a large result.
             while not ray.wait([submitted], timeout=_POLL_SECONDS, fetch_local=False)[0]:
-                checkpoint()
+                meanwhile()
+                _check_silence(heartbeat)
             return ray.get(submitted)
 
     def _check_node(self) -> None:
@@ -145,16 +186,26 @@ class Actor(Generic[_Guest]):
         except RayTaskError:  # A bug in the job.
             raise
         except RayError as error:
-            self._handle = None
+            self._heartbeat = None
             raise UnavailableError(
                 f"its process does not answer ({type(error).__name__})"
             ) from error
 
 
+def _check_silence(heartbeat: _Heartbeat) -> None:
+    if (silence := heartbeat.silence()) > _SILENCE_SECONDS:
+        raise UnavailableError(f"its process has not answered for {silence:.0f} s")
+
+
 def attempt(
-    calls: Sequence[tuple[Actor[_Guest], Callable[[_Guest], _T]]], *, long: bool = False
+    calls: Sequence[tuple[Actor[_Guest], Callable[[_Guest], _T]]],
+    *,
+    long: bool = False,
+    cancel: bool = True,
+    timeout: float = _JOB_SECONDS,
 ) -> list[_T | EngineError]:
-    """Runs all the jobs at once, and gives each one's result or failure."""
+    """Runs all the jobs at once, and gives each one's result or failure. See `Shards.attempt`."""
+    deadline = math.inf if long else time.monotonic() + timeout
 
     def tried(step: Callable[..., Any], earlier: Any, *more: Any) -> Any:
         try:
@@ -162,17 +213,27 @@ def attempt(
         except UnavailableError as error:
             return error
 
-    handles = [tried(Actor.summon, actor) for actor, _ in calls]
+    def meanwhile() -> None:
+        checkpoint()
+        if time.monotonic() > deadline:
+            raise UnavailableError(f"it has not finished in {timeout:.0f} s")
+        for heartbeat in heartbeats:  # All at once, so that silent actors are waited for once.
+            tried(_Heartbeat.beat, heartbeat)
+
+    heartbeats = [tried(Actor.summon, actor) for actor, _ in calls]
     submitted: list[Any] = []
+    outcomes: list[Any] = []
     try:
-        for (actor, job), handle in zip(calls, handles, strict=True):
-            submitted.append(tried(actor.submit, handle, job, long))
-        return [tried(actor.result, ref) for (actor, _), ref in zip(calls, submitted, strict=True)]
-    except CancelledError:
-        for ref in submitted:
-            if not isinstance(ref, UnavailableError):
+        for (actor, job), heartbeat in zip(calls, heartbeats, strict=True):
+            submitted.append(tried(actor.submit, heartbeat, job, long))
+        for (actor, _), heartbeat, ref in zip(calls, heartbeats, submitted, strict=True):
+            outcomes.append(tried(actor.result, ref, heartbeat, meanwhile))
+    finally:
+        for ref, outcome in zip_longest(submitted, outcomes, fillvalue=CancelledError()):
+            given_up = isinstance(outcome, CancelledError | UnavailableError)
+            if cancel and given_up and not isinstance(ref, UnavailableError):
                 ray.cancel(ref)
-        raise
+    return outcomes
 
 
 def labels_of_live_nodes(key: str) -> set[str]:

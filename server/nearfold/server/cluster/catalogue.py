@@ -95,7 +95,7 @@ class Catalogue:
 
     def _check_new(self, path: Path) -> None:
         for node in labels_of_live_nodes(NODE_LABEL):
-            if store_at(Home(node, 0), self._config).call(Store.names):
+            if store_at(Home(node, 0), self._config).call(Store.names, long=True):
                 raise DamagedError(
                     f'node "{node}" holds shards, yet {path} lists none; is that the right disk?'
                 )

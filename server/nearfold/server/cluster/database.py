@@ -107,9 +107,8 @@ class ClusterDatabase:
     def warm_up(self) -> None:
         """Starts the actors whose nodes are up, and waits until they have opened their shards."""
         with suppress(UnavailableError):
-            homes = {
-                home for layout in self.catalog.ask(Catalogue.layouts) for home in layout.homes
-            }
+            layouts = self.catalog.ask(Catalogue.layouts, long=True)
+            homes = {home for layout in layouts for home in layout.homes}
             stores = [store_at(home, self.config) for home in homes]
             attempt([(store, lambda it: it.opened.wait()) for store in stores], long=True)
 

@@ -23,6 +23,7 @@ from nearfold.server.config import Config
 from nearfold.server.metrics import CALLS, inherit_calls
 
 _PAUSE_SECONDS = 1.0
+_ANSWER_SECONDS = 10.0  # A store whose threads are all stuck counts as down too.
 
 
 def keep_posting(database: ClusterDatabase, config: Config, chores: Chores) -> None:
@@ -85,7 +86,7 @@ class _Figures:
             for home, wanted in samples.items()
         ]
         findings: dict[str, Findings] = {}
-        for home, outcome in zip(samples, attempt(calls), strict=True):
+        for home, outcome in zip(samples, attempt(calls, timeout=_ANSWER_SECONDS), strict=True):
             if not isinstance(outcome, EngineError):
                 self._last[home], found = outcome
                 for name, rows in found.items():

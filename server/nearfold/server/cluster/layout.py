@@ -8,7 +8,13 @@ from functools import cache, partial
 from typing import Any
 
 from nearfold.index.cancellation import only_while
-from nearfold.index.errors import EngineError, InvalidInputError, NotFoundError, UnavailableError
+from nearfold.index.errors import (
+    AlreadyExistsError,
+    EngineError,
+    InvalidInputError,
+    NotFoundError,
+    UnavailableError,
+)
 from nearfold.index.settings import Settings
 from nearfold.index.sharded.collection import ShardedCollection
 from nearfold.index.sharded.shards import Job, Shards, T, results
@@ -70,13 +76,13 @@ class RayShards(Shards):
     def create(self) -> None:
         create = partial(Store.create, settings=self._layout.settings)
         jobs = {n: partial(create, name=self._names[n], fits=n == 0) for n in self.numbers}
-        results(self._attempt(jobs))
+        results(self._attempt(jobs, long=True))  # A store may have to start first.
 
     def attempt(
-        self, jobs: Mapping[int, Job[T]], *, long: bool = False
+        self, jobs: Mapping[int, Job[T]], *, long: bool = False, cancel: bool = True
     ) -> dict[int, T | EngineError]:
         on_stores = {n: partial(Store.run, name=self._names[n], job=job) for n, job in jobs.items()}
-        return self._attempt(on_stores, long)
+        return self._attempt(on_stores, long, cancel)
 
     def stream(self, number: int, job: Job[Iterator[T]]) -> Iterator[T]:
         def call(step: Callable[[Store], Any]) -> Any:
@@ -91,9 +97,10 @@ class RayShards(Shards):
                 call(partial(Store.close_stream, token=token))
 
     def _attempt(
-        self, jobs: Mapping[int, Callable[[Store], T]], long: bool = False
+        self, jobs: Mapping[int, Callable[[Store], T]], long: bool = False, cancel: bool = True
     ) -> dict[int, T | EngineError]:
-        outcomes = attempt([(self._stores[n], job) for n, job in jobs.items()], long=long)
+        calls = [(self._stores[n], job) for n, job in jobs.items()]
+        outcomes = attempt(calls, long=long, cancel=cancel)
         return {
             number: self._explained(number, outcome)
             if isinstance(outcome, EngineError)
@@ -108,6 +115,6 @@ class RayShards(Shards):
         shard = f'shard {number} of "{name}", on node "{self.nodes[number]}"'
         if isinstance(error, UnavailableError):
             return UnavailableError(f"{shard}, is down: {text}")
-        if isinstance(error, InvalidInputError | NotFoundError):
+        if isinstance(error, AlreadyExistsError | InvalidInputError | NotFoundError):
             return type(error)(text)
         return type(error)(f"{shard}: {text}")

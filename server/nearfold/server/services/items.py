@@ -6,6 +6,7 @@ from typing import ClassVar
 from google.protobuf.descriptor import ServiceDescriptor
 
 from nearfold.index.database import AnyDatabase
+from nearfold.index.storage.writes import Existing
 from nearfold.server import requests
 from nearfold.server.replies import put_items
 from nearfold.v1 import items_pb2 as pb
@@ -20,17 +21,27 @@ class ItemService:
 
     def Upsert(self, request: pb.UpsertRequest) -> pb.UpsertResponse:
         collection, items = self._database.collection(request.collection), request.items
-        collection.upsert(list(items.ids), requests.vectors(items.vectors), list(items.payloads))
-        return pb.UpsertResponse()
+        existing = requests.existing(request.existing)
+        found = collection.upsert(
+            list(items.ids),
+            requests.vectors(items.vectors),
+            list(items.payloads),
+            existing,
+            requests.writer(request),
+        )
+        if existing is Existing.SKIP:
+            return pb.UpsertResponse(added=len(items.ids) - found, skipped=found)
+        return pb.UpsertResponse(added=len(items.ids) - found, replaced=found)
 
     def Delete(self, request: pb.DeleteRequest) -> pb.DeleteResponse:
         collection = self._database.collection(request.collection)
         where = requests.where(request, deleting=True)
-        return pb.DeleteResponse(deleted=collection.delete(list(request.ids), where))
+        deleted = collection.delete(list(request.ids), where, requests.writer(request))
+        return pb.DeleteResponse(deleted=deleted)
 
     def Patch(self, request: pb.PatchRequest) -> pb.PatchResponse:
         self._database.collection(request.collection).patch(
-            list(request.ids), list(request.patches)
+            list(request.ids), list(request.patches), requests.writer(request)
         )
         return pb.PatchResponse()
 

@@ -94,6 +94,6 @@ def _described(session: Session) -> pb.Session:
 def _examples(collection: BaseCollection, marks: Sequence[StoredMark]) -> list[Example]:
     vectors = collection.settings.unscaled(vectors_of(collection, marks))
     return [
-        Example(id=mark.id, vector=Vector(packed=vector.tobytes()))
+        Example(id=mark.id, vector=Vector(packed=vector.tobytes()), source=collection.uid)
         for mark, vector in zip(marks, vectors, strict=True)
     ]

@@ -17,7 +17,7 @@ NUMBERS += [2**63 - 1, 2**63, 2.0**63, -(2**63), 2**64 - 1, 2.0**64]
 DATES = ["2024-02-29", "2024-03-01", "2024-03-01T00:00:00Z", "2024-03-01T01:00+01:00"]
 DATES += ["2024-02-29 23:59:59.999999", "2024-02-29T20:00:00-05:00", "0001-01-01T00:00+05:30"]
 SCALARS = [*NUMBERS, *DATES, None, True, False, "", "1", "a", "a\0", "é", "2024-13-01"]
-FIELDS = ["a", "é", "a.a", "a.é", "é.a.a"]
+FIELDS = ["a", "é", "a.a", "a.é", "é.a.a", "a."]
 
 
 def any_value(rng, depth):
@@ -30,7 +30,8 @@ def any_value(rng, depth):
 
 
 def any_payload(rng, depth=3):
-    return {name: any_value(rng, depth) for name in "aé" if rng.random() < 0.8}
+    chances = {"a": 0.8, "é": 0.8, "a.a": 0.2, "é.a": 0.2, "a.": 0.1, "": 0.1}
+    return {name: any_value(rng, depth) for name in chances if rng.random() < chances[name]}
 
 
 def bounds_from(values):

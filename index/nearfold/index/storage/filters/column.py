@@ -11,7 +11,7 @@ from typing import Protocol
 import numpy as np
 
 from nearfold.index.arrays import Slots
-from nearfold.index.storage.filters.fields import Path, keys_at, member
+from nearfold.index.storage.filters.fields import Path, key_reader
 from nearfold.index.storage.filters.keys import KEY_BYTES, Span
 from nearfold.index.storage.filters.postings import KEY_TYPE, Keys, Postings
 from nearfold.index.storage.selection import Selection, zero_words
@@ -21,10 +21,6 @@ _OVERLAY_SHARE = 128
 
 _ROWS_PER_TURN = 256
 """A long read hands over the GIL this often. Else other calls wait 5 ms each time they need it."""
-
-_REMEMBERED_VALUES = 1 << 14
-_REMEMBERED_BYTES = 256
-"""Most fields repeat a few short values, so a load works out the keys of these only once."""
 
 
 class PayloadSource(Protocol):
@@ -117,16 +113,10 @@ class Column:
 
 def _read(path: Path, rows: Iterable[tuple[int, bytes | str]]) -> tuple[Slots, Keys, Slots]:
     """The slots of `rows`, then the keys and slots of their postings in key order."""
-    name, rest = path[0], path[1:]
-    remembered: dict[bytes, bytes] = {}
+    keys_of = key_reader(path)
     visited, slots, joined = array("q"), array("q"), bytearray()
     for slot, payload in rows:
-        text = member(payload, name)
-        found = remembered.get(text)
-        if found is None:
-            found = keys_at(text, rest)
-            if len(remembered) < _REMEMBERED_VALUES and len(text) <= _REMEMBERED_BYTES:
-                remembered[text] = found
+        found = keys_of(payload)
         visited.append(slot)
         if len(visited) % _ROWS_PER_TURN == 0:
             time.sleep(0)

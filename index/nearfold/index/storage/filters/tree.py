@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import reprlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from nearfold.index.errors import InvalidInputError
@@ -95,6 +96,18 @@ class Not:
 
 
 Filter = In | Range | Exists | And | Or | Not
+
+
+def fields_matched_when_missing(filter: Filter, negated: bool = False) -> Iterator[Path]:
+    """The fields of those conditions that an item meets by lacking the field, such as `$ne`."""
+    match filter:
+        case Not():
+            yield from fields_matched_when_missing(filter.filter, not negated)
+        case And() | Or():
+            for part in filter.filters:
+                yield from fields_matched_when_missing(part, negated)
+        case _ if negated != (isinstance(filter, In) and None in filter.values):
+            yield filter.path
 
 
 def _checked_span(path: Path, value: Scalar) -> Span:
