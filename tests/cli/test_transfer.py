@@ -11,7 +11,7 @@ from PIL import Image
 from nearfold.cli.files import source
 from nearfold.cli.files.source import Row, in_batches
 from nearfold.cli.files.writing import write
-from nearfold.client import Collection, UnavailableError
+from nearfold.client import Client, Collection, UnavailableError
 from tests.cli.files.reading import read
 
 RAW = (np.random.default_rng(0).normal(size=(40, 3)) * [1, 1000, 0] + [0, 1e5, 7]).astype("f4")
@@ -103,10 +103,10 @@ def test_an_import_that_is_cut_off_says_how_far_it_came_and_can_be_finished(
     monkeypatch.setattr(source, "BATCH_VALUES", 30)
     upsert = Collection.upsert
 
-    def failing(self, ids, *rest):
+    def failing(self, ids, *rest, **options):
         if "20" in ids:
             raise UnavailableError("gone")
-        upsert(self, ids, *rest)
+        return upsert(self, ids, *rest, **options)
 
     with monkeypatch.context() as patched:
         patched.setattr(Collection, "upsert", failing)
@@ -115,6 +115,36 @@ def test_an_import_that_is_cut_off_says_how_far_it_came_and_can_be_finished(
     assert "Nothing" not in said
     done = nearfold("import", name, npy("a", RAW), "--json", *said.split()[-2:]).json
     assert (done["skipped"], done["added"], done["count"]) == (20, 20, 40)
+
+
+def just_before(monkeypatch, kind, method, rival):
+    """Runs `rival` just before the method's next call."""
+    original = getattr(kind, method)
+
+    def overtaken(*arguments, **options):
+        monkeypatch.setattr(kind, method, original)
+        rival()
+        return original(*arguments, **options)
+
+    monkeypatch.setattr(kind, method, overtaken)
+
+
+@pytest.mark.parametrize("existing", ["error", "skip", "replace"])
+@pytest.mark.parametrize("step", [(Client, "create_collection"), (Collection, "upsert")])
+def test_two_imports_at_once_lose_nothing(nearfold, nf, name, npy, monkeypatch, step, existing):
+    just_before(monkeypatch, *step, lambda: nearfold("import", name, npy("a", RAW[:15])))
+    done = nearfold("import", name, npy("b", RAW[15:]), "--existing", existing, "--json").json
+    assert (done["added"], done["count"]) == (25, 40)
+    assert sorted(vector for _, vector, _ in contents(nf.collection(name))) == sorted(RAW.tolist())
+
+
+def test_an_id_that_is_stored_after_the_check_is_not_replaced(nearfold, create, npy, monkeypatch):
+    monkeypatch.setattr(source, "BATCH_VALUES", 30)
+    items = create(3)
+    just_before(monkeypatch, Collection, "upsert", lambda: items.upsert(25, [1, 2, 3]))
+    ran = nearfold("import", items.name, npy("a", RAW))
+    assert (ran.status, "The first 20 of 40 rows" in " ".join(ran.err.split())) == (1, True)
+    assert (items.count(), items.get(25)[0].vector.tolist()) == (21, [1, 2, 3])
 
 
 @pytest.mark.parametrize("flags", [["--metric", "dot"], ["--scale", "std"], ["--reduced-dim", 2]])

@@ -99,6 +99,14 @@ def test_a_shed_write_is_sent_again(stand_in, connect):
     assert len(stand_in.requests) == 3
 
 
+def test_a_server_that_answers_is_not_called_unreachable(stand_in, connect):
+    items = connect(retry_for=0).collection("c")
+    stand_in.script = [fail(Code.UNAVAILABLE, "shard 2 is down", x_request_id="r"), LOST]
+    for message in ("^shard 2 is down$", "^cannot reach Nearfold at"):
+        with pytest.raises(UnavailableError, match=message):
+            items.count()
+
+
 def test_a_full_disk_is_not_tried_again(stand_in, connect):
     items = connect().collection("c")
     stand_in.script = [fail(Code.RESOURCE_EXHAUSTED)]

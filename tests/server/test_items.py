@@ -1,3 +1,6 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import grpc
 import numpy as np
 import pytest
@@ -6,7 +9,13 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
 
-from nearfold.client import AlreadyExistsError, InvalidArgumentError, NotFoundError
+from nearfold.client import (
+    AlreadyExistsError,
+    InvalidArgumentError,
+    NotFoundError,
+    Upserted,
+    limits,
+)
 from nearfold.v1 import items_pb2, items_pb2_grpc, search_pb2, search_pb2_grpc
 
 pytestmark = pytest.mark.sharded_too
@@ -32,6 +41,111 @@ def test_an_upsert_replaces_an_item_whole_and_the_last_of_a_repeated_id_counts(t
         "d": ([7, 7], {}),
     }
     assert three.count() == len(three.search([1, 1])) == 4
+
+
+@pytest.mark.parametrize("items_per_request", [2, 1000])
+def test_an_upsert_can_skip_or_refuse_stored_ids_however_it_is_split(
+    three, monkeypatch, items_per_request
+):
+    monkeypatch.setattr(limits, "ITEMS_PER_REQUEST", items_per_request)
+    before, vectors = contents(three), [[row, 9] for row in range(5)]
+    with pytest.raises(AlreadyExistsError, match='"c"'):
+        three.upsert([*"wxyzc"], vectors, existing="error")
+    with pytest.raises(InvalidArgumentError, match="repeat"):
+        three.upsert([*"wxyzw"], vectors, existing="error")
+    assert three.upsert([*"xaybx"], vectors, existing="skip") == Upserted(added=2, skipped=3)
+    assert contents(three) == before | {"x": ([0, 9], {}), "y": ([2, 9], {})}
+    assert three.upsert([*"abc"], vectors[:3], existing="skip") == Upserted(skipped=3)
+    assert three.upsert([*"def"], vectors[:3], existing="error") == Upserted(added=3)
+    assert three.upsert([*"gahbg"], vectors) == Upserted(added=2, replaced=3)
+
+
+def test_of_upserts_that_claim_the_same_ids_at_once_one_wins_whole(create):
+    collection, rivals = create(1), 4
+    start = threading.Barrier(rivals)
+
+    def claim(rival, ids):
+        start.wait()
+        try:
+            return collection.upsert(ids, np.full((len(ids), 1), rival), existing="error").added
+        except AlreadyExistsError:
+            return 0
+
+    with ThreadPoolExecutor(rivals) as pool:
+        for first in range(0, 100, 10):
+            ids = range(first, first + 10)
+            added = list(pool.map(claim, range(rivals), [ids] * rivals))
+            assert sorted(added) == [0, 0, 0, 10]
+            assert {item.vector[0] for item in collection.get(ids)} == {added.index(10)}
+
+
+@pytest.mark.parametrize(
+    "where",
+    [
+        {"m": {"$ne": 1}},
+        {"m": {"$nin": [1]}},
+        {"m": {"$not": {"$gt": 1}}},
+        {"m": {"$exists": False}},
+        {"m": None},
+        {"$not": {"$or": [{"n": 1}, {"m": 1}]}},
+        {"n": {"$gt": 0}, "m": {"$ne": 1}},
+    ],
+)
+def test_a_delete_may_negate_a_field_only_if_some_item_has_it(three, where):
+    three.upsert("gone", [1, 1], [{"m": 1}])
+    three.delete("gone")
+    with pytest.raises(InvalidArgumentError, match='has the field "m"'):
+        three.delete(where=where)
+    assert three.count() == 3
+    three.patch("a", {"m": 1})  # On shards, only one has it now.
+    assert three.count(where) == three.delete(where=where) >= 2
+
+
+def test_a_delete_that_an_unknown_field_cannot_widen_is_made(three):
+    for where in ({"m": 1}, {"m": {"$ne": None}}, {"$not": {"m": {"$ne": 1}}}):
+        assert three.delete(where=where) == 0
+    three.delete([*"abc"])
+    assert three.delete(where={"m": {"$ne": 1}}) == 0
+
+
+def test_a_path_reaches_keys_with_dots_wherever_it_is_taken(create):
+    spellings = [{"a.b.c": 1}, {"a": {"b.c": 1}}, {"a.b": {"c": 2}}, {"a": {"b": {"c": 3}}}]
+    collection = create(1)
+    collection.upsert(range(4), [[0], [1], [2], [3]], [each | {"No.": 7} for each in spellings])
+    assert [item.payload for item in collection.scroll(with_payloads="a.b.c")] == spellings
+    assert collection.count({"No.": 7}) == 4
+    assert collection.search([0], group_by="a.b.c").ids == ["0", "2", "3"]
+    assert collection.delete(where={"a.b.c": {"$ne": 1}}) == 2
+    collection.patch([0, 1], {"a.b.c": 5})
+    assert (collection.count({"a.b.c": 1}), collection.count({"a.b.c": 5})) == (0, 2)
+
+
+def test_narrow_floats_are_stored_and_compared_as_they_print(create):
+    collection, narrow = create(1), np.array([0.7, 0.1], np.float32)
+    record = np.array([(0.3, 2)], "f4,i4")[0]
+    payload = {"x": narrow[0], "in": {"list": narrow, "half": np.float16(0.1), "record": record}}
+    collection.upsert("a", [1], [payload])
+    assert collection.get("a")[0].payload == {
+        "x": 0.7,
+        "in": {"list": [0.7, 0.1], "half": 0.1, "record": [0.3, 2]},
+    }
+
+    class Column(list):
+        """Like a data frame's, it gives Python's floats when iterated."""
+
+        dtype = narrow.dtype
+
+        def __array__(self, **_):
+            return narrow
+
+    for test in (
+        0.7,
+        narrow[0],
+        {"$lte": narrow[0]},
+        {"$in": narrow},
+        {"$in": Column(narrow.tolist())},
+    ):
+        assert collection.count({"x": test}) == 1
 
 
 def test_get_keeps_the_order_asked_and_passes_over_unknown_ids(three):
@@ -68,6 +182,19 @@ def test_a_patch_merges_and_filters_see_it_at_once(three):
         (lambda c: c.patch(["a", "x"], {"n": 9}), NotFoundError, 'no item "x"'),
         (lambda c: c.patch("a", {"x": "y" * (2**20 - 9)}), InvalidArgumentError, "makes a payload"),
         (lambda c: c.delete(where={}), InvalidArgumentError, "empty"),
+        (lambda c: c.delete({"a": 1}), InvalidArgumentError, "a dictionary; .* where="),
+        (lambda c: c.patch({"a": 1}, {"n": 9}), InvalidArgumentError, "a dictionary"),
+        (
+            lambda c: c.upsert([*"uvwxyzb"], np.ones((7, 2)), existing="error"),
+            AlreadyExistsError,
+            'has an item "b"',
+        ),
+        (
+            lambda c: c.upsert([*"xyx"], np.ones((3, 2)), existing="error"),
+            InvalidArgumentError,
+            r'id 2 \("x"\) repeats id 0',
+        ),
+        (lambda c: c.upsert("x", [1, 1], existing="keep"), InvalidArgumentError, "replace, error"),
     ],
 )
 def test_a_bad_write_names_its_cause_and_changes_nothing(three, write, error, message):

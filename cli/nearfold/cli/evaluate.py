@@ -116,7 +116,7 @@ def _simulate(
     where = {"$and": [where, labelled]} if where else labelled
     # A payload that is cut down to the field stands for its label, whatever type that has.
     labels = {
-        item.id: json.dumps(item.payload, sort_keys=True)
+        item.id: json.dumps(_flattened(item.payload), sort_keys=True)
         for item in items.scroll(where, with_payloads=field, with_vectors=False)
     }
     if (classes := len(set(labels.values()))) < 2:
@@ -129,6 +129,14 @@ def _simulate(
         worse = float(np.mean(learned < paged))
         gains.append(Gain(user.name, len(needs), Mean.of(learned), Mean.of(paged), worse))
     return gains
+
+
+def _flattened(value: object, path: str = "") -> dict[str, object]:
+    """The values by their paths, so that a key with a dot and a nested one are the same label."""
+    if not isinstance(value, dict) or not value:
+        return {path: value}
+    inner = (_flattened(member, f"{path}.{key}") for key, member in value.items())
+    return {name: leaf for leaves in inner for name, leaf in leaves.items()}
 
 
 def _print(report: Report, gains: list[Gain]) -> None:

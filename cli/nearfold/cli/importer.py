@@ -15,7 +15,7 @@ from nearfold.cli.files.source import Batch, Source
 from nearfold.cli.files.spool import Spool
 from nearfold.cli.output import UserError
 from nearfold.cli.progress import tracked
-from nearfold.client import Client, Collection, Info, NearfoldError
+from nearfold.client import AlreadyExistsError, Client, Collection, Info, NearfoldError, Upserted
 
 _COMPARED_ROWS = 16  # Enough of a file's first rows to know it again.
 
@@ -23,7 +23,7 @@ _COMPARED_ROWS = 16  # Enough of a file's first rows to know it again.
 class Existing(StrEnum):
     """What to do with a row whose id is already stored."""
 
-    FAIL = "fail"
+    ERROR = "error"
     SKIP = "skip"
     REPLACE = "replace"
 
@@ -37,7 +37,7 @@ class Wishes:
     reduced_dim: int | None = None
     shards: int | None = None
     id_prefix: str | None = None
-    existing: Existing = Existing.FAIL
+    existing: Existing = Existing.ERROR
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +53,10 @@ class Outcome:
 def run(
     nf: Client, name: str, info: Info | None, source: Source, file_name: str, wishes: Wishes
 ) -> Outcome:
-    """`info` describes the collection, or is None if that is yet to be created."""
+    """`info` describes the collection, or is None if that is yet to be created.
+
+    Raises `OvertakenError` if `info` proves out of date before anything is written.
+    """
     collection = nf.collection(name)
     if info:
         _check_wishes(info, wishes, source)
@@ -76,7 +79,7 @@ def run(
                 prefix = f"{file_name}:" if apart else ""
             spread, count = Spread.empty(dim), 0
             for ids, batch in numbered(chain([first], batches), prefix):
-                if occupied and wishes.existing is Existing.FAIL:
+                if occupied and wishes.existing is Existing.ERROR:
                     _refuse_stored(occupied, ids, batch)
                 if scale != "none":
                     spread.add(batch.vectors)
@@ -90,16 +93,18 @@ def run(
                 settings["scales"] = None if scale == "none" else spread.scales(scale)
             if wishes.reduced_dim:
                 settings["reduced_dim"] = wishes.reduced_dim
-            nf.create_collection(name, shards=wishes.shards, **settings)
+            try:
+                nf.create_collection(name, shards=wishes.shards, **settings)
+            except AlreadyExistsError as error:
+                raise OvertakenError(str(error)) from None
         again = spool.batches() if source.costly else source.batches()
+        # Bare row numbers were chosen for an empty collection, and are no one else's to replace.
+        claims = wishes.id_prefix is None and not first.ids and not occupied
         with tracked("Writing", again, count) as batches:
-            looks = bool(occupied) and wishes.existing is not Existing.FAIL
-            stored = _write(collection, batches, prefix, count, wishes.existing if looks else None)
+            done = _write(collection, batches, prefix, count, wishes.existing, claims)
     return Outcome(
         created=not info,
-        added=count - stored,
-        replaced=stored if wishes.existing is Existing.REPLACE else 0,
-        skipped=stored if wishes.existing is Existing.SKIP else 0,
+        **vars(done),
         numbered_after=None if first.ids else prefix,
     )
 
@@ -128,12 +133,8 @@ def _begins_with(collection: Collection, batch: Batch) -> bool:
     )
 
 
-def _stored(collection: Collection, ids: list[str]) -> set[str]:
-    return {item.id for item in collection.get(ids, with_payloads=False, with_vectors=False)}
-
-
 def _refuse_stored(collection: Collection, ids: list[str], batch: Batch) -> None:
-    stored = _stored(collection, ids)
+    stored = {item.id for item in collection.get(ids, with_payloads=False, with_vectors=False)}
     for identity, place in zip(ids, batch.places, strict=True):
         if identity in stored:
             raise UserError(
@@ -146,28 +147,40 @@ class PartlyWrittenError(UserError):
     """The import stopped after it had begun to write."""
 
 
+class OvertakenError(UserError):
+    """Another writer made the collection or took the first ids, and nothing was written."""
+
+
 def _write(
     collection: Collection,
     batches: Iterable[Batch],
     prefix: str,
     count: int,
-    existing: Existing | None,
-) -> int:
-    """Returns how many of the ids were stored before. Without `existing`, none can have been."""
-    done = stored = 0
+    existing: Existing,
+    claims: bool,
+) -> Upserted:
+    """With `claims`, the ids of the first batch must be new, whatever `existing` is."""
+    done, total = 0, Upserted()
+    same_ids = f" --id-prefix {shlex.quote(prefix)}" if prefix else ""
     try:
         for ids, batch in numbered(batches, prefix):
-            present = _stored(collection, ids) if existing else set()
-            keep = [existing is not Existing.SKIP or each not in present for each in ids]
-            if any(keep):
-                payloads = [*compress(batch.payloads, keep)] if any(batch.payloads) else None
-                collection.upsert([*compress(ids, keep)], batch.vectors[keep], payloads)
-            done, stored = done + len(ids), stored + len(present)
+            rule = Existing.ERROR if claims and not done else existing
+            payloads = batch.payloads if any(batch.payloads) else None
+            total += collection.upsert(ids, batch.vectors, payloads, existing=rule.value)
+            done += len(ids)
+    except AlreadyExistsError as error:
+        if not (done := done + error.written):
+            raise OvertakenError(str(error)) from None
+        raise PartlyWrittenError(
+            f"another writer has stored some of its ids meanwhile.\nThe first {done:,} of"
+            f' {count:,} rows are in "{collection.name}", and nothing was replaced. To add the'
+            " rest, repeat the command with --existing skip or --existing replace" + same_ids
+        ) from None
     except (NearfoldError, UserError, OSError, KeyboardInterrupt) as error:
         flags = f"--existing {'replace' if existing is Existing.REPLACE else 'skip'}"
         raise PartlyWrittenError(
             f"{str(error) or 'interrupted'}\nThe first {done:,} of {count:,} rows are in"
             f' "{collection.name}", and the batch after them may be. To finish, repeat the command'
-            f" with {flags}{f' --id-prefix {shlex.quote(prefix)}' if prefix else ''}"
+            f" with {flags}{same_ids}"
         ) from None
-    return stored
+    return total

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated, Literal
@@ -20,12 +21,13 @@ from nearfold.cli.arguments import (
 )
 from nearfold.cli.files.formats import naming, opened
 from nearfold.cli.files.source import Choices, Row, in_batches
-from nearfold.cli.importer import Existing, PartlyWrittenError, Wishes
+from nearfold.cli.importer import Existing, Outcome, OvertakenError, PartlyWrittenError, Wishes
 from nearfold.cli.options import JsonOption, Target, connects, option
 from nearfold.cli.output import UserError, console
 from nearfold.cli.progress import tracked
-from nearfold.client import NotFoundError
+from nearfold.client import Client, NotFoundError
 
+_RACES = 3  # An import can lose the collection, then the bare row numbers, then its prefix.
 _READING = {"rich_help_panel": "Reading the file"}
 _CREATING = {"rich_help_panel": "A new collection"}
 
@@ -37,7 +39,7 @@ def import_(
     file: Annotated[Path, typer.Argument(help="A file of vectors, or a folder of images.")],
     existing: Annotated[
         Existing, option("--existing", "What to do with an id that is already stored.")
-    ] = Existing.FAIL,
+    ] = Existing.ERROR,
     id_prefix: Annotated[str | None, option("--id-prefix", "Put this before every id.")] = None,
     metric: Annotated[
         Literal["cosine", "l2", "dot"] | None,
@@ -116,13 +118,7 @@ def import_(
     )
     with target.client() as nf:
         try:
-            before = nf.collection(collection).info()
-            choices = replace(choices, dimensions=before.columns or ())
-        except NotFoundError:
-            before = None
-        try:
-            with opened(file, choices, extension) as source:
-                outcome = importer.run(nf, collection, before, source, file.name, wishes)
+            outcome, notes = _import(nf, collection, file, extension, choices, wishes)
         except PartlyWrittenError:
             raise
         except UserError as error:
@@ -136,9 +132,9 @@ def import_(
             "metric": info.metric,
             "count": info.count,
         }
-        print(json.dumps(facts | asdict(outcome) | {"notes": source.notes}))
+        print(json.dumps(facts | asdict(outcome) | {"notes": notes}))
         return
-    report = list(source.notes)
+    report = list(notes)
     if (prefix := outcome.numbered_after) is not None:
         report.append(f"Ids: the row numbers, from {prefix + '0'!r}")
     if outcome.created:
@@ -148,6 +144,26 @@ def import_(
     also = "".join(f", {verb} {count:,}" for verb, count in others.items() if count)
     report.append(f'Added {outcome.added:,} items{also}. "{info.name}" holds {info.count:,}.')
     console.print("\n".join(report), soft_wrap=True)
+
+
+def _import(
+    nf: Client, name: str, file: Path, extension: str | None, choices: Choices, wishes: Wishes
+) -> tuple[Outcome, list[str]]:
+    """An import that another has overtaken begins again, and so does what it would do after it."""
+
+    def attempt() -> tuple[Outcome, list[str]]:
+        try:
+            info = nf.collection(name).info()
+        except NotFoundError:
+            info = None
+        dimensions = info.columns or () if info else ()
+        with opened(file, replace(choices, dimensions=dimensions), extension) as source:
+            return importer.run(nf, name, info, source, file.name, wishes), source.notes
+
+    for _ in range(_RACES):
+        with suppress(OvertakenError):
+            return attempt()
+    return attempt()
 
 
 @connects

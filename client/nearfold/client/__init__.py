@@ -18,7 +18,7 @@ from nearfold.client.errors import (
 )
 from nearfold.client.info import Info, Shard
 from nearfold.client.reports import LiveFidelity, Report, StageFidelity
-from nearfold.client.results import Hit, Hits, Item, Mark, Marks
+from nearfold.client.results import Hit, Hits, Item, Mark, Marks, Upserted
 from nearfold.client.session import AsyncSession
 from nearfold.client.tls import Tls
 
@@ -51,4 +51,5 @@ __all__ = [
     "Tls",
     "UnauthenticatedError",
     "UnavailableError",
+    "Upserted",
 ]

@@ -1,17 +1,16 @@
 """The way in to a server."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
-from typing import ClassVar, Self, TypeVar
+from typing import ClassVar, Self
 
 from numpy.typing import ArrayLike
 
 from nearfold.client.collection import AsyncCollection
-from nearfold.client.errors import InvalidArgumentError
 from nearfold.client.info import METRICS, PROJECTIONS
-from nearfold.client.inputs import fill, numbers, single, text
+from nearfold.client.inputs import chosen, fill, numbers, single, text
 from nearfold.client.link import Link
 from nearfold.client.session import AsyncSession
 from nearfold.client.tls import Tls
@@ -24,8 +23,6 @@ DEFAULT_TIMEOUT = 60.0
 DEFAULT_RETRY_FOR = 10.0
 """Seconds: long enough for a server to restart."""
 _CHUNK_BYTES = 1 << 20
-
-_Code = TypeVar("_Code")
 
 
 class AsyncClient:
@@ -88,9 +85,9 @@ class AsyncClient:
         settings = fill(
             pb.CollectionSettings(),
             dim=dim,
-            metric=_chosen("metric", metric, METRICS),
+            metric=chosen("metric", metric, METRICS),
             reduced_dim=reduced_dim,
-            projection=_chosen("projection", projection, PROJECTIONS),
+            projection=chosen("projection", projection, PROJECTIONS),
             m=m,
             weight_threshold=weight_threshold,
         )
@@ -153,9 +150,3 @@ class AsyncClient:
 
     async def _listing(self) -> pb.ListCollectionsResponse:
         return await self._link.call(pb.ListCollectionsRequest(), pb.ListCollectionsResponse)
-
-
-def _chosen(name: str, value: str, choices: Mapping[str, _Code]) -> _Code:
-    if text(name, value) not in choices:
-        raise InvalidArgumentError(f"{name} is {value!r}; use one of {', '.join(choices)}")
-    return choices[value]

@@ -7,35 +7,38 @@ from contextlib import aclosing
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
-from typing import Any, Unpack, cast
+from typing import Any, Literal, Unpack, cast
 
 import numpy as np
 from google.protobuf.message import Message
 from numpy.typing import ArrayLike, NDArray
 
 from nearfold.client import inputs, limits, splitting, wire, writes
-from nearfold.client.errors import FailedPreconditionError, InvalidArgumentError
-from nearfold.client.info import Info
+from nearfold.client.errors import AlreadyExistsError, FailedPreconditionError, InvalidArgumentError
+from nearfold.client.examples import Examples, examples_of, starting_examples
+from nearfold.client.info import Info, fetch_info
 from nearfold.client.inputs import Id, Ids, Numbers, Payload, Where
 from nearfold.client.link import Link
 from nearfold.client.queries import (
-    Examples,
     FeedbackOptions,
     Options,
     WithPayloads,
-    examples_of,
     filter_of,
     parts_of,
     put_options,
-    starting_examples,
 )
 from nearfold.client.reports import LiveFidelity, Report
-from nearfold.client.results import Columns, Hits, Item, vectors_from
+from nearfold.client.results import Columns, Hits, Item, Upserted, vectors_from
 from nearfold.client.session import AsyncSession
 from nearfold.client.where import to_filter
 from nearfold.v1 import collections_pb2, fidelity_pb2, items_pb2, search_pb2, sessions_pb2
 
 _WEEK = timedelta(weeks=1)
+_EXISTING = {
+    "replace": items_pb2.EXISTING_REPLACE,
+    "error": items_pb2.EXISTING_ERROR,
+    "skip": items_pb2.EXISTING_SKIP,
+}
 
 
 class AsyncCollection:
@@ -50,18 +53,25 @@ class AsyncCollection:
 
     async def info(self) -> Info:
         """The collection's settings and size, and the state of its index."""
-        request = collections_pb2.GetCollectionRequest(collection=self.name)
-        reply = await self._link.call(request, collections_pb2.GetCollectionResponse)
-        return Info.of(reply.collection)
+        return await fetch_info(self._link, self.name)
 
     async def upsert(
-        self, ids: Ids, vectors: ArrayLike, payloads: Iterable[Payload | None] | None = None
-    ) -> None:
-        """Stores items, replacing whole any with the same id. On return they are on disk.
+        self,
+        ids: Ids,
+        vectors: ArrayLike,
+        payloads: Iterable[Payload | None] | None = None,
+        *,
+        existing: Literal["replace", "error", "skip"] = "replace",
+    ) -> Upserted:
+        """Stores items. On return they are on disk.
+
+        An item whose id is already stored is replaced whole, or with `existing="skip"` left as it
+        is. With `existing="error"` the call raises `AlreadyExistsError`, and stores nothing.
 
         Up to 32 MiB and 500,000 items are written all or nothing. More are checked whole and sent
         in parts; if one fails, the error's `written` says how many items came before it.
         """
+        rule = inputs.chosen("existing", existing, _EXISTING)
         names = inputs.ids_of(ids)
         rows = await self._matrix(vectors, names)
         if len(rows) != len(names):
@@ -71,15 +81,19 @@ class AsyncCollection:
         texts = [] if payloads is None else inputs.json_texts("payload", payloads, names)
         parts = writes.plan(names, texts, vector_bytes=4 * rows.shape[1])
         await self._check_whole(rows, names, parts)
+        if existing == "error" and len(parts) > 1:
+            await self._check_new(names)
 
-        async def write(part: slice) -> None:
-            request = items_pb2.UpsertRequest(collection=self.name)
-            request.items.ids.extend(names[part])
-            request.items.payloads.extend(texts[part])
-            data = wire.with_vectors(request, rows[part], "items", "vectors")
-            await self._link.call(data, items_pb2.UpsertResponse)
+        def request(part: slice, writer: items_pb2.Writer) -> bytes:
+            message = items_pb2.UpsertRequest(collection=self.name, existing=rule, writer=writer)
+            message.items.ids.extend(names[part])
+            message.items.payloads.extend(texts[part])
+            return wire.with_vectors(message, rows[part], "items", "vectors")
 
-        await writes.send(parts, write)
+        replies = await writes.send(self._link, parts, request, items_pb2.UpsertResponse)
+        return sum(
+            (Upserted(each.added, each.replaced, each.skipped) for each in replies), Upserted()
+        )
 
     async def patch(self, ids: Ids, patches: Payload | Iterable[Payload]) -> None:
         """Merges a patch into each payload, or one patch into all. None removes a field."""
@@ -87,13 +101,13 @@ class AsyncCollection:
         each = [patches] * len(names) if isinstance(patches, Mapping) else patches
         texts = inputs.json_texts("patch", each, names)
 
-        async def write(part: slice) -> None:
-            request = items_pb2.PatchRequest(
-                collection=self.name, ids=names[part], patches=texts[part]
+        def request(part: slice, writer: items_pb2.Writer) -> Message:
+            return items_pb2.PatchRequest(
+                collection=self.name, ids=names[part], patches=texts[part], writer=writer
             )
-            await self._link.call(request, items_pb2.PatchResponse)
 
-        await writes.send(writes.plan(names, texts, "patch"), write)
+        parts = writes.plan(names, texts, "patch")
+        await writes.send(self._link, parts, request, items_pb2.PatchResponse)
 
     async def delete(self, ids: Ids | None = None, *, where: Where | None = None) -> int:
         """Deletes by id or by filter, and returns how many items went."""
@@ -102,13 +116,15 @@ class AsyncCollection:
         names = [] if ids is None else inputs.ids_of(ids)
         matching = None if where is None else to_filter(where)
 
-        async def write(part: slice) -> int:
-            request = items_pb2.DeleteRequest(
-                collection=self.name, ids=names[part], filter=matching
+        def request(part: slice, writer: items_pb2.Writer) -> Message:
+            return items_pb2.DeleteRequest(
+                collection=self.name, ids=names[part], filter=matching, writer=writer
             )
-            return (await self._link.call(request, items_pb2.DeleteResponse)).deleted
 
-        return sum(await writes.send(writes.plan(names), write))
+        replies = await writes.send(
+            self._link, writes.plan(names), request, items_pb2.DeleteResponse
+        )
+        return sum(reply.deleted for reply in replies)
 
     async def get(
         self, ids: Ids, *, with_payloads: WithPayloads = True, with_vectors: bool = True
@@ -174,8 +190,8 @@ class AsyncCollection:
         else:
             raise InvalidArgumentError("a search takes either a vector or like=ID")
         if relevant is not None or irrelevant is not None:
-            request.relevant.extend(examples_of("relevant", relevant))
-            request.irrelevant.extend(examples_of("irrelevant", irrelevant))
+            request.relevant.extend(await examples_of("relevant", relevant, self.info))
+            request.irrelevant.extend(await examples_of("irrelevant", irrelevant, self.info))
         put_options(request, k, options, FeedbackOptions.__optional_keys__)
         return Hits.of((await self._link.call(request, search_pb2.SearchResponse)).hits)
 
@@ -213,9 +229,9 @@ class AsyncCollection:
         """
         request = sessions_pb2.StartSessionRequest(
             collection=self.name,
-            examples=starting_examples(vector, like),
-            relevant=examples_of("relevant", relevant),
-            irrelevant=examples_of("irrelevant", irrelevant),
+            examples=await starting_examples(vector, like, self.info),
+            relevant=await examples_of("relevant", relevant, self.info),
+            irrelevant=await examples_of("irrelevant", irrelevant, self.info),
         )
         inputs.fill(request, include_judged=include_judged)
         put_options(request, k, options, FeedbackOptions.__optional_keys__)
@@ -314,6 +330,15 @@ class AsyncCollection:
         parts = splitting.by_count(len(rows), most)
         await self._check_whole(rows, (), parts)
         return parts
+
+    async def _check_new(self, ids: list[str]) -> None:
+        """Stops a split upsert before its first part. Each part is checked again as it commits."""
+        writes.check_distinct(ids)
+        if stored := await self.get(ids, with_payloads=False, with_vectors=False):
+            raise AlreadyExistsError(
+                f'"{self.name}" already has an item {inputs.quoted(stored[0].id)}; give it another'
+                ' id, or set existing to "skip" or "replace"'
+            )
 
     async def _check_whole(self, rows: Numbers, ids: Sequence[str], parts: list[slice]) -> None:
         """A bad row stops a split call before it begins, and is named by its place in all."""

@@ -28,7 +28,7 @@ class NotFoundError(NearfoldError):
 
 
 class AlreadyExistsError(NearfoldError):
-    """A collection or alias has that name."""
+    """A collection or alias has that name, or an item has that id."""
 
     code = grpc.StatusCode.ALREADY_EXISTS
 
@@ -66,7 +66,7 @@ class DataLossError(NearfoldError):
 
 
 class UnavailableError(NearfoldError):
-    """The server cannot be reached. A write that was under way may or may not have been made."""
+    """The server cannot be reached, or a shard is down. A write may or may not have been made."""
 
     code = grpc.StatusCode.UNAVAILABLE
 
@@ -83,10 +83,11 @@ _BY_CODE = {kind.code: kind for kind in NearfoldError.__subclasses__()}
 def from_rpc(failure: Any, address: str) -> NearfoldError:
     """`failure` is a `grpc.RpcError`."""
     code, message = failure.code(), failure.details()
-    if code is grpc.StatusCode.UNAVAILABLE:
+    request_id = _trailer(failure, "x-request-id")  # Every failure that a server reports has one.
+    if code is grpc.StatusCode.UNAVAILABLE and request_id is None:
         message = f"cannot reach Nearfold at {address}: {message}"
     error = _BY_CODE.get(code, NearfoldError)(message)
-    error.code, error.request_id = code, _trailer(failure, "x-request-id")
+    error.code, error.request_id = code, request_id
     if isinstance(error, ResourceExhaustedError):
         error.retry_after = pushback_seconds(failure)
     return error

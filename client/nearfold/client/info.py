@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
+from nearfold.client.link import Link
 from nearfold.v1 import collections_pb2 as pb
 
 METRICS = {"l2": pb.METRIC_L2, "cosine": pb.METRIC_COSINE, "dot": pb.METRIC_DOT}
@@ -82,3 +83,8 @@ class Info:
                 message.snapshot_age_seconds if message.HasField("snapshot_age_seconds") else None
             ),
         )
+
+
+async def fetch_info(link: Link, name: str) -> Info:
+    reply = await link.call(pb.GetCollectionRequest(collection=name), pb.GetCollectionResponse)
+    return Info.of(reply.collection)

@@ -22,7 +22,9 @@ Numbers = NDArray[np.number[Any]]
 
 ID_TYPES = (str, int, np.integer, UUID)
 
+_Code = TypeVar("_Code")
 _Message = TypeVar("_Message", bound=Message)
+_BYTES = (bytes, bytearray, memoryview)
 _FLOAT32 = np.dtype("<f4")
 _KINDS = {
     FieldDescriptor.CPPTYPE_BOOL: "True or False",
@@ -64,6 +66,12 @@ def text(name: str, value: object) -> str:
     return value
 
 
+def chosen(name: str, value: str, choices: Mapping[str, _Code]) -> _Code:
+    if text(name, value) not in choices:
+        raise InvalidArgumentError(f"{name} is {value!r}; use one of {', '.join(choices)}")
+    return choices[value]
+
+
 def whole(name: str, value: object) -> int:
     if not isinstance(value, int | np.integer) or isinstance(value, bool):
         raise wrong(name, value, _WHOLE)
@@ -90,10 +98,15 @@ def ids_of(values: Ids) -> list[str]:
     given: Any = values
     if _is_table(given):
         raise InvalidArgumentError(f"ids have shape {np.shape(given)}; give one column of them")
+    if isinstance(given, Mapping):
+        raise InvalidArgumentError(
+            f"ids are {reprlib.repr(given)}, a dictionary; give a filter as where=, or the keys"
+            " as a list"
+        )
     for conversion in ("tolist", "to_pylist"):  # Arrays, tensors and columns of data frames.
-        if hasattr(given, conversion):
+        if hasattr(given, conversion) and not isinstance(given, memoryview):
             given = getattr(given, conversion)()
-    if isinstance(given, (*ID_TYPES, bytes)) or not isinstance(given, Iterable):
+    if isinstance(given, (*ID_TYPES, *_BYTES)) or not isinstance(given, Iterable):
         return [id_of(given)]
     ids = list(given)
     kinds = set(map(type, ids))
@@ -102,6 +115,18 @@ def ids_of(values: Ids) -> list[str]:
     if kinds == {str} and _is_unicode("".join(ids)):
         return ids
     return list(map(id_of, ids))
+
+
+def listed(name: str, given: Any) -> list[Any]:
+    """The elements of a collection. Those of an array, tensor or column keep their NumPy type."""
+    if isinstance(given, (*_BYTES, Mapping)) or not np.iterable(given):
+        raise wrong(name, given, "a list or an array")
+    return list(np.asarray(given) if hasattr(given, "__array__") else given)
+
+
+def as_printed(number: np.floating[Any]) -> float:
+    """The number that NumPy prints: a float32 0.7 is 0.7, where `float` gives 0.699999988."""
+    return float(np.format_float_scientific(number) if number.itemsize < 8 else number)
 
 
 def numbers(values: ArrayLike, what: str) -> Numbers:
@@ -173,7 +198,11 @@ def json_texts(what: str, payloads: Iterable[Payload | None], ids: list[str]) ->
 def named(what: str, row: int, ids: Sequence[str]) -> str:
     if row >= len(ids):
         return f"{what} {row}"
-    return f"{what} {row} ({json.dumps(ids[row][:80], ensure_ascii=False)})"
+    return f"{what} {row} ({quoted(ids[row])})"
+
+
+def quoted(item: str) -> str:
+    return json.dumps(item[:80], ensure_ascii=False)
 
 
 def _is_table(values: object) -> bool:
@@ -198,7 +227,9 @@ def _plain(value: object) -> object:
     if isinstance(value, np.ndarray):
         return list(value) if value.ndim else value[()]
     if isinstance(value, np.floating):
-        return float(value)
+        return as_printed(value)
+    if isinstance(value, np.void) and value.dtype.names:
+        return [value[name] for name in value.dtype.names]
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, date):

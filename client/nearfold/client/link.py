@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import suppress
 from itertools import cycle
 from threading import Lock
@@ -11,12 +11,20 @@ from typing import Any, TypeVar
 import grpc
 from google.protobuf.message import Message
 
-from nearfold.client.errors import FailedPreconditionError, InvalidArgumentError, from_rpc
+from nearfold.client.addresses import is_loopback
+from nearfold.client.errors import (
+    FailedPreconditionError,
+    InvalidArgumentError,
+    NearfoldError,
+    from_rpc,
+)
+from nearfold.client.fencing import this_process
 from nearfold.client.inputs import seconds, text, whole
 from nearfold.client.retries import Retries
 from nearfold.client.rpcs import RPCS
 from nearfold.client.tls import Tls
 from nearfold.client.transports import Transport
+from nearfold.v1.items_pb2 import Writer
 
 _Reply = TypeVar("_Reply", bound=Message)
 _Calls = dict[type[Message], Any]
@@ -86,6 +94,27 @@ class Link:
                 self._reached = True
                 return answer
 
+    async def write(
+        self, request: Callable[[Writer], Message | bytes], reply: type[_Reply]
+    ) -> _Reply:
+        """As `call`, for a write. If it fails, it never lands after a later one of this process."""
+        deadline = None if self.timeout is None else time.monotonic() + self.timeout
+        while True:
+            writer = this_process.writer
+            data = request(writer)
+            try:
+                left = None if deadline is None else max(0.0, deadline - time.monotonic())
+                return await self.wait(data, reply, left)
+            except BaseException as error:  # Cancellation and Ctrl-C too.
+                if not isinstance(error, NearfoldError) or error.request_id is None:
+                    this_process.raise_epoch()  # The server may yet make it.
+                    raise
+                if error.code is not grpc.StatusCode.ABORTED:
+                    raise
+            # It was fenced off along with another thread's write, but is still wanted.
+            if this_process.writer is writer:
+                this_process.begin_anew()  # No: a copy of this process has used its id.
+
     async def stream(self, request: Message, reply: type[_Reply]) -> AsyncGenerator[_Reply, None]:
         """Tries again only while nothing has come, so that nothing comes twice."""
         retries, begun = None, False
@@ -151,6 +180,8 @@ class Link:
 
     def _channel(self) -> Any:
         channels, options = self.transport.channels, _OPTIONS
+        if is_loopback(self._address):  # A proxy would get the key, and reach its own machine.
+            options = [*options, ("grpc.enable_http_proxy", 0)]
         if self._tls is None:
             return channels.insecure_channel(self._address, options)
         if self._tls.server_name:

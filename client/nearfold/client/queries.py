@@ -1,23 +1,15 @@
 """Turns the arguments that searches and sessions share into messages."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, TypedDict
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from nearfold.client import inputs
-from nearfold.client.errors import InvalidArgumentError
-from nearfold.client.inputs import ID_TYPES, Id, Ids, Where, id_of, ids_of, packed
-from nearfold.client.results import Item, Mark
+from nearfold.client.inputs import Ids, Where, ids_of
 from nearfold.client.where import to_filter
 from nearfold.v1.filter_pb2 import Filter
 from nearfold.v1.items_pb2 import Parts
-from nearfold.v1.search_pb2 import Example
-from nearfold.v1.vectors_pb2 import Vector
-
-Examples = Id | Item | Iterable[Id | Item | Mark | ArrayLike]
-"""Ids of stored items, hits, vectors, or marks read back from a session, in any mix."""
 
 WithPayloads = bool | str | Sequence[str]
 """Whole payloads, none, or only the named fields."""
@@ -108,25 +100,6 @@ def put_options(request: Any, k: int, given: Options, known: frozenset[str]) -> 
     _put_parts(request.parts, given.get("with_payloads", True), given.get("with_vectors", False))
 
 
-def examples_of(name: str, given: Examples | None) -> list[Example]:
-    if given is None:
-        return []
-    values = [given] if isinstance(given, (*ID_TYPES, Mark, Item)) else _listed(name, given)
-    if any(isinstance(value, float | np.floating) for value in values):
-        values = [values]  # One bare vector. Bare integers are ids.
-    return [_example(value) for value in values]
-
-
-def starting_examples(vectors: Any, like: Ids | None) -> list[Example]:
-    """Here bare integers are a vector's values, since ids come as `like`."""
-    if isinstance(vectors, ID_TYPES):
-        raise InvalidArgumentError(f"{vectors!r} is not a vector; give an id as like=")
-    rows = [] if vectors is None else _listed("vector", vectors)
-    if rows and not isinstance(rows[0], Mark | Item) and not np.iterable(rows[0]):
-        rows = [vectors]
-    return [_example(each) for each in (*rows, *(() if like is None else ids_of(like)))]
-
-
 def _put_parts(parts: Parts, with_payloads: WithPayloads, with_vectors: bool) -> None:
     if not isinstance(with_vectors, _FLAGS):
         raise inputs.wrong("with_vectors", with_vectors, "True or False")
@@ -134,24 +107,8 @@ def _put_parts(parts: Parts, with_payloads: WithPayloads, with_vectors: bool) ->
         parts.vectors = True
     if not isinstance(with_payloads, _FLAGS):
         lone = isinstance(with_payloads, str)
-        fields = [with_payloads] if lone else _listed("with_payloads", with_payloads)
+        fields = [with_payloads] if lone else inputs.listed("with_payloads", with_payloads)
         parts.payload_fields.extend([inputs.text("a field of with_payloads", f) for f in fields])
         with_payloads = bool(fields)
     if not with_payloads:
         parts.omit_payloads = True
-
-
-def _listed(name: str, given: Any) -> list[Any]:
-    if isinstance(given, bytes | Mapping) or not np.iterable(given):
-        raise inputs.wrong(name, given, "a list or an array")
-    return list(np.asarray(given) if hasattr(given, "__array__") else given)
-
-
-def _example(value: Any) -> Example:
-    if isinstance(value, Mark):
-        return Example(id=value.id, vector=Vector(packed=packed(value.vector)))
-    if isinstance(value, Item):
-        return Example(id=value.id)
-    if isinstance(value, ID_TYPES):
-        return Example(id=id_of(value))
-    return Example(vector=Vector(packed=packed(value)))

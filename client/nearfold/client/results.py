@@ -35,6 +35,22 @@ class Mark:
 
     id: str | None
     vector: NDArray[np.float32]
+    source: str = ""
+    """Stands for the session's collection. Any other uses its own item in place of `vector`."""
+
+
+@dataclass(frozen=True)
+class Upserted:
+    """What became of the items of an upsert. The counts add up to the number of ids."""
+
+    added: int = 0
+    replaced: int = 0
+    skipped: int = 0
+
+    def __add__(self, other: "Upserted") -> "Upserted":
+        return Upserted(
+            self.added + other.added, self.replaced + other.replaced, self.skipped + other.skipped
+        )
 
 
 @dataclass(frozen=True)
@@ -52,7 +68,11 @@ def vectors_from(message: vectors_pb2.Vectors) -> NDArray[np.float32]:
 
 def marks_from(examples: Sequence[search_pb2.Example]) -> list[Mark]:
     return [
-        Mark(each.id if each.HasField("id") else None, np.frombuffer(each.vector.packed, "<f4"))
+        Mark(
+            each.id if each.HasField("id") else None,
+            np.frombuffer(each.vector.packed, "<f4"),
+            each.source,
+        )
         for each in examples
     ]
 

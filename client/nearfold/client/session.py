@@ -3,11 +3,14 @@
 import secrets
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from functools import partial
 from typing import Self
 
+from nearfold.client.examples import Examples, examples_of
+from nearfold.client.info import fetch_info
 from nearfold.client.inputs import fill, text
 from nearfold.client.link import Link
-from nearfold.client.queries import Examples, WithPayloads, examples_of, parts_of
+from nearfold.client.queries import WithPayloads, parts_of
 from nearfold.client.reports import Report
 from nearfold.client.results import Hit, Hits, Marks, marks_from
 from nearfold.v1 import sessions_pb2 as pb
@@ -52,11 +55,12 @@ class AsyncSession:
         With `only_unseen`, the page also leaves out items that were shown but not marked.
         Calls that share a `request_id` count once, which makes your own retries safe.
         """
+        info = partial(fetch_info, self._link, self.collection)
         request = pb.FeedbackRequest(
             session=self.id,
-            relevant=examples_of("relevant", relevant),
-            irrelevant=examples_of("irrelevant", irrelevant),
-            withdraw=examples_of("withdraw", withdraw),
+            relevant=await examples_of("relevant", relevant, info),
+            irrelevant=await examples_of("irrelevant", irrelevant, info),
+            withdraw=await examples_of("withdraw", withdraw, info),
             request_id=_or_new(request_id),
         )
         fill(request, only_unseen=only_unseen)

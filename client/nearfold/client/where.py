@@ -10,6 +10,7 @@ from uuid import UUID
 import numpy as np
 
 from nearfold.client.errors import InvalidArgumentError
+from nearfold.client.inputs import as_printed
 from nearfold.v1.filter_pb2 import Filter, FilterList, Range, Scalar, ScalarList
 
 MAX_NESTING = 16
@@ -103,7 +104,9 @@ def _elements(value: object, what: str) -> Iterable[object]:
     )
     if is_single or not isinstance(value, Iterable):
         raise _wrong(what, "a list", value)
-    return value
+    # Iterating over a data frame's column would widen its float32 values.
+    is_floats = getattr(getattr(value, "dtype", None), "kind", None) == "f"
+    return np.asarray(value) if is_floats else value
 
 
 def _scalars(values: object, field: str, operator: str) -> ScalarList:
@@ -141,6 +144,8 @@ def _plain(value: object) -> object:
             return value
         # `item` would give a bare integer for nanoseconds, and NumPy writes hours without minutes.
         return f"{value}:00" if unit == "h" else str(value)
+    if isinstance(value, np.floating):
+        return as_printed(value)
     if isinstance(value, np.generic) and not isinstance(value, np.timedelta64):
         return value.item()
     if isinstance(value, Enum):

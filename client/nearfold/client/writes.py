@@ -1,17 +1,22 @@
 """Sends writes of any size. One that must be split is first checked whole, as a server would."""
 
 import json
-from collections.abc import Awaitable, Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
+from google.protobuf.message import Message
 from numpy.typing import NDArray
 
 from nearfold.client import limits
 from nearfold.client.errors import InvalidArgumentError, NearfoldError
-from nearfold.client.inputs import named
+from nearfold.client.inputs import named, quoted
+from nearfold.client.link import Link
+from nearfold.v1.items_pb2 import Writer
 
-_Reply = TypeVar("_Reply")
+_Reply = TypeVar("_Reply", bound=Message)
 
 _FRAMING_BYTES = 8  # The most that the wire adds to an id and a payload.
 _MOST_UTF8_BYTES = 4
@@ -37,12 +42,17 @@ def plan(
     return list(map(slice, edges, edges[1:]))
 
 
-async def send(parts: list[slice], write: Callable[[slice], Awaitable[_Reply]]) -> list[_Reply]:
+async def send(
+    link: Link,
+    parts: list[slice],
+    request: Callable[[slice, Writer], Message | bytes],
+    reply: type[_Reply],
+) -> list[_Reply]:
     """Writes the parts in order. If one of several fails, the error says how far they had come."""
     replies = []
     for part in parts:
         try:
-            replies.append(await write(part))
+            replies.append(await link.write(partial(request, part), reply))
         except NearfoldError as error:
             if len(parts) > 1:
                 error.written = part.start
@@ -52,6 +62,14 @@ async def send(parts: list[slice], write: Callable[[slice], Awaitable[_Reply]]) 
                 )
             raise
     return replies
+
+
+def check_distinct(ids: Sequence[str]) -> None:
+    if len(set(ids)) < len(ids):
+        ((repeated, _),) = Counter(ids).most_common(1)
+        raise InvalidArgumentError(
+            f'the id {quoted(repeated)} is repeated, which existing="error" forbids'
+        )
 
 
 def _checked_sizes(

@@ -139,3 +139,33 @@ def test_a_missing_library_is_named_by_its_extra(tmp_path, monkeypatch):
     monkeypatch.setattr(formats, "find_spec", lambda _: None)
     with pytest.raises(UserError, match=r'pip install "nearfold\[images\]"'):
         read(tmp_path)
+
+
+@pytest.mark.parametrize("narrow", [np.float32, np.float16])
+def test_narrow_floats_in_a_payload_are_read_as_they_print(tmp_path, narrow):
+    score, kind = narrow(0.7), pa.from_numpy_dtype(narrow)
+    arrays = {
+        "vectors": VECTORS[:2],
+        "score": np.array([score, np.nan], narrow),
+        "record": np.array([(score, [score] * 2)] * 2, [("a", narrow), ("b", narrow, 2)]),
+    }
+    np.savez(tmp_path / "a.npz", **arrays)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.update(arrays)
+    for name in ("a.npz", "a.h5"):
+        assert read(tmp_path / name)[2] == [
+            {"score": each, "record": [0.7, [0.7, 0.7]]} for each in (0.7, None)
+        ]
+
+    box = pa.struct({"wide": pa.float64(), "sides": pa.large_list(kind)})
+    parquet(
+        tmp_path / "a.parquet",
+        vector=VECTORS[:2].tolist(),
+        score=pa.array([score, None], kind),
+        box=pa.array([{"wide": float(score), "sides": [score, None]}, None], box),
+        named=pa.array([[("k", score)], None], pa.map_(pa.string(), kind)),
+    )
+    assert read(tmp_path / "a.parquet")[2] == [
+        {"score": 0.7, "box": {"wide": float(score), "sides": [0.7, None]}, "named": [["k", 0.7]]},
+        {},
+    ]

@@ -1,6 +1,8 @@
 """Fronts, actors, nodes and the whole cluster die, and no acknowledged write is lost."""
 
 import itertools
+import os
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -8,7 +10,7 @@ from contextlib import contextmanager, suppress
 import numpy as np
 import pytest
 
-from nearfold.client import Client, NotFoundError, UnavailableError
+from nearfold.client import Client, DeadlineExceededError, NotFoundError, UnavailableError
 from nearfold.server import Server
 from tests.server.cluster.nodes import HEAD, OTHER, kill
 from tests.server.wire import eventually, http
@@ -117,6 +119,33 @@ def test_another_front_goes_on_with_a_session_and_sees_each_change_of_name(
 def test_an_actor_that_is_killed_in_mid_write_comes_back_with_every_write(items, nodes):
     with writing(items):
         kill([nodes.actor_of(OTHER, "shards/0")])
+
+
+def test_a_shard_that_hangs_counts_as_down_and_holds_nothing_else_up(items, front, nodes, sharded):
+    healthy = front.create_collection("healthy", dim=2, metric="l2", shards=2)
+    shards = [shard.node for shard in items.info().shards]
+    hung = shards.index(OTHER) + 2  # Its second shard, in a store that "healthy" does not use.
+    process, rows = nodes.actor_of(OTHER, "shards/1"), range(BATCH)
+    with ThreadPoolExecutor(6) as pool, Client(sharded.address, timeout=0.5) as hasty:
+        os.kill(process, signal.SIGSTOP)
+        try:
+            with pytest.raises((DeadlineExceededError, UnavailableError)):
+                hasty.collection(items.name).delete(rows)
+            writes = [pool.submit(failure_of, lambda: write(items, 1)) for _ in range(6)]
+            for each in writes:
+                assert each.result().startswith(
+                    f'shard {hung} of "{items.name}", on node "b", is down'
+                )
+            assert items.search([0, 0], allow_partial=True).missing_shards == [hung]
+            metric = f'nearfold_shards_down{{collection="{items.name}"}} 1.0'
+            eventually(lambda: metric in http(sharded, "/metrics").body)
+
+            healthy.upsert(range(600), np.random.default_rng(0).normal(size=(600, 2)))
+            eventually(lambda: healthy.info().unindexed == 0)  # Shard 1 was given the projection.
+        finally:
+            os.kill(process, signal.SIGCONT)
+    once_up(lambda: items.patch(rows, {"kept": True}))
+    assert items.count() == items.count({"kept": True}) == BATCH
 
 
 def test_while_a_node_is_down_calls_say_so_and_it_comes_back_only_on_its_own_disk(

@@ -144,6 +144,42 @@ def test_exported_marks_start_an_equal_session_in_another_collection(items, crea
     assert copy.page.ids == page.ids
 
 
+def test_marks_use_another_collections_own_items_and_keep_their_vectors_at_home(create):
+    home = filled(create)
+    session = home.start_session(like=9)
+    page, marks = session.feedback([1, 2], [3]), session.marks()
+    given = {"relevant": marks.relevant, "irrelevant": marks.irrelevant}
+    for dim in (VECTORS.shape[1], 3):  # The same items under another model.
+        other = create(dim)
+        other.upsert(range(100), np.random.default_rng(dim).normal(size=(100, dim)))
+        expected = other.start_session(like=9, relevant=[1, 2], irrelevant=[3]).page.ids
+        assert other.start_session(marks.examples, **given).page.ids == expected
+        rebuilt = [Mark(mark.id, mark.vector) for mark in marks.relevant]
+        assert other.search(like=9, k=20, relevant=rebuilt, irrelevant=[3]).ids == expected
+        other.delete(2)
+        with pytest.raises(NotFoundError, match='no item "2"'):
+            other.start_session(marks.examples, **given)
+    home.delete(2)
+    home.upsert(1, -VECTORS[1])
+    assert home.start_session(marks.examples, **given).page.ids == page.ids
+
+
+def test_a_vector_of_integers_is_never_read_as_ids(create):
+    pixels = np.random.default_rng(0).integers(0, 100, (100, 6), np.uint8)
+    items, vector = create(6), pixels[7]
+    items.upsert(range(100), pixels)
+    expected = items.search(pixels[0], relevant=vector.astype(float)).ids
+    for given in (vector, list(vector), [vector.astype(int)], [vector.tolist()]):
+        assert items.search(pixels[0], relevant=given).ids == expected
+    session = items.start_session(vector)
+    for unclear in (vector.astype(np.int64), vector.astype(np.uint16), [0, 0, 3, 0, 9, 1]):
+        for call in (session.feedback, lambda like: items.start_session(like=like)):
+            with pytest.raises(InvalidArgumentError, match="could be ids or one vector"):
+                call(unclear)
+    session.feedback(np.arange(5), list(range(10, 16)))
+    assert state(session)[2:] == ({*map(str, range(5))}, {*map(str, range(10, 16))})
+
+
 def test_no_kind_of_example_vanishes_from_the_pages(items):
     other = int(np.argmax(LABELS[0] != LABELS))
     session = items.start_session([VECTORS[LABELS[row] == LABELS].mean(0) for row in (0, other)])

@@ -16,6 +16,7 @@ from numpy.lib.format import open_memmap
 from nearfold.cli.files.layout import listed
 from nearfold.cli.files.source import Batch, Choices, Source, as_id, as_json, rows_per_batch
 from nearfold.cli.output import UserError
+from nearfold.client.inputs import as_printed
 
 _TEXMEX_VALUES: dict[str, np.dtype[Any]] = {".fvecs": np.dtype("<f4"), ".bvecs": np.dtype("u1")}
 
@@ -96,11 +97,23 @@ def _matrix_name(arrays: Mapping[str, Any], asked: str | None) -> str:
 
 
 def _values(array: np.ndarray) -> list[Any]:
-    values = (array.astype(str) if array.dtype.kind == "M" else array).tolist()
+    values = _plain(array)
     try:
         return [value.decode() if isinstance(value, bytes) else value for value in values]
     except UnicodeError as error:
         raise UserError(f"it holds text that is not UTF-8: {error}") from None
+
+
+def _plain(array: np.ndarray) -> list[Any]:
+    """As `tolist`, but with dates as text and floats as NumPy prints them."""
+    if array.ndim > 1:  # A field of a record may be an array.
+        return [*map(_plain, array)]
+    if array.dtype.names:
+        return [*zip(*(_plain(array[name]) for name in array.dtype.names), strict=True)]
+    if array.dtype.kind == "f":
+        return [*map(as_printed, array)]
+    values: list[Any] = (array.astype(str) if array.dtype.kind == "M" else array).tolist()
+    return values
 
 
 def _mapped(path: Path, what: str) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Parquet: a column of lists, or a column for each dimension."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from nearfold.cli.files import settings
 from nearfold.cli.files.layout import PAYLOAD_JSON, Kind, Layout, payload_of
 from nearfold.cli.files.source import Batch, Choices, Row, Source, as_id, as_json, in_batches
 from nearfold.cli.output import UserError
+from nearfold.client.inputs import as_printed
 
 _SETTINGS = b"nearfold"
 _READ_ROWS = 1024
@@ -98,4 +99,34 @@ def _numbers(column: Any) -> np.ndarray:
 def _values(column: Any) -> Any:
     if pa.types.is_timestamp(column.type):  # Python's datetime stops at microseconds.
         column = column.cast(pa.timestamp("us", column.type.tz), safe=False)
-    return column.to_pylist()
+    values = column.to_pylist()
+    return [*map(narrow, values)] if (narrow := _narrowing(column.type)) else values
+
+
+def _narrowing(kind: Any) -> Callable[[Any], Any] | None:
+    """What gives a value's float32 and float16 numbers as they print. None if its type has none."""
+    if pa.types.is_float32(kind) or pa.types.is_float16(kind):
+        narrow = np.float32 if pa.types.is_float32(kind) else np.float16
+        return lambda value: None if value is None else as_printed(narrow(value))
+    if isinstance(kind, pa.BaseExtensionType):
+        return _narrowing(kind.storage_type)
+    if pa.types.is_dictionary(kind):
+        return _narrowing(kind.value_type)
+    inner = [_narrowing(kind.field(at).type) for at in range(kind.num_fields)]
+    if not any(inner):
+        return None
+
+    def within(value: Any) -> Any:
+        if value is None:
+            return None
+        if not pa.types.is_struct(kind):  # A list, or a map, which is a list of pairs.
+            return [*map(inner[0] or _same, value)]
+        members = value.values() if isinstance(value, dict) else value
+        made = [(each or _same)(member) for each, member in zip(inner, members, strict=True)]
+        return dict(zip(value, made, strict=True)) if isinstance(value, dict) else made
+
+    return within
+
+
+def _same(value: Any) -> Any:
+    return value
