@@ -146,6 +146,8 @@ class History(RuleBasedStateMachine):
             self.upsert_and_count([existing.name, "a", "7"], {"n": 1}, existing)
         self.maintain(refit=False)
         self.search(None, 10, 0.99)
+        if metric is Metric.L2:
+            self.delete_many_and_compact(30)
 
     @rule(ids=some_ids, payload=payloads)
     def upsert(self, ids, payload):
