@@ -2,25 +2,28 @@
 
 import asyncio
 import fcntl
+import os
+import re
+import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import grpc
 import pytest
 
 from nearfold.client import AsyncClient, Client, NearfoldError
 from nearfold.client.link import Link
-from nearfold.index.items import Parts
 from nearfold.index.storage.files import locked
-from nearfold.index.storage.witness import WITNESS
 from nearfold.server import Server
 from nearfold.v1 import items_pb2, items_pb2_grpc
-from tests.index.stores import started
+from tests.index.stores import joined
 from tests.server.wire import connect, ended, eventually, http
 
 pytestmark = pytest.mark.sharded_too
 
+UPSERT = "/nearfold.v1.ItemService/Upsert"
 IDS = list("abcdefgh")
 WRITES = {
     "Upsert": lambda items: items.upsert(IDS, [[0]] * 8, [{"v": "late"}] * 8),
@@ -95,26 +98,48 @@ def test_a_write_that_is_fenced_off_with_another_threads_is_made_once(server, cr
     assert items.upsert(IDS, [[1]] * 8, existing="error").added == 8
 
 
-def test_writes_that_time_out_or_are_cancelled_behind_the_lock_are_dropped(tmp_path):
-    with ExitStack() as stack:
-        server = stack.enter_context(Server(tmp_path, http="127.0.0.1:0"))
-        items = stack.enter_context(Client(server.address)).create_collection("c", dim=1)
-        items.upsert("a", [1], [{"v": "kept"}])
-        stub = items_pb2_grpc.ItemServiceStub(stack.enter_context(connect(server)))
-        (lock,) = tmp_path.glob(f"collections/*/{WITNESS}")
-        upsert = {"ids": ["a"], "vectors": {"rows": [{"values": [2]}]}}
+@pytest.fixture(scope="module")
+def own(tmp_path_factory):
+    """A server whose worker may be stopped, and its folder."""
+    folder = tmp_path_factory.mktemp("late")
+    with Server(folder, http="127.0.0.1:0") as server:
+        yield server, folder
+
+
+def ended_calls(server, method):
+    counts = re.findall(
+        rf'nearfold_calls_total{{.*method="{method}".*}} (\S+)', http(server, "/metrics").body
+    )
+    return sum(map(float, counts))
+
+
+def test_writes_that_are_given_up_behind_the_lock_are_dropped_even_by_a_stopped_worker(own):
+    server, folder = own
+    (worker,) = (pid for pid in server.pids if "worker" in Path(f"/proc/{pid}/cmdline").read_text())
+    with Client(server.address) as nf, connect(server) as channel, joined(folder) as database:
+        items, stub = nf.create_collection("c", dim=1), items_pb2_grpc.ItemServiceStub(channel)
+        (lock,) = folder.glob("collections/*/record.seq")
+        late = items_pb2.PatchRequest(collection="c", ids=["a"], patches=['{"v": "late"}'])
+        upsert = {
+            "collection": "c",
+            "items": {"ids": ["a"], "vectors": {"rows": [{"values": [2]}]}},
+        }
+        assert int(http(server, UPSERT, upsert).body["added"]) == 1
 
         with locked(lock, fcntl.LOCK_EX):
-            patch = stub.Patch.future(
-                items_pb2.PatchRequest(collection="c", ids=["a"], patches=['{"v": "late"}'])
-            )
-            with suppress(grpc.RpcError):
-                stub.Delete(items_pb2.DeleteRequest(collection="c", ids=["a"]), timeout=0.3)
-            patch.cancel()
-            body, soon = {"collection": "c", "items": upsert}, {"X-Timeout-Seconds": "0.3"}
-            assert http(server, "/nearfold.v1.ItemService/Upsert", body, soon).status == 504
-            stub.Count(items_pb2.CountRequest(collection="c"))  # It follows the cancellations.
-        skip = body | {"existing": "EXISTING_SKIP"}
-        assert int(http(server, "/nearfold.v1.ItemService/Upsert", skip).body["skipped"]) == 1
-    with started(tmp_path) as database:  # The server has ended, and so has every call.
-        assert database.collection("c").get(["a"], Parts()).payloads == ['{"v":"kept"}']
+            cancelled = stub.Patch.future(late)
+            assert http(server, UPSERT, upsert, {"X-Timeout-Seconds": "0.3"}).status == 504
+            timed_out = stub.Patch.future(late, timeout=0.4)
+            time.sleep(0.1)
+            os.kill(worker, signal.SIGSTOP)
+            cancelled.cancel()
+            timed_out.exception()
+        try:
+            database.collection("c").patch(["a"], ['{"v": "new"}'])  # As another worker would.
+        finally:
+            os.kill(worker, signal.SIGCONT)
+
+        skip = upsert | {"existing": "EXISTING_SKIP"}
+        assert int(http(server, UPSERT, skip).body["skipped"]) == 1
+        eventually(lambda: ended_calls(server, "Patch") == 2)
+        assert items.get("a")[0].payload == {"v": "new"}

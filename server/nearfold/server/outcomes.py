@@ -43,11 +43,6 @@ class Failure:
     bug: Exception | None = None
 
 
-def is_waiting(context: grpc.ServicerContext) -> bool:
-    """Whether the caller still waits. `is_active` alone may hear of a deadline late."""
-    return context.is_active() and context.time_remaining() > 0
-
-
 def failure_of(error: Exception, context: grpc.ServicerContext) -> Failure:
     if isinstance(error, errors.CancelledError | grpc.RpcError):  # Or it left a stream half sent.
         late = context.time_remaining() < _EARLY_SECONDS

@@ -8,10 +8,8 @@ after a failure, through any front, gets later tickets.
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
-from weakref import WeakKeyDictionary
 
 from nearfold.index.cancellation import checkpoint
-from nearfold.index.collection import Collection
 from nearfold.index.errors import (
     AlreadyExistsError,
     EngineError,
@@ -29,8 +27,7 @@ from nearfold.index.storage.writes import Delete, Write
 _POLL_SECONDS = 0.05
 _REFUSALS = (AlreadyExistsError, FencedError, InvalidInputError, NotFoundError)
 
-_queues = WeakKeyDictionary[Collection, WriteQueue]()
-"""Of the shards in this process."""
+_queue = WriteQueue()
 
 
 def apply(shards: Shards, write: Write, writer: Writer | None) -> int:
@@ -81,43 +78,38 @@ def _tickets(shards: Shards, parts: Mapping[int, Write], writer: Writer | None) 
     return tickets
 
 
-def _queue(shard: Shard) -> WriteQueue:
-    return _queues.setdefault(shard.collection, WriteQueue())
-
-
 def _join(writer: Writer | None, shard: Shard) -> tuple[str, bool]:
     """A ticket, and whether it is first. The fence is here, so that it refuses a write whole."""
-    queue, record = _queue(shard), shard.collection.record
+    record = shard.collection.record
     if writer:
         fence_alone(record, writer)
-    ticket = queue.join()
+    ticket = _queue.join(shard.collection.uid)
     if writer:  # A newer epoch may have been recorded, and taken its ticket, just now.
         fence_alone(record, writer)
-    return ticket, queue.wait(ticket, 0)
+    return ticket, _queue.wait(ticket, 0)
 
 
-def _wait(ticket: str, shard: Shard) -> bool:
+def _wait(ticket: str, _: Shard) -> bool:
     """Soon gives its thread back, which the write that it waits for may need."""
-    with _queue(shard).using(ticket):
-        return _queue(shard).wait(ticket, _POLL_SECONDS)
+    with _queue.using(ticket):
+        return _queue.wait(ticket, _POLL_SECONDS)
 
 
-def _leave(ticket: str, shard: Shard) -> None:
-    _queue(shard).leave(ticket)
+def _leave(ticket: str, _: Shard) -> None:
+    _queue.leave(ticket)
 
 
 def _check(ticket: str, write: Write, shard: Shard) -> None:
-    with _queue(shard).using(ticket):
+    with _queue.using(ticket):
         writes.check(shard.collection.record, write)
 
 
 def _apply(ticket: str, write: Write, shard: Shard) -> int | None:
     """None if the ticket has expired, and nothing was written."""
-    queue = _queue(shard)
     try:
-        with queue.using(ticket) as valid:
-            while not queue.wait(ticket, _POLL_SECONDS):
+        with _queue.using(ticket) as valid:
+            while not _queue.wait(ticket, _POLL_SECONDS):
                 checkpoint()
             return shard.collection.apply(write) if valid else None
     finally:
-        queue.leave(ticket)
+        _queue.leave(ticket)

@@ -31,7 +31,7 @@ class Writer:
 
 def fence(connection: apsw.Connection, writer: Writer) -> None:
     """Within a commit, refuses an old epoch or records a new one. Epoch 0 takes no space."""
-    if _is_new(connection, writer):
+    if _is_new(writer, read_part(connection, _PREFIX + writer.id)):
         write_part(connection, _PREFIX + writer.id, b"%d" % writer.epoch)  # It gets the top rowid.
         connection.execute(
             "DELETE FROM parts WHERE rowid IN (SELECT rowid FROM parts WHERE name GLOB ?"
@@ -43,15 +43,15 @@ def fence(connection: apsw.Connection, writer: Writer) -> None:
 def fence_alone(record: Record, writer: Writer) -> None:
     """As `fence`, outside any write. It commits only if the epoch is new."""
     with record.read() as reading:
-        is_new = _is_new(reading.connection, writer)
+        is_new = _is_new(writer, reading.part(_PREFIX + writer.id))
     if is_new:
         with record.write(freeing=True) as commit:  # It may be the first step of a delete.
             fence(commit.connection, writer)
 
 
-def _is_new(connection: apsw.Connection, writer: Writer) -> bool:
+def _is_new(writer: Writer, recorded: bytes) -> bool:
     """Whether the epoch is above the writer's newest. Raises `FencedError` if it is below."""
-    newest = int(read_part(connection, _PREFIX + writer.id) or 0)
+    newest = int(recorded or 0)
     if writer.epoch < newest:
         raise FencedError(
             f"the write has epoch {writer.epoch}, but its writer has since written with {newest};"

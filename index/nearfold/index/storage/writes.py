@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from itertools import compress
 from typing import Self
 
 import apsw
@@ -11,6 +12,7 @@ import msgspec
 from nearfold.index.arrays import Vectors
 from nearfold.index.cancellation import checkpoint
 from nearfold.index.errors import AlreadyExistsError, missing_item, quoted
+from nearfold.index.storage import item_table
 from nearfold.index.storage.fencing import Writer, fence
 from nearfold.index.storage.filters import Filter
 from nearfold.index.storage.patching import patched
@@ -117,11 +119,7 @@ def _upsert(record: Record, commit: Commit, write: Upsert) -> int:
 
 def _new_rows(record: Record, connection: apsw.Connection, write: Upsert) -> list[int]:
     """The first row of each id that is not stored. With `Existing.ERROR`, none may be."""
-    found = connection.execute(
-        "SELECT items.id FROM json_each(?) AS wanted CROSS JOIN items ON items.id = wanted.value",
-        (msgspec.json.encode(write.ids).decode(),),
-    )
-    stored = [item for (item,) in found]
+    stored = [*compress(write.ids, item_table.find(connection, write.ids) >= 0)]
     if stored and write.existing is Existing.ERROR:
         raise AlreadyExistsError(
             f'"{record.name}" already has an item {quoted(stored[0])}; give it another id, or set'

@@ -1,14 +1,19 @@
 """`nearfold.v1.ItemService`."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 from google.protobuf.descriptor import ServiceDescriptor
 
+from nearfold.index.cancellation import only_while
 from nearfold.index.database import AnyDatabase
 from nearfold.index.storage.writes import Existing
 from nearfold.server import requests
+from nearfold.server.lanes import running
 from nearfold.server.replies import put_items
+from nearfold.server.stalls import StallWatch
 from nearfold.v1 import items_pb2 as pb
 
 _DEFAULT_PAGE_SIZE = 1000
@@ -18,31 +23,31 @@ _DEFAULT_PAGE_SIZE = 1000
 class ItemService:
     descriptor: ClassVar[ServiceDescriptor] = pb.DESCRIPTOR.services_by_name["ItemService"]
     _database: AnyDatabase
+    _stalls: StallWatch = field(default_factory=StallWatch)
 
     def Upsert(self, request: pb.UpsertRequest) -> pb.UpsertResponse:
         collection, items = self._database.collection(request.collection), request.items
         existing = requests.existing(request.existing)
-        found = collection.upsert(
-            list(items.ids),
-            requests.vectors(items.vectors),
-            list(items.payloads),
-            existing,
-            requests.writer(request),
-        )
+        ids, vectors = list(items.ids), requests.vectors(items.vectors)
+        with self._while_caller_waits():
+            found = collection.upsert(
+                ids, vectors, list(items.payloads), existing, requests.writer(request)
+            )
         if existing is Existing.SKIP:
-            return pb.UpsertResponse(added=len(items.ids) - found, skipped=found)
-        return pb.UpsertResponse(added=len(items.ids) - found, replaced=found)
+            return pb.UpsertResponse(added=len(ids) - found, skipped=found)
+        return pb.UpsertResponse(added=len(ids) - found, replaced=found)
 
     def Delete(self, request: pb.DeleteRequest) -> pb.DeleteResponse:
         collection = self._database.collection(request.collection)
         where = requests.where(request, deleting=True)
-        deleted = collection.delete(list(request.ids), where, requests.writer(request))
+        with self._while_caller_waits():
+            deleted = collection.delete(list(request.ids), where, requests.writer(request))
         return pb.DeleteResponse(deleted=deleted)
 
     def Patch(self, request: pb.PatchRequest) -> pb.PatchResponse:
-        self._database.collection(request.collection).patch(
-            list(request.ids), list(request.patches), requests.writer(request)
-        )
+        collection = self._database.collection(request.collection)
+        with self._while_caller_waits():
+            collection.patch(list(request.ids), list(request.patches), requests.writer(request))
         return pb.PatchResponse()
 
     def Get(self, request: pb.GetRequest) -> pb.GetResponse:
@@ -64,3 +69,15 @@ class ItemService:
         reply = pb.ScrollResponse(next_page_token=token)
         put_items(reply.items, page)
         return reply
+
+    @contextmanager
+    def _while_caller_waits(self) -> Iterator[None]:
+        """For writes. `is_active` alone hears late of a deadline, and of all after a stall."""
+        context = running.call.context
+
+        def is_waiting() -> bool:
+            self._stalls.catch_up()
+            return context.is_active() and context.time_remaining() > 0
+
+        with self._stalls.watching(), only_while(is_waiting):
+            yield
