@@ -11,6 +11,7 @@ import pytest
 from nearfold.index.collection import Collection
 from nearfold.index.errors import AlreadyExistsError, InvalidInputError
 from nearfold.index.snapshot import restore_snapshot, taken_at, write_snapshot
+from nearfold.index.storage.record import Record
 from tests.index.stores import DIM, add, files, filled, items, maintain, names, started
 
 
@@ -85,12 +86,14 @@ def test_a_snapshot_says_when_it_was_taken(database, tmp_path):
 @pytest.mark.parametrize(
     "error", [ValueError("bug"), KeyError("bug"), RuntimeError("bug"), OSError(errno.EINVAL, "bug")]
 )
-@pytest.mark.parametrize("step", ["__init__", "_upsert", "count", "ask_for_build"])
+@pytest.mark.parametrize(
+    "step", [(Record, "create"), (Record, "append"), (Collection, "count"), (Collection, "ask_for_build")]
+)
 def test_an_error_of_the_server_is_not_blamed_on_the_snapshot(database, step, error):
     photos = filled(database, 3)
     photos.ask_for_build(np.ones((1, DIM)))
     snapshot = snapshot_of(photos)
-    with patch.object(Collection, step, side_effect=error), pytest.raises(type(error)) as raised:
+    with patch.object(*step, side_effect=error), pytest.raises(type(error)) as raised:
         database.restore("copy", [snapshot])
     assert raised.value is error
 

@@ -4,8 +4,6 @@ from collections.abc import Iterator, Sequence
 from time import perf_counter
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from nearfold.index.arrays import Floats, Ints, Slots, Vectors
 from nearfold.index.cancellation import checkpoint
 from nearfold.index.corpus import Corpus
@@ -19,6 +17,7 @@ from nearfold.index.nearest import Scope
 from nearfold.index.options import EXACT, SearchOptions
 from nearfold.index.storage.damage import known_damage, require_sound, searchable
 from nearfold.index.storage.filters import Filter
+from nearfold.index.storage.item_table import in_steps
 from nearfold.index.storage.reading import Reading
 from nearfold.index.storage.selection import Selection
 
@@ -70,8 +69,7 @@ class LocalMoment:
     def everything(self) -> Iterator[Items]:
         live, whole = self.reading.rows.live.slots, Parts(vectors=True)
         require_sound(self.reading.rows, live)  # So that it fails at its start, if at all.
-        steps = self._sizes(live, whole).cumsum() // _STEP_BYTES
-        for slots in np.split(live, np.flatnonzero(np.diff(steps)) + 1):
+        for slots in in_steps(live, self._sizes(live, whole), _STEP_BYTES):
             checkpoint()
             yield Items.fetch(self.reading, slots, whole)
 

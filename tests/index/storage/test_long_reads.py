@@ -13,8 +13,7 @@ from nearfold.index.items import Items, Parts
 from nearfold.index.learning import Mark
 from nearfold.index.options import SearchOptions
 from nearfold.index.snapshot import write_snapshot
-from nearfold.index.storage import sqlite
-from nearfold.index.storage.sqlite import Sqlite
+from nearfold.index.storage import wal
 from tests.index.stores import DIM, SETTINGS, add, filled, items, joined, maintain, names, where
 
 LONG_LOG = 256 << 10
@@ -23,13 +22,9 @@ LONG_LOG = 256 << 10
 @pytest.fixture
 def short_logs(monkeypatch):
     """The limits on a log scaled down, and a writer's patience scaled up for a busy machine."""
-    monkeypatch.setattr(sqlite, "_LOG_BYTES", LONG_LOG // 4)
-    monkeypatch.setattr(sqlite, "_LONG_LOG_BYTES", LONG_LOG)
-    monkeypatch.setattr(sqlite, "_READER_WAIT_SECONDS", 20)
-
-
-def log_size(database):
-    return database.path.with_name(f"{database.path.name}-wal").stat().st_size
+    monkeypatch.setattr(wal, "USUAL_BYTES", LONG_LOG // 4)
+    monkeypatch.setattr(wal, "_LONG_BYTES", LONG_LOG)
+    monkeypatch.setattr(wal, "_READER_WAIT_SECONDS", 20)
 
 
 def patch_heavily(collection, after_each=lambda: None):
@@ -39,7 +34,7 @@ def patch_heavily(collection, after_each=lambda: None):
         for number in range(80):
             text = json.dumps({"n": None, "text": str(number) * 500})
             other.collection("photos").patch(names(number % 5, 100, 5), [text] * 20)
-            peak = max(peak, log_size(collection.record.sqlite))
+            peak = max(peak, collection.record.sqlite.log.size())
             after_each()
     return peak
 
@@ -89,18 +84,18 @@ def test_nor_do_overlapping_reads_of_sessions(database, short_logs):
         reads[-1].enter_context(store.connection()).execute("BEGIN; SELECT * FROM total").fetchall()
         reads.pop(0).close()
 
-    with patch.object(sqlite, "time", wraps=sqlite.time) as clock:
+    with patch.object(wal, "time", wraps=wal.time) as clock:
         clock.sleep = replace_the_older
         for _ in range(150):
             database.sessions.get(session.id)
             replace_the_older()
-            peak = max(peak, log_size(store))
+            peak = max(peak, store.log.size())
     reads[0].close()
     assert LONG_LOG / 2 < peak < 2 * LONG_LOG
 
 
 def test_a_reader_that_never_lets_go_holds_up_few_writes(database, short_logs, monkeypatch, caplog):
-    monkeypatch.setattr(sqlite, "_READER_WAIT_SECONDS", 0.01)
+    monkeypatch.setattr(wal, "_READER_WAIT_SECONDS", 0.01)
     photos = filled(database, 100)
     with photos.record.sqlite.connection() as stopped:
         stopped.execute("BEGIN; SELECT * FROM state").fetchall()
@@ -110,7 +105,7 @@ def test_a_reader_that_never_lets_go_holds_up_few_writes(database, short_logs, m
 
 @pytest.mark.parametrize("seed", range(6))
 def test_a_renewed_reading_answers_as_of_its_commit(database, monkeypatch, seed):
-    monkeypatch.setattr(Sqlite, "has_long_log", lambda _: True)
+    monkeypatch.setattr(wal.WriteAheadLog, "is_growing", lambda _: True)
     monkeypatch.setattr("nearfold.index.storage.undo_log._BYTES_PER_COPY", 500)
     rng, photos, held = random.Random(seed), database.create("photos", SETTINGS), {}
     ids = [*names(0, 150), "a\0b", "a\0c", 'q"\\', "é", "\N{CAT}", "\uffff", "1.0", "[1]"]
@@ -168,7 +163,7 @@ def test_a_reading_that_is_closed_within_its_renewal_gives_its_connection_back(
         reading = abandoned.enter_context(photos.record.read())
         photos.delete(["1"])
         monkeypatch.setattr(reading, "_changed", lambda *_: abandoned.close() or np.arange(5))
-        monkeypatch.setattr(Sqlite, "has_long_log", lambda _: True)
+        monkeypatch.setattr(wal.WriteAheadLog, "is_growing", lambda _: True)
         reading.renew()
     photos.record.sqlite.empty_log()
-    assert log_size(photos.record.sqlite) == 0
+    assert photos.record.sqlite.log.size() == 0

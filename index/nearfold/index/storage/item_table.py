@@ -21,6 +21,11 @@ def integers(json_array: str) -> Ints:
     return np.array(msgspec.json.decode(json_array), np.int64)
 
 
+def in_steps(items: Ints, sizes: Ints, step_bytes: int) -> list[Ints]:
+    """Splits slots or serials, which take `sizes` bytes each, into runs of about `step_bytes`."""
+    return np.split(items, np.flatnonzero(np.diff(sizes.cumsum() // step_bytes)) + 1)
+
+
 def find(table: apsw.Connection, ids: Sequence[str]) -> Ints:
     """Each id's serial, or -1 where it is not stored."""
     found = table.execute(

@@ -1,7 +1,7 @@
 """One call's look at a collection: a view, and the database as of the same commit.
 
 A read transaction keeps SQLite from emptying its log, and a call may compute for minutes or wait
-for a paused client. So while the log is long, a thread renews the transaction of every open
+for a paused client. So while the log is growing, a thread renews the transaction of every open
 reading, and saves the items that have changed since its commit in an undo log.
 """
 
@@ -129,7 +129,7 @@ class Reading:
     def renew(self) -> None:
         """Moves to a transaction on the newest commit, if a writer may be waiting for that."""
         try:
-            if self._sqlite.has_long_log():
+            if self._sqlite.log.is_growing():
                 with self._lock:
                     if self in _renewable:
                         self._renew()

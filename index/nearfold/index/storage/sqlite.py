@@ -6,9 +6,7 @@ Checkpoints are made here and never by SQLite, so that the log is checked first,
 
 import atexit
 import fcntl
-import logging
 import os
-import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -24,7 +22,6 @@ from nearfold.index.storage.files import (
     OUT_OF_DESCRIPTORS,
     OpenFilesError,
     locked,
-    opening,
     sync_folder,
     write_durably,
     writing_to,
@@ -37,15 +34,8 @@ _IDLE_CONNECTIONS = 8  # Each holds two descriptors and a page cache.
 _LOCK_WAIT_MS = 600_000  # Writers queue for the lock; none holds it anywhere near this long.
 _PAGES_PER_SHRINK = 256  # Bounds the log, and the wait of other writers.
 _FULL_SYNC = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON"
+_READER_WAIT_SECONDS = 0.1  # Emptying the log holds writers up while it waits for readers.
 
-_LOG_BYTES = 4 << 20  # Past this, a writer makes a checkpoint if no reader is in the way.
-_LONG_LOG_BYTES = 16 << 20  # Past this, it waits for them, and they renew their transactions.
-_READER_WAIT_SECONDS = 2.0
-_SHORT_WAIT_SECONDS = 0.1
-_POLL_SECONDS = 0.002
-_RETRY_SECONDS = 30.0
-
-_log = logging.getLogger(__name__)
 _in_use: "weakref.WeakSet[Sqlite]" = weakref.WeakSet()
 
 with closing(apsw.Connection(":memory:")) as _loader:
@@ -60,14 +50,11 @@ class Sqlite:
     def __init__(self, path: Path, label: str, reserve: Reserve) -> None:
         self.path = path
         self.witness_path = path.with_suffix(".seq")
-        self._log_path = path.with_name(f"{path.name}-wal")
+        self.log = wal.WriteAheadLog(path.with_name(f"{path.name}-wal"), label)
         self.label = label
         self._reserve = reserve
         self._idle: list[apsw.Connection] = []
         self._closed = False
-        self._log_is_damaged = False
-        self._back_off = 0, 0.0
-        """After a checkpoint that readers held up: the log's size, and the time, for the next."""
         _in_use.add(self)
 
     def exists(self) -> bool:
@@ -104,6 +91,9 @@ class Sqlite:
             self.give_back(connection)
 
     def borrow(self) -> apsw.Connection:
+        """As `connection`, for one that outlasts a block. It must be given back."""
+        if self.log.damage:
+            raise DamagedError(self.log.damage)
         try:
             return self._idle.pop()
         except IndexError:
@@ -141,8 +131,8 @@ class Sqlite:
                         pass
                 with self._commit(descriptor, witness) as connection:
                     yield connection
-                with suppress(EngineError):  # The commit stands all the same.
-                    self._bound_log()
+                with suppress(EngineError), self.connection() as connection:  # The commit stands.
+                    self.log.bound(connection)
         except OpenFilesError:
             raise
         except DiskError:
@@ -168,11 +158,7 @@ class Sqlite:
     def empty_log(self) -> None:
         """Moves the log's commits into the database file, if readers and the disk allow."""
         with suppress(DiskError), self._turn_to_write(), self.connection() as connection:
-            self._checkpoint(connection, "truncate", _SHORT_WAIT_SECONDS)
-
-    def has_long_log(self) -> bool:
-        """Whether writers are about to wait for the read transactions that are open to end."""
-        return self._log_bytes() > _LONG_LOG_BYTES
+            self.log.checkpoint(connection, "truncate", _READER_WAIT_SECONDS)
 
     def close(self) -> None:
         """Closes idle connections now, and lent ones when they come back."""
@@ -221,60 +207,13 @@ class Sqlite:
         with suppress(OSError):  # The commit stands all the same.
             Witness(seq + 1, seq + 1).write(descriptor)
 
-    def _log_bytes(self) -> int:
-        try:
-            return self._log_path.stat().st_size
-        except OSError:
-            return 0
-
-    def _bound_log(self) -> None:
-        """Makes a checkpoint if one is due. Readers that always overlap never let one end unaided.
-
-        One that will not end at all, as in a stopped process, must not hold up every write.
-        """
-        size, now = self._log_bytes(), time.monotonic()
-        if size <= _LOG_BYTES or (size < self._back_off[0] and now < self._back_off[1]):
-            return
-        long = size > _LONG_LOG_BYTES
-        self._back_off = 2 * size if long else min(2 * size, _LONG_LOG_BYTES), now + _RETRY_SECONDS
-        # A log that is only restarted keeps its file, which is quicker to sync than a growing one.
-        mode, wait = ("truncate", _READER_WAIT_SECONDS) if long else ("restart", 0)
-        with self.connection() as connection:
-            if self._checkpoint(connection, mode, wait):
-                self._back_off = 0, 0.0
-            elif long:
-                _log.warning("a reader keeps the log of %s at %d MiB", self.label, size >> 20)
-
     def _empty_log_at_once(self, connection: apsw.Connection) -> bool:
         with locked(self.witness_path, fcntl.LOCK_EX | fcntl.LOCK_NB) as turn:
             if turn is None:
                 return False
-            return not self._log_bytes() or self._checkpoint(connection, "truncate", 0)
-
-    def _checkpoint(self, connection: apsw.Connection, mode: str, wait: float) -> bool:
-        """Returns whether readers allowed it in `wait` seconds. It needs the turn to write."""
-        _, frames, _ = connection.execute("PRAGMA wal_checkpoint(noop)").get
-        with opening(self._log_path):
-            whole = wal.is_whole(self._log_path, frames, connection.pragma("page_size"))
-        if not whole:
-            self._log_is_damaged = self._closed = True
-            self._idle = []
-            raise self.damaged(self._log_path, "fails its checks")
-        # SQLite's own wait is for one read lock, which newer readers may go on sharing for ever.
-        connection.set_busy_timeout(0)
-        try:
-            deadline = time.monotonic() + wait
-            while busy := connection.execute(f"PRAGMA wal_checkpoint({mode})").get[0]:
-                if time.monotonic() >= deadline:
-                    break
-                time.sleep(_POLL_SECONDS)
-        finally:
-            connection.set_busy_timeout(_LOCK_WAIT_MS)
-        return not busy
+            return not self.log.size() or self.log.checkpoint(connection, "truncate", 0)
 
     def _connect(self) -> apsw.Connection:
-        if self._log_is_damaged:
-            raise self.damaged(self._log_path, "fails its checks")
         try:
             return self._new_connection()
         except OpenFilesError:
@@ -293,13 +232,13 @@ class Sqlite:
             connection.execute(
                 f"{_FULL_SYNC}; PRAGMA foreign_keys = ON; PRAGMA secure_delete = FAST;"
                 "PRAGMA recursive_triggers = ON;"  # So that REPLACE fires delete triggers.
-                f"PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = {_LOG_BYTES}"
+                f"PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = {wal.USUAL_BYTES}"
             ).fetchall()
             if connection.pragma("checksum_verification") != "1":  # As in an emptied file.
                 raise self.damaged(self.path, "has lost its header")
             if (seq := _last_commit(connection)) < acknowledged:
                 raise self.damaged(
-                    self._log_path,
+                    self.log.path,
                     f"has lost commits {seq + 1} to {acknowledged}; to go on without them, remove"
                     f" {self.witness_path.name}",
                 )

@@ -1,7 +1,6 @@
 """The items of one view that later commits have changed, as they were in that view."""
 
 import apsw
-import numpy as np
 
 from nearfold.index.arrays import Slots
 from nearfold.index.storage import item_table
@@ -9,6 +8,7 @@ from nearfold.index.storage.selection import Selection
 from nearfold.index.storage.view import View
 
 _BYTES_PER_COPY = 4 << 20
+_AS_JSON = "json_group_array(json_array(serial, id, payload))"
 
 
 class UndoLog:
@@ -28,12 +28,8 @@ class UndoLog:
             return
         serials = numbering.serials(slots)
         sizes = rows.ids.sizes(slots) + item_table.payload_sizes(old, serials)
-        for some in np.split(
-            serials, np.flatnonzero(np.diff(sizes.cumsum() // _BYTES_PER_COPY)) + 1
-        ):
-            items = item_table.select(
-                old, "json_group_array(json_array(serial, id, payload))", some
-            )
+        for some in item_table.in_steps(serials, sizes, _BYTES_PER_COPY):
+            items = item_table.select(old, _AS_JSON, some)
             changed = new.execute(
                 "SELECT json_group_array(json(value)) FROM json_each(?) WHERE NOT EXISTS"
                 " (SELECT 1 FROM items WHERE serial = value ->> 0 AND payload = value ->> 2)",

@@ -1,24 +1,98 @@
-"""Checks a write-ahead log by its own checksums. See https://sqlite.org/fileformat.html#walformat.
+"""A database's write-ahead log: when checkpoints are made, and the check that comes before each.
 
-SQLite compares them only in a recovery. A checkpoint copies pages unchecked, and the checksum VFS
-would then give a damaged one a good checksum in the database file.
+SQLite compares a log's checksums only in a recovery. A checkpoint copies pages unchecked, and the
+checksum VFS would then give a damaged one a good checksum in the database file. For the layout, see
+https://sqlite.org/fileformat.html#walformat.
 """
 
+import logging
+import time
 from pathlib import Path
 
+import apsw
 import numpy as np
 from numpy.typing import NDArray
 
 from nearfold.index.arrays import Ints
+from nearfold.index.errors import DamagedError
 from nearfold.index.jit import kernel
+from nearfold.index.storage.files import opening
+
+USUAL_BYTES = 4 << 20
+"""Past this, a writer makes a checkpoint if no reader is in the way."""
+
+_LONG_BYTES = 16 << 20  # Past this, it waits for the readers.
+_READER_WAIT_SECONDS = 2.0
+_POLL_SECONDS = 0.002
+_RETRY_SECONDS = 30.0
 
 # Sizes and positions, in 32-bit words. The log's header and each frame's end alike: with two words
 # of salt, and two of checksum.
 _LOG_HEADER, _FRAME_HEADER = 8, 6
 _SALT, _CHECKSUM = 2, 4
 
+_log = logging.getLogger(__name__)
 
-def is_whole(path: Path, frames: int, page_size: int) -> bool:
+
+class WriteAheadLog:
+    """Its checkpoints need the turn to write. Errors call its database `label`."""
+
+    def __init__(self, path: Path, label: str) -> None:
+        self.path = path
+        self.damage = ""
+        """The error's message, once a check has failed."""
+        self._label = label
+        self._back_off = 0, 0.0
+        """After a checkpoint that readers held up: the log's size, and the time, for the next."""
+
+    def size(self) -> int:
+        try:
+            return self.path.stat().st_size
+        except OSError:
+            return 0
+
+    def is_growing(self) -> bool:
+        """Whether reads should renew their transactions. They start before any writer waits."""
+        return self.size() > _LONG_BYTES // 2
+
+    def bound(self, connection: apsw.Connection) -> None:
+        """Makes a checkpoint if one is due. Readers that always overlap never let one end unaided.
+
+        One that will not end at all, as in a stopped process, must not hold up every write.
+        """
+        size, now = self.size(), time.monotonic()
+        if size <= USUAL_BYTES or (size < self._back_off[0] and now < self._back_off[1]):
+            return
+        long = size > _LONG_BYTES
+        self._back_off = 2 * size if long else min(2 * size, _LONG_BYTES), now + _RETRY_SECONDS
+        # A log that is only restarted keeps its file, which is quicker to sync than a growing one.
+        mode, wait = ("truncate", _READER_WAIT_SECONDS) if long else ("restart", 0)
+        if self.checkpoint(connection, mode, wait):
+            self._back_off = 0, 0.0
+        elif long:
+            _log.warning("a reader keeps the log of %s at %d MiB", self._label, size >> 20)
+
+    def checkpoint(self, connection: apsw.Connection, mode: str, wait: float) -> bool:
+        """Returns whether readers allowed it within `wait` seconds."""
+        _, frames, _ = connection.execute("PRAGMA wal_checkpoint(noop)").get
+        with opening(self.path):
+            if not _is_whole(self.path, frames, connection.pragma("page_size")):
+                self.damage = f"{self._label} is damaged: {self.path.name} fails its checks"
+                raise DamagedError(self.damage)
+        # SQLite's own wait is for one read lock, which newer readers may go on sharing for ever.
+        usual, deadline = connection.pragma("busy_timeout"), time.monotonic() + wait
+        connection.set_busy_timeout(0)
+        try:
+            while connection.execute(f"PRAGMA wal_checkpoint({mode})").get[0]:
+                if time.monotonic() >= deadline:
+                    return False
+                time.sleep(_POLL_SECONDS)
+        finally:
+            connection.set_busy_timeout(usual)
+        return True
+
+
+def _is_whole(path: Path, frames: int, page_size: int) -> bool:
     """Whether the newest copy of each page in the log's first `frames` is as it was written."""
     if frames <= 0:
         return True
