@@ -87,7 +87,8 @@ def test_a_snapshot_says_when_it_was_taken(database, tmp_path):
     "error", [ValueError("bug"), KeyError("bug"), RuntimeError("bug"), OSError(errno.EINVAL, "bug")]
 )
 @pytest.mark.parametrize(
-    "step", [(Record, "create"), (Record, "append"), (Collection, "count"), (Collection, "ask_for_build")]
+    "step",
+    [(Record, "create"), (Record, "append"), (Collection, "count"), (Collection, "ask_for_build")],
 )
 def test_an_error_of_the_server_is_not_blamed_on_the_snapshot(database, step, error):
     photos = filled(database, 3)
