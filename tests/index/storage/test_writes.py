@@ -64,6 +64,7 @@ def test_only_the_writers_that_failed_last_are_remembered(database, monkeypatch)
         ({"a.b": 1, "a": {"b": 2}}, {"a.b": 5}, {"a.b": 5, "a": {"b": 5}}),
         ({"a.b": 1, "a": {"b": 2}}, {"a.b": None}, {"a": {}}),
         ({"a.b": 1}, {"a": {"b": 5}}, {"a.b": 5, "a": {"b": 5}}),
+        ({"a.b": 1}, {"a": {"b": {"c": 5}}}, {"a.b": {"c": 5}, "a": {"b": {"c": 5}}}),
         ({"a.b": {"c": 1}}, {"a": {"b.c": None}}, {"a.b": {}, "a": {}}),
         ({"a": [{"b": 1}, {"b": 2}, 3]}, {"a.b": 5}, {"a": [{"b": 5}, {"b": 5}, 3]}),
         ({"a": {"b": {"x": 1}}}, {"a.b": {"y": 2}}, {"a": {"b": {"x": 1, "y": 2}}}),
@@ -87,3 +88,9 @@ def test_a_patch_cannot_nest_a_payload_past_the_limit():
     deep = '{"a":' * 60 + "{}" + "}" * 60
     with pytest.raises(InvalidInputError, match="nested more than 100 deep"):
         patched("a", deep, '{"' + "a." * 60 + 'b":' + deep + "}")
+
+
+def test_a_patch_that_fans_out_is_refused_before_it_fills_the_memory():
+    payload, patch = {"a": [{"b": 0}] * 10_000}, {"a.b": "x" * 500_000}
+    with pytest.raises(InvalidInputError, match="in too many places"):
+        patched("a", json.dumps(payload), json.dumps(patch))

@@ -1,53 +1,74 @@
 """JSON merge patch (RFC 7396), in which a key names what a filter of that name reads."""
 
+from collections.abc import Iterator
+from itertools import accumulate
 from typing import Any
 
 import msgspec
 
+from nearfold.index.cancellation import checkpoint
 from nearfold.index.checks import is_too_deep
 from nearfold.index.errors import InvalidInputError, quoted
 from nearfold.index.limits import MAX_PAYLOAD_BYTES, MAX_PAYLOAD_DEPTH
 from nearfold.index.storage.filters.fields import Member, Path, first_steps, members_at
 
+_Object = dict[str, Any]
+
+_MOST_WRITTEN = 4 * MAX_PAYLOAD_BYTES
+
 # A fraction stays as it was written, with digits that a double would lose.
-_decode = msgspec.json.Decoder(dict[str, Any], float_hook=msgspec.Raw).decode
+_decode = msgspec.json.Decoder(_Object, float_hook=msgspec.Raw).decode
 
 
 def patched(item: str, payload: str, patch: str) -> str:
     """The payload of `item` after the patch, if that is within the limits. All are JSON text."""
     root = _decode(payload)
-    _merge(root, root, (), _decode(patch))
+    # A key with a dot fans out over a list, so a small patch can ask for any amount of work.
+    for written in accumulate(_merge(root, [root], (), _decode(patch))):
+        checkpoint()
+        if written > _MOST_WRITTEN:
+            raise _refused(item, f"writes over {_MOST_WRITTEN} bytes, in too many places")
     text = msgspec.json.encode(root)
     if len(text) > MAX_PAYLOAD_BYTES:
-        fault = f"of {len(text)} bytes; the limit is {MAX_PAYLOAD_BYTES}"
-    elif is_too_deep(root, text):
-        fault = f"that is nested more than {MAX_PAYLOAD_DEPTH} deep"
-    else:
-        return text.decode()
-    raise InvalidInputError(f"the patch of {quoted(item)} makes a payload {fault}")
+        raise _refused(
+            item, f"makes a payload of {len(text)} bytes; the limit is {MAX_PAYLOAD_BYTES}"
+        )
+    if is_too_deep(root, text):
+        raise _refused(item, f"makes a payload that is nested more than {MAX_PAYLOAD_DEPTH} deep")
+    return text.decode()
 
 
-def _merge(root: dict[str, Any], target: dict[str, Any], at: Path, patch: dict[str, Any]) -> None:
-    """Merges `patch` into `target`, the object that the path `at` leads to from `root`."""
+def _merge(root: _Object, targets: list[_Object], at: Path, patch: _Object) -> Iterator[int]:
+    """Merges `patch` into `targets`, the objects that the path `at` leads to from `root`.
+
+    Before each key, it yields about how many bytes that will write.
+    """
     for name, change in patch.items():
         path = tuple(name.split("."))
-        members = [*members_at(target, path)] or [_new_member(target, path)]
-        if isinstance(change, dict):
-            for holder, key in members:
-                if not isinstance(holder.get(key), dict):
-                    holder[key] = {}
-                _merge(root, holder[key], at + path, change)
-            continue
+        members: list[Member] = []
+        for target in targets:
+            members += [*members_at(target, path)] or [_new_member(target, path)]
         if at:  # A key with a dot, further out, may spell the same field.
             members += members_at(root, at + path)
+            members = [*{(id(holder), key): (holder, key) for holder, key in members}.values()]
+        value = b"{}" if isinstance(change, dict) else msgspec.json.encode(change)
+        yield len(members) * (len(name) + len(value))
         for holder, key in members:
             if change is None:
                 holder.pop(key, None)
-            else:
+            elif not isinstance(change, dict):
                 holder[key] = change
+            elif not isinstance(holder.get(key), dict):
+                holder[key] = {}
+        if isinstance(change, dict):
+            yield from _merge(root, [holder[key] for holder, key in members], at + path, change)
 
 
-def _new_member(target: dict[str, Any], path: Path) -> Member:
+def _refused(item: str, fault: str) -> InvalidInputError:
+    return InvalidInputError(f"the patch of {quoted(item)} {fault}")
+
+
+def _new_member(target: _Object, path: Path) -> Member:
     """Where a missing field goes: as deep as its objects exist, under the rest of its name."""
     for key, rest in first_steps(path):
         if rest and isinstance(target.get(key), dict):

@@ -1,5 +1,6 @@
 """The writes that change a collection's items. Each is a value, and one commit of its record."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -94,8 +95,7 @@ def check(record: Record, write: Write) -> None:
     """Raises what `apply` would because of the items as they are now, and changes nothing."""
     with record.read() as reading:
         if isinstance(write, Patch):
-            for _ in _patched_payloads(record, reading.connection, write):
-                checkpoint()
+            deque(_patched_payloads(record, reading.connection, write), maxlen=0)
         elif isinstance(write, Upsert):
             _new_rows(record, reading.connection, write)
 
