@@ -4,6 +4,7 @@ set -eu
 
 call() {
     curl --silent --show-error --fail-with-body --write-out '\n' \
+        --noproxy "localhost,127.0.0.1,::1,${no_proxy:-${NO_PROXY:-}}" \
         -H "Authorization: Bearer ${NEARFOLD_API_KEY:-}" -H 'Content-Type: application/json' \
         -d "$2" "http://${NEARFOLD_HTTP:-127.0.0.1:7451}/nearfold.v1.$1"
 }

@@ -17,7 +17,9 @@ const metadata = new grpc.Metadata();
 if (NEARFOLD_API_KEY) metadata.set("authorization", `Bearer ${NEARFOLD_API_KEY}`);
 
 function connect(Service) {
-  const stub = new Service(NEARFOLD_SERVER, grpc.credentials.createInsecure());
+  const isLocal = /^(localhost|127(\.\d+){3}|\[::1\]):/.test(NEARFOLD_SERVER);
+  const options = { "grpc.enable_http_proxy": isLocal ? 0 : 1 };
+  const stub = new Service(NEARFOLD_SERVER, grpc.credentials.createInsecure(), options);
   return (method, request) =>
     promisify(stub[method]).call(stub, request, metadata, { deadline: Date.now() + DEADLINE_MS });
 }
