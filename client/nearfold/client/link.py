@@ -111,9 +111,9 @@ class Link:
                     raise
                 if error.code is not grpc.StatusCode.ABORTED:
                     raise
-            # It was fenced off along with another thread's write, but is still wanted.
-            if this_process.writer is writer:
-                this_process.begin_anew()  # No: a copy of this process has used its id.
+            # Another thread's failure raised the epoch. This write is still wanted.
+            if this_process.writer is writer:  # Unless a clone of this process has used its id.
+                this_process.begin_anew()
 
     async def stream(self, request: Message, reply: type[_Reply]) -> AsyncGenerator[_Reply, None]:
         """Tries again only while nothing has come, so that nothing comes twice."""

@@ -72,7 +72,7 @@ class ItemService:
 
     @contextmanager
     def _while_caller_waits(self) -> Iterator[None]:
-        """For writes. `is_active` alone hears late of a deadline, and of all after a stall."""
+        """Cancels a write whose caller has left, which `is_active` alone may report late."""
         context = running.call.context
 
         def is_waiting() -> bool:
