@@ -146,7 +146,7 @@ def run_as_child(main: Callable[[Config], None]) -> None:
 
 
 def raise_file_limit() -> None:
-    """Each open collection holds several files."""
+    """The limit decides how many collections stay open."""
     with suppress(ValueError):
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
