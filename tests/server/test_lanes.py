@@ -9,6 +9,8 @@ import pytest
 from grpc import StatusCode
 
 from nearfold.index.limits import reserve_memory
+from nearfold.index.maintenance import Maintenance
+from nearfold.index.waiting import wait_until
 from nearfold.server import lanes, memory, watchdog
 from nearfold.server.access import Right
 from nearfold.server.config import Config
@@ -18,6 +20,7 @@ from nearfold.server.metrics import CALLS
 from nearfold.server.transcoding import all_methods, path_of
 from nearfold.v1.collections_pb2 import SnapshotResponse
 from nearfold.v1.items_pb2 import GetRequest
+from tests.index.stores import filled
 from tests.server.wire import UNREAD, eventually, stalled
 
 METHODS = {method.name: method for method in all_methods()}
@@ -137,6 +140,36 @@ def test_too_many_stalled_calls_cost_the_connection_that_has_the_most(serve, mon
             assert all(is_shed(call) for call in many if call.done())
             assert server.get(named("a")) == named("a")
     assert lone.code() is StatusCode.OK
+
+
+def test_calls_that_wait_for_a_build_leave_their_slots_to_others(serve, database):
+    photos = filled(database, 300)
+
+    def answer(request):
+        if request.collection:
+            photos.build()
+        return request
+
+    server = serve("Get", answer, slots=2)
+    builds = [server.get.future(named("photos")) for _ in range(5)]
+    eventually(lambda: photos.record.view().state.builds_asked == 5, seconds=30)
+    assert server.get(b"", timeout=30) == b""
+    assert not any(call.done() for call in builds)
+    Maintenance(photos.record).tend()
+    assert {call.code() for call in builds} == {StatusCode.OK}
+    eventually(lambda: server.lane._free == 2)
+
+
+def test_too_many_calls_that_wait_for_a_build_are_shed(serve, monkeypatch):
+    monkeypatch.setattr(lanes, "MAX_STALLED", 2)
+    built = threading.Event()
+    server = serve("Get", lambda request: wait_until(built.is_set, 0.01) or request, slots=1)
+    calls = [server.get.future(b"") for _ in range(3)]
+    (shed,) = eventually(lambda: [call for call in calls if call.done()])
+    built.set()
+    assert is_shed(shed)
+    assert "the build goes on" in shed.details()
+    assert [call.code() for call in calls].count(StatusCode.OK) == 2
 
 
 def test_requests_that_are_sent_in_part_are_shed_once_they_take_much_memory(serve, monkeypatch):

@@ -1,6 +1,5 @@
 """A collection in one folder, as one process sees it."""
 
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -8,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from nearfold.index.arrays import Floats, Slots, Vectors
-from nearfold.index.cancellation import checkpoint
 from nearfold.index.candidates.building import FEWEST_ROWS
 from nearfold.index.candidates.current import CurrentGeneration
 from nearfold.index.checks import GivenVectors, check_range
@@ -30,6 +28,7 @@ from nearfold.index.storage.record import Record
 from nearfold.index.storage.schema import write_part
 from nearfold.index.storage.selection import Selection
 from nearfold.index.storage.view import View
+from nearfold.index.waiting import wait_until
 
 _BUILD_POLL_SECONDS = 0.02
 
@@ -110,28 +109,38 @@ class Collection(BaseCollection):
         return state.builds_asked
 
     def wait_for_build(self, ticket: int) -> None:
-        while self.record.view().state.builds_done < ticket:
-            checkpoint()
-            activity = Activity.read(self.record.folder)
-            if activity.error and activity.builds_asked >= ticket:
-                raise NotReadyError(f'{activity.task} "{self.name}" failed: {activity.error}')
-            time.sleep(_BUILD_POLL_SECONDS)
+        wait_until(lambda: self.has_built(ticket), _BUILD_POLL_SECONDS)
+
+    def has_built(self, ticket: int) -> bool:
+        """Whether the ticket's build is over, and its index in use. Raises if the build failed."""
         done = self.record.view().state.builds_done
-        while (last := Activity.read(self.record.folder)).builds_asked == done and not last.error:
-            checkpoint()  # The task has published, and is removing the files that it replaced.
-            time.sleep(_BUILD_POLL_SECONDS)
+        last = Activity.read(self.record.folder)
+        if done < ticket:
+            if last.error and last.builds_asked >= ticket:
+                raise NotReadyError(f'{last.task} "{self.name}" failed: {last.error}')
+            return False
+        if last.builds_asked == done and not last.error:
+            return False  # The task has published, and is removing the files that it replaced.
         self.generation.refresh()
+        return True
 
     def ensure_index(self) -> None:
+        if ticket := self.ask_for_missing_index():
+            self.wait_for_build(ticket)
+
+    def ask_for_missing_index(self) -> int | None:
+        """Returns the ticket to wait for, or None if no build is needed."""
         self.generation.refresh()
         view = self.record.view()
         ready = self.generation.for_view(view).generation and not view.state.has_newer_projection
-        if not ready and view.rows.live.count >= FEWEST_ROWS:
-            self.build()
+        return None if ready or view.rows.live.count < FEWEST_ROWS else self.ask_for_build()
+
+    def has_index(self) -> bool:
+        return self.generation.for_view(self.record.view()).generation is not None
 
     def project(self, vectors: GivenVectors) -> tuple[Vectors, int]:
         checked = self.settings.metric.for_projection(self.checked(vectors))
-        if not self.generation.for_view(self.record.view()).generation:
+        if not self.has_index():
             self.ensure_index()
         loaded = self.generation.for_view(self.record.view())
         if not loaded.generation or not loaded.published:

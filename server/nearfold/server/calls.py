@@ -21,6 +21,7 @@ class Wait(Enum):
     REQUEST = auto()
     READER = auto()
     MEMORY = auto()
+    BUILD = auto()
 
 
 class RefusedError(Exception):

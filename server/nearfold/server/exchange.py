@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
@@ -16,6 +16,7 @@ from grpc import StatusCode
 from nearfold.index.cancellation import checkpoint, only_while
 from nearfold.index.errors import CancelledError
 from nearfold.index.limits import memory_gate
+from nearfold.index.waiting import while_waiting
 from nearfold.server.calls import Call, RefusedError, Wait
 from nearfold.server.lanes import Lane, running
 from nearfold.server.logs import current_call
@@ -125,7 +126,19 @@ class Exchange:
         call = running.call
         call.context = context
         memory_gate.set(partial(self._reserve, call))  # Each call has variables of its own.
+        while_waiting.set(partial(self._paused, call, Wait.BUILD))
         return call
+
+    @contextmanager
+    def _paused(self, call: Call, wait: Wait) -> Iterator[None]:
+        """A block during which the call may lose its slot, or be cut off."""
+        self._lane.pause(call, wait)
+        try:
+            yield
+        finally:
+            self._lane.resume(call)
+        if call.failure:
+            raise RefusedError(call.failure)
 
     def _read(self, call: Call, incoming: Iterator[bytes]) -> Any:
         """The request, or an iterator of them."""
@@ -161,13 +174,8 @@ class Exchange:
     def _reserve(self, call: Call, size: int) -> None:
         call.size += size
         if call.size > SMALL_BYTES and not self._budget.grant(call):
-            self._lane.pause(call, Wait.MEMORY)
-            try:
+            with self._paused(call, Wait.MEMORY):
                 self._wait_for_memory(call)
-            finally:
-                self._lane.resume(call)
-            if call.failure:
-                raise RefusedError(call.failure)
 
     def _wait_for_memory(self, call: Call) -> None:
         give_up = time.monotonic() + _MEMORY_WAIT_SECONDS

@@ -1,8 +1,8 @@
 """Slots and a bounded queue for each kind of call, so that no kind can starve another.
 
-A call needs a slot to run. grpcio blocks a thread while it waits for a caller, so a call that waits
-too long loses its slot to the next in the queue, which gets a thread of its own. Such a call is
-stalled. It takes the first free slot when its caller goes on. `Watchdog` keeps the time.
+A call needs a slot to run. It blocks a thread while it waits for its caller or for a build, so a
+call that waits too long loses its slot to the next in the queue, which gets a thread of its own.
+Such a call is stalled. It takes the first free slot when its wait ends. `Watchdog` keeps the time.
 """
 
 import math
@@ -41,6 +41,16 @@ SLOW_READER = Failure(
     StatusCode.RESOURCE_EXHAUSTED,
     "the reply was read too slowly, and other calls needed the room that it held",
 )
+_CUT_OFF = {
+    Wait.REQUEST: SLOW_SENDER,
+    Wait.MEMORY: SLOW_SENDER,
+    Wait.READER: SLOW_READER,
+    Wait.BUILD: Failure(
+        StatusCode.RESOURCE_EXHAUSTED,
+        "too many calls are waiting for builds; the build goes on, so try again later",
+        shed=True,
+    ),
+}
 
 # grpcio uses a call's future only to enforce `maximum_concurrent_rpcs`, which is not set. Making
 # one for each call would cost more than everything else here.
@@ -160,7 +170,7 @@ class Lane(ThreadPoolExecutor):
             if call not in self._waiting or monotonic() - since < _SAFE_SECONDS:
                 return False
             del self._waiting[call]
-            call.failure = SLOW_READER if call.wait is Wait.READER else SLOW_SENDER
+            call.failure = _CUT_OFF[call.wait]
         call.cut_off(call.failure)
         return True
 

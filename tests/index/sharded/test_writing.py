@@ -1,37 +1,16 @@
 """Writes over shards in this process, whose jobs a test can hold back."""
 
-from functools import partial
-
 import numpy as np
 import pytest
 
 from nearfold.index.cancellation import only_while
-from nearfold.index.errors import CancelledError, EngineError, UnavailableError
+from nearfold.index.errors import CancelledError, UnavailableError
 from nearfold.index.sharded import turns, writing
 from nearfold.index.sharded.collection import ShardedCollection
-from nearfold.index.sharded.shards import Shard, Shards
+from nearfold.index.sharded.shards import Shard
 from nearfold.index.storage.writes import Existing
+from tests.index.sharded.nearby import Nearby
 from tests.index.stores import DIM, SETTINGS, add, items, names
-
-
-class Nearby(Shards):
-    """`intercept(number, job, run)` stands between each job and its shard."""
-
-    def __init__(self, shards):
-        self.nodes, self.shards = ["here"] * len(shards), shards
-        self.intercept = lambda number, job, run: run()
-
-    def attempt(self, jobs, **_):
-        outcomes = {}
-        for number, job in jobs.items():
-            try:
-                outcomes[number] = self.intercept(number, job, partial(job, self.shards[number]))
-            except EngineError as error:
-                outcomes[number] = error
-        return outcomes
-
-    def stream(self, number, job):
-        return job(self.shards[number])
 
 
 @pytest.fixture

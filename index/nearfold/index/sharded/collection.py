@@ -22,8 +22,10 @@ from nearfold.index.sharded.moment import ShardedMoment
 from nearfold.index.sharded.shards import Job, Shard, Shards
 from nearfold.index.storage.fencing import Writer
 from nearfold.index.storage.writes import Write
+from nearfold.index.waiting import wait_until
 
 _FITTER = 0
+_BUILD_POLL_SECONDS = 0.1
 
 
 class ShardedCollection(BaseCollection):
@@ -75,12 +77,16 @@ class ShardedCollection(BaseCollection):
         return self.shards.each(lambda it: it.collection.ask_for_build(queries))
 
     def build(self, queries: GivenVectors = ()) -> None:
-        self._fitter_first(lambda it: it.collection.build(queries))
+        self._fitter_first(lambda it: it.collection.ask_for_build(queries))
 
     def ensure_index(self) -> None:
-        self._fitter_first(lambda it: it.collection.ensure_index())
+        self._fitter_first(_ask_for_missing_index)
 
     def project(self, vectors: GivenVectors) -> tuple[Vectors, int]:
+        if images := self.shards.one(_FITTER, partial(_project_if_indexed, vectors), long=True):
+            return images
+        self.checked(vectors)
+        self._build_on([_FITTER], _ask_for_missing_index)
         return self.shards.one(_FITTER, lambda it: it.collection.project(vectors), long=True)
 
     def share_projection(self) -> None:
@@ -88,22 +94,47 @@ class ShardedCollection(BaseCollection):
         if len(self.shards.nodes) == 1:
             return
         if fitted := self.shards.one(_FITTER, partial(_projection_after, self._shared)):
-            self._on_others(lambda it: give_projection(it.collection.record, *fitted), long=False)
+            others = self.shards.numbers[_FITTER + 1 :]
+            self.shards.run(
+                dict.fromkeys(others, lambda it: give_projection(it.collection.record, *fitted))
+            )
             self._shared = fitted[0]
 
-    def _fitter_first(self, job: Job[None]) -> None:
-        self.shards.one(_FITTER, job, long=True)
+    def _fitter_first(self, ask: Job[int | None]) -> None:
+        self._build_on([_FITTER], ask)
         self.share_projection()
-        self._on_others(job, long=True)
+        self._build_on(self.shards.numbers[_FITTER + 1 :], ask)
 
-    def _on_others(self, job: Job[None], *, long: bool) -> None:
-        self.shards.run(dict.fromkeys(self.shards.numbers[_FITTER + 1 :], job), long=long)
+    def _build_on(self, numbers: Sequence[int], ask: Job[int | None]) -> None:
+        """Gets a ticket from each shard, and waits here, where that takes none of their threads."""
+        tickets = self.shards.run(dict.fromkeys(numbers, ask), long=True)
+        pending = {n: partial(_has_built, t) for n, t in zip(numbers, tickets, strict=True) if t}
+
+        def all_built() -> bool:
+            for number, built in zip([*pending], self.shards.run(pending, long=True), strict=True):
+                if built:
+                    del pending[number]
+            return not pending
+
+        wait_until(all_built, _BUILD_POLL_SECONDS)
 
     def apply(self, write: Write, writer: Writer | None = None) -> int:
         return writing.apply(self.shards, write, writer)
 
     def _is_partial(self, moment: Moment) -> bool:
         return isinstance(moment, ShardedMoment) and bool(moment.missing)
+
+
+def _ask_for_missing_index(shard: Shard) -> int | None:
+    return shard.collection.ask_for_missing_index()
+
+
+def _has_built(ticket: int, shard: Shard) -> bool:
+    return shard.collection.has_built(ticket)
+
+
+def _project_if_indexed(vectors: GivenVectors, shard: Shard) -> tuple[Vectors, int] | None:
+    return shard.collection.project(vectors) if shard.collection.has_index() else None
 
 
 def _projection_after(version: int, shard: Shard) -> tuple[int, Projection] | None:

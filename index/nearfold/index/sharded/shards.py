@@ -28,7 +28,7 @@ Job = Callable[[Shard], T]
 
 
 class Shards(ABC):
-    """A `long` job may wait for a build or scan many times over, and must not hold up others."""
+    """A `long` job may load an index or scan many times over, and must not hold up others."""
 
     nodes: Sequence[str]
     """Where each shard is."""

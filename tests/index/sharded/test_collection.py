@@ -1,0 +1,55 @@
+"""Builds and descriptions over shards in this process."""
+
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+
+from nearfold.index.maintenance import Maintenance
+from nearfold.index.sharded.collection import ShardedCollection
+from nearfold.index.sharded.shards import Shard
+from nearfold.index.waiting import while_waiting
+from tests.index.sharded.nearby import Nearby
+from tests.index.stores import DIM, SETTINGS, add
+
+
+@pytest.fixture
+def front(database):
+    shards = [Shard(database.create(f"s{n}", SETTINGS), database.session_store) for n in range(2)]
+    collection = ShardedCollection("uid", "c", SETTINGS, Nearby(shards))
+    add(collection, 0, 600)
+    return collection
+
+
+@pytest.mark.parametrize(
+    ("call", "indexed"),
+    [
+        (lambda front: front.build(), [True, True]),
+        (lambda front: front.ensure_index(), [True, True]),
+        (lambda front: front.project(np.ones((1, DIM))), [True, False]),
+    ],
+)
+def test_a_build_is_waited_for_outside_the_shards_jobs(front, call, indexed):
+    shards, running = [shard.collection for shard in front.shards.shards], []
+
+    def intercept(number, _, run):
+        running.append(number)
+        result = run()
+        running.pop()
+        return result
+
+    @contextmanager
+    def build_meanwhile():
+        assert not running
+        for shard in shards:
+            if (state := shard.record.view().state).builds_done < state.builds_asked:
+                Maintenance(shard.record).tend()
+        yield
+
+    front.shards.intercept = intercept
+    token = while_waiting.set(build_meanwhile)
+    try:
+        call(front)
+    finally:
+        while_waiting.reset(token)
+    assert [shard.has_index() for shard in shards] == indexed
