@@ -11,7 +11,7 @@ from nearfold.index.arrays import Floats, Slots, Vectors
 from nearfold.index.checks import check_range
 from nearfold.index.errors import InvalidInputError
 from nearfold.index.jit import read_only
-from nearfold.index.limits import MAX_ID_BYTES, MAX_PAYLOAD_FIELDS, MAX_REPLY_BYTES
+from nearfold.index.limits import MAX_ID_BYTES, MAX_PAYLOAD_FIELDS, MAX_REPLY_BYTES, reserve_memory
 from nearfold.index.settings import Settings
 from nearfold.index.storage.damage import checked_ids
 from nearfold.index.storage.filters import Path, with_fields
@@ -19,6 +19,8 @@ from nearfold.index.storage.ids import Ids
 from nearfold.index.storage.reading import Reading
 from nearfold.index.storage.rows import Rows
 from nearfold.index.storage.selection import Selection
+
+_UNMEASURED_BYTES = 4 << 20  # Payloads up to this size are read without first asking their size.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,16 +50,17 @@ class Items:
         """Raises `DamagedError` for a damaged vector that is asked for, or that was `measured`."""
         rows, payloads, vectors = reading.rows, None, None
         if parts.vectors:
-            _check_size("vectors", 4 * len(slots) * rows.vectors.shape[1])
+            _reserve("vectors", 4 * len(slots) * rows.vectors.shape[1])
             vectors = reading.view.settings.unscaled(rows.vectors[slots])
         ids = ids_of(rows, slots, checked=measured or parts.vectors)
         if parts.payloads and parts.fields:
+            reserve_memory(min(int(reading.payload_sizes(slots).sum()), MAX_REPLY_BYTES))
             payloads, size = [], 0
             for _, payload in reading.each_payload(slots):
                 payloads.append(with_fields(payload, parts.fields))
                 _check_size("payloads", size := size + len(payloads[-1]))
         elif parts.payloads:
-            payloads = reading.payloads_of(slots)
+            payloads = _payloads(reading, slots)
         return cls(ids, payloads, vectors)
 
     @classmethod
@@ -93,8 +96,23 @@ class Items:
 def ids_of(rows: Rows, slots: Slots, *, checked: bool = True) -> list[str]:
     """The ids for a reply. If `checked`, the items' vectors must pass their checksums."""
     if len(slots) * MAX_ID_BYTES > MAX_REPLY_BYTES:
-        _check_size("ids", int(rows.ids.sizes(slots).sum()))
+        _reserve("ids", int(rows.ids.sizes(slots).sum()))
     return checked_ids(rows, slots) if checked else rows.ids.take(slots)
+
+
+def _payloads(reading: Reading, slots: Slots) -> list[str]:
+    try:
+        payloads = reading.payloads_of(slots, _UNMEASURED_BYTES)
+    except InvalidInputError:
+        _reserve("payloads", int(reading.payload_sizes(slots).sum()))
+        return reading.payloads_of(slots)
+    reserve_memory(sum(map(len, payloads)))
+    return payloads
+
+
+def _reserve(what: str, size: int) -> None:
+    _check_size(what, size)
+    reserve_memory(size)
 
 
 def _check_size(what: str, size: int) -> None:

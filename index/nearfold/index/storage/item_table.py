@@ -36,15 +36,15 @@ def find(table: apsw.Connection, ids: Sequence[str]) -> Ints:
     return integers(found)
 
 
-def payloads(table: apsw.Connection, serials: Ints) -> list[str]:
+def payloads(table: apsw.Connection, serials: Ints, most: int = MAX_REPLY_BYTES) -> list[str]:
     """Their JSON text. It is read joined by a character that JSON cannot hold."""
     if not len(serials):
         return []
-    usual = table.limit(apsw.SQLITE_LIMIT_LENGTH, MAX_REPLY_BYTES)
+    usual = table.limit(apsw.SQLITE_LIMIT_LENGTH, most)
     try:
         joined = select(table, "group_concat(payload, char(30))", serials)
     except apsw.TooBigError:
-        message = f"the reply would pass {MAX_REPLY_BYTES} bytes; ask for less"
+        message = f"the reply would pass {most} bytes; ask for less"
         raise InvalidInputError(message) from None
     finally:
         table.limit(apsw.SQLITE_LIMIT_LENGTH, usual)

@@ -9,7 +9,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import TypeVar
 
 import apsw
@@ -88,9 +88,9 @@ class Reading:
         slots[stored] = self.view.numbering.slots(slots[stored])
         return slots
 
-    def payloads_of(self, slots: Slots) -> list[str]:
-        """The JSON text of live slots."""
-        return self._column(item_table.payloads, slots)
+    def payloads_of(self, slots: Slots, most: int = MAX_REPLY_BYTES) -> list[str]:
+        """The JSON text of live slots. Raises `InvalidInputError` past `most` bytes."""
+        return self._column(partial(item_table.payloads, most=most), slots)
 
     def payload_sizes(self, slots: Slots) -> Ints:
         return np.array(self._column(item_table.payload_sizes, slots), np.int64)
