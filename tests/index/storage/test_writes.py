@@ -68,7 +68,9 @@ def test_only_the_writers_that_failed_last_are_remembered(database, monkeypatch)
         ({"a.b": {"c": 1}}, {"a": {"b.c": None}}, {"a.b": {}, "a": {}}),
         ({"a": [{"b": 1}, {"b": 2}, 3]}, {"a.b": 5}, {"a": [{"b": 5}, {"b": 5}, 3]}),
         ({"a": {"b": {"x": 1}}}, {"a.b": {"y": 2}}, {"a": {"b": {"x": 1, "y": 2}}}),
-        ({"a": {"c": 2}}, {"a.b": 5}, {"a": {"c": 2, "b": 5}}),
+        ({"a": {"c": 2}}, {"a.b": 5}, {"a": {"c": 2}, "a.b": 5}),
+        ({"v": {"1": {"n": 1}}}, {"v": {"1.2": {"n": 2}}}, {"v": {"1": {"n": 1}, "1.2": {"n": 2}}}),
+        ({"bob": {}}, {"bob.smith@x.org": 1}, {"bob": {}, "bob.smith@x.org": 1}),
         ({"a": 1}, {"a.b": 5}, {"a": 1, "a.b": 5}),
         ({"a": 1}, {"a.b": None}, {"a": 1}),
         ({"a": [{"b": 1}]}, {"a": {"b": 5, "c": None}}, {"a": {"b": 5}}),
@@ -87,7 +89,7 @@ def test_a_patch_keeps_every_digit():
 def test_a_patch_cannot_nest_a_payload_past_the_limit():
     deep = '{"a":' * 60 + "{}" + "}" * 60
     with pytest.raises(InvalidInputError, match="nested more than 100 deep"):
-        patched("a", deep, '{"' + "a." * 60 + 'b":' + deep + "}")
+        patched("a", deep, '{"' + "a." * 59 + 'a":' + deep + "}")
 
 
 def test_a_patch_that_fans_out_is_refused_before_it_fills_the_memory():

@@ -10,7 +10,7 @@ from nearfold.index.cancellation import checkpoint
 from nearfold.index.checks import is_too_deep
 from nearfold.index.errors import InvalidInputError, quoted
 from nearfold.index.limits import MAX_PAYLOAD_BYTES, MAX_PAYLOAD_DEPTH
-from nearfold.index.storage.filters.fields import Member, Path, first_steps, members_at
+from nearfold.index.storage.filters.fields import Member, Path, members_at
 
 _Object = dict[str, Any]
 
@@ -47,7 +47,7 @@ def _merge(root: _Object, targets: list[_Object], at: Path, patch: _Object) -> I
         path = tuple(name.split("."))
         members: list[Member] = []
         for target in targets:
-            members += [*members_at(target, path)] or [_new_member(target, path)]
+            members += [*members_at(target, path)] or [(target, name)]
         if at:  # A key with a dot, further out, may spell the same field.
             members += members_at(root, at + path)
             members = [*{(id(holder), key): (holder, key) for holder, key in members}.values()]
@@ -66,11 +66,3 @@ def _merge(root: _Object, targets: list[_Object], at: Path, patch: _Object) -> I
 
 def _refused(item: str, fault: str) -> InvalidInputError:
     return InvalidInputError(f"the patch of {quoted(item)} {fault}")
-
-
-def _new_member(target: _Object, path: Path) -> Member:
-    """Where a missing field goes: as deep as its objects exist, under the rest of its name."""
-    for key, rest in first_steps(path):
-        if rest and isinstance(target.get(key), dict):
-            return _new_member(target[key], rest)
-    return target, ".".join(path)
