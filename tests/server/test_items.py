@@ -267,3 +267,20 @@ def test_a_plain_grpc_client_finds_health_reflection_and_lists_of_floats(server,
     assert health.status == health_pb2.HealthCheckResponse.SERVING
     assert "nearfold.v1.SearchService" in services
     assert hits.items.ids == ["b", "c", "a"]
+
+
+@pytest.mark.parametrize("narrow", [np.float32(0.7), np.float32(0.1), np.float16(0.7)])
+def test_a_narrow_float_matches_its_printed_and_its_widened_value(create, narrow):
+    collection = create(1)
+    payloads = [{"x": x} for x in (0, narrow, float(narrow), 1)]
+    collection.upsert([*"abcd"], np.ones((4, 1)), payloads)
+    for condition, expected in [
+        (narrow, "bc"),
+        ({"$in": np.array([narrow])}, "bc"),
+        ({"$ne": narrow}, "ad"),
+        ({"$nin": [narrow]}, "ad"),
+        ({"$gte": narrow, "$lte": narrow}, "bc"),
+        ({"$gt": narrow}, "d"),
+        ({"$lt": narrow}, "a"),
+    ]:
+        assert "".join(item.id for item in collection.scroll(where={"x": condition})) == expected

@@ -1,7 +1,7 @@
 """Turns a `where` dictionary into a `Filter` message. See docs/filters.md."""
 
 import reprlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date
 from enum import Enum
 from typing import Any
@@ -17,6 +17,7 @@ MAX_NESTING = 16
 """A dictionary becomes at most two of the 32 levels that a server accepts."""
 
 _BOUNDS = ("$gt", "$gte", "$lt", "$lte")
+_AS_LIST = {"$eq": "$in", "$ne": "$nin"}
 _OPERATORS = ("$eq", "$ne", "$in", "$nin", *_BOUNDS, "$exists", "$not")
 
 
@@ -44,14 +45,16 @@ def _filter(where: object, depth: int) -> Filter:
         elif isinstance(operand, Mapping):
             parts.extend(_tests(key, operand, depth))
         else:
-            parts.append(Filter(field=key, equals=_scalar(operand, key)))
+            parts.extend(_tests(key, {"$eq": operand}, depth))
     return _conjunction(parts)
 
 
 def _tests(field: str, operators: object, depth: int) -> Iterator[Filter]:
     bounds: dict[str, Scalar] = {}
     for operator, operand in _entries(operators, f'the condition on "{field}"', depth).items():
-        if operator == "$eq":
+        if operator in _AS_LIST and len(_spellings(operand)) > 1:
+            yield from _tests(field, {_AS_LIST[operator]: [operand]}, depth)
+        elif operator == "$eq":
             yield Filter(field=field, equals=_scalar(operand, field))
         elif operator == "$ne":
             yield Filter(field=field, not_equals=_scalar(operand, field))
@@ -60,7 +63,9 @@ def _tests(field: str, operators: object, depth: int) -> Iterator[Filter]:
         elif operator == "$nin":
             yield Filter(field=field, not_one_of=_scalars(operand, field, operator))
         elif operator in _BOUNDS:
-            bounds[operator[1:]] = _scalar(operand, field)
+            # An inclusive bound takes in every spelling, and an exclusive one none.
+            end = 0 if operator in ("$gte", "$lt") else -1
+            bounds[operator[1:]] = _scalar(_spellings(operand)[end], field)
         elif operator == "$exists":
             if not isinstance(operand, bool | np.bool_):
                 raise _wrong(f'$exists on "{field}"', "True or False", operand)
@@ -111,7 +116,15 @@ def _elements(value: object, what: str) -> Iterable[object]:
 
 def _scalars(values: object, field: str, operator: str) -> ScalarList:
     elements = _elements(values, f'{operator} on "{field}"')
-    return ScalarList(values=[_scalar(value, field) for value in elements])
+    spellings = (each for value in elements for each in _spellings(value))
+    return ScalarList(values=[_scalar(each, field) for each in spellings])
+
+
+def _spellings(value: object) -> Sequence[object]:
+    """What a payload may hold for `value`, least first. A float32 0.7 is 0.699999988 or 0.7."""
+    if isinstance(value, np.floating):
+        return sorted({as_printed(value), float(value)})
+    return [value]
 
 
 def _scalar(value: object, field: str) -> Scalar:
@@ -145,7 +158,7 @@ def _plain(value: object) -> object:
         # `item` would give a bare integer for nanoseconds, and NumPy writes hours without minutes.
         return f"{value}:00" if unit == "h" else str(value)
     if isinstance(value, np.floating):
-        return as_printed(value)
+        return float(value)
     if isinstance(value, np.generic) and not isinstance(value, np.timedelta64):
         return value.item()
     if isinstance(value, Enum):
