@@ -1,6 +1,7 @@
 """Turns the examples and marks that callers give into messages."""
 
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable
+from types import UnionType
 from typing import Any
 
 import numpy as np
@@ -19,42 +20,50 @@ Examples = Id | Item | Iterable[Id | Item | Mark | ArrayLike]
 Describe = Callable[[], Awaitable[Info]]
 """Asks the server about the collection."""
 
+_FLOATS = float | np.floating
+_BYTES = np.int8 | np.uint8
+
 
 async def examples_of(name: str, given: Examples | None, info: Describe) -> list[Example]:
-    if given is None:
-        return []
-    values = [given] if isinstance(given, (*ID_TYPES, Mark, Item)) else listed(name, given)
-    if any(isinstance(value, float | np.floating | np.int8 | np.uint8) for value in values):
-        values = [values]  # One bare vector. Other bare integers are ids.
-    await _refuse_vector_as_ids(name, values, f"{name}=[vector]", info)
+    """Bare floats or 8-bit integers are one vector. Other bare integers are ids."""
+    values = _listed(name, given)
+    if _has(values, _FLOATS | _BYTES):
+        return [_example(values)]
+    is_integers = all(isinstance(value, int | np.integer) for value in values)
+    if is_integers and len(set(values)) < len(values) and len(values) == (await info()).dim:
+        raise InvalidArgumentError(
+            f"{name} has {len(values)} integers with repeats, which could be ids or one vector;"
+            f" give each id once, or a vector as {name}=[vector]"
+        )
     return [_example(value) for value in values]
 
 
-async def starting_examples(vectors: Any, like: Ids | None, info: Describe) -> list[Example]:
+async def withdrawals_of(given: Examples | None, info: Describe) -> list[Example]:
+    """Bare integers are ids, unless they are 8-bit and as many as a vector has."""
+    values = _listed("withdraw", given)
+    if _has(values, _FLOATS) or (_has(values, _BYTES) and len(values) == (await info()).dim):
+        return [_example(values)]
+    return [_example(value) for value in values]
+
+
+async def starting_examples(vectors: Any, like: Ids | None, _: Describe) -> list[Example]:
     """Here bare integers are a vector's values, since ids come as `like`."""
     if isinstance(vectors, ID_TYPES):
         raise InvalidArgumentError(f"{vectors!r} is not a vector; give an id as like=")
     rows = [] if vectors is None else listed("vector", vectors)
     if rows and not isinstance(rows[0], Mark | Item) and not np.iterable(rows[0]):
         rows = [vectors]
-    if isinstance(like, Iterator):
-        like = list(like)
-    ids = [] if like is None else ids_of(like)
-    if len(ids) > 1:
-        await _refuse_vector_as_ids("like", listed("like", like), "vector=", info)
-    return [_example(each) for each in (*rows, *ids)]
+    return [_example(each) for each in (*rows, *(() if like is None else ids_of(like)))]
 
 
-async def _refuse_vector_as_ids(name: str, values: list[Any], remedy: str, info: Describe) -> None:
-    """Integers that fit a vector could be one, unless they are a plain list of distinct ids."""
-    if len(values) < 2 or not all(isinstance(value, int | np.integer) for value in values):
-        return
-    from_array = all(isinstance(value, np.integer) for value in values)
-    if (from_array or len(set(values)) < len(values)) and len(values) == (await info()).dim:
-        raise InvalidArgumentError(
-            f"{name} has {len(values)} integers, which could be ids or one vector; give ids as"
-            f" strings, or a vector as {remedy}"
-        )
+def _listed(name: str, given: Examples | None) -> list[Any]:
+    if given is None:
+        return []
+    return [given] if isinstance(given, (*ID_TYPES, Mark, Item)) else listed(name, given)
+
+
+def _has(values: list[Any], kind: UnionType) -> bool:
+    return any(isinstance(value, kind) for value in values)
 
 
 def _example(value: Any) -> Example:

@@ -6,7 +6,7 @@ from contextlib import aclosing
 from functools import partial
 from typing import Self
 
-from nearfold.client.examples import Examples, examples_of
+from nearfold.client.examples import Examples, examples_of, withdrawals_of
 from nearfold.client.info import fetch_info
 from nearfold.client.inputs import fill, text
 from nearfold.client.link import Link
@@ -60,7 +60,7 @@ class AsyncSession:
             session=self.id,
             relevant=await examples_of("relevant", relevant, info),
             irrelevant=await examples_of("irrelevant", irrelevant, info),
-            withdraw=await examples_of("withdraw", withdraw, info),
+            withdraw=await withdrawals_of(withdraw, info),
             request_id=_or_new(request_id),
         )
         fill(request, only_unseen=only_unseen)

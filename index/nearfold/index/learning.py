@@ -32,7 +32,7 @@ class Mark:
     source: str = ""
     """The uid of the collection that it was read back from, in which it keeps its vector.
 
-    Any other uses its own item. With no source, the vector counts only if there is no such item.
+    Any other uses its own item. With no source, the vector counts and the id is only its name.
     """
 
 
@@ -62,7 +62,7 @@ def resolve(
     it went is passed over, since its user could not have known.
     """
     check_range(f"the number of {noun}s", len(marks), 0, 2 * MAX_MARKS)
-    named = [m.id for m in marks if m.id and (m.vector is None or m.source != collection.uid)]
+    named = [mark.id for mark in marks if mark.id and _own_vector(mark, collection) is None]
     held = dict(zip(*collection.stored(moment, named), strict=True))
 
     def refused(position: int, fault: str) -> InvalidInputError:
@@ -70,11 +70,11 @@ def resolve(
 
     resolved: dict[MarkKey, StoredMark] = {}
     for position, mark in enumerate(marks):
-        if mark.vector is not None and _keeps_vector(mark, collection, mark.id in held):
+        if (own := _own_vector(mark, collection)) is not None:
             if mark.id is not None and not 0 < len(mark.id.encode()) <= MAX_ID_BYTES:
                 raise refused(position, f"needs an id of 1 to {MAX_ID_BYTES} bytes, or none")
             try:
-                vector = collection.checked([mark.vector]).tobytes()
+                vector = collection.checked([own]).tobytes()
             except InvalidInputError as error:
                 raise refused(position, str(error).removeprefix("vector 0 ")) from None
         elif mark.id is None:
@@ -93,11 +93,9 @@ def resolve(
     return list(resolved.values())
 
 
-def _keeps_vector(mark: Mark, collection: BaseCollection, is_stored: bool) -> bool:
-    """Another collection's vector for an item may be from another model, and mean nothing here."""
-    if mark.id is None:
-        return True
-    return mark.source == collection.uid if mark.source else not is_stored
+def _own_vector(mark: Mark, collection: BaseCollection) -> Vectors | None:
+    """The mark's vector, unless that is another collection's item, perhaps of another model."""
+    return mark.vector if mark.id is None or mark.source in ("", collection.uid) else None
 
 
 def _named(marks: Sequence[Mark], position: int, noun: str) -> str:

@@ -33,8 +33,8 @@ class Example(google.protobuf.message.Message):
     """
     @property
     def vector(self) -> nearfold.v1.vectors_pb2.Vector:
-        """Any vector of the collection's dimension. Given with an id and no `source`, it counts only if
-        no item has that id.
+        """Any vector of the collection's dimension. Given with an id and no `source`, it is the vector
+        that counts, and the id only keeps that item off the pages.
         """
 
     def __init__(

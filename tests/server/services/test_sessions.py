@@ -154,8 +154,6 @@ def test_marks_use_another_collections_own_items_and_keep_their_vectors_at_home(
         other.upsert(range(100), np.random.default_rng(dim).normal(size=(100, dim)))
         expected = other.start_session(like=9, relevant=[1, 2], irrelevant=[3]).page.ids
         assert other.start_session(marks.examples, **given).page.ids == expected
-        rebuilt = [Mark(mark.id, mark.vector) for mark in marks.relevant]
-        assert other.search(like=9, k=20, relevant=rebuilt, irrelevant=[3]).ids == expected
         other.delete(2)
         with pytest.raises(NotFoundError, match='no item "2"'):
             other.start_session(marks.examples, **given)
@@ -164,7 +162,12 @@ def test_marks_use_another_collections_own_items_and_keep_their_vectors_at_home(
     assert home.start_session(marks.examples, **given).page.ids == page.ids
 
 
-def test_a_vector_of_integers_is_never_read_as_ids(create):
+def test_a_mark_with_no_source_counts_by_its_vector_though_its_id_is_stored(items):
+    session = items.start_session(QUERY, relevant=[Mark("1", VECTORS[2])])
+    assert session.marks().relevant[0].vector == pytest.approx(VECTORS[2])
+
+
+def test_a_vector_of_bytes_is_never_read_as_ids(create):
     pixels = np.random.default_rng(0).integers(0, 100, (100, 6), np.uint8)
     items, vector = create(6), pixels[7]
     items.upsert(range(100), pixels)
@@ -172,12 +175,21 @@ def test_a_vector_of_integers_is_never_read_as_ids(create):
     for given in (vector, list(vector), [vector.astype(int)], [vector.tolist()]):
         assert items.search(pixels[0], relevant=given).ids == expected
     session = items.start_session(vector)
-    for unclear in (vector.astype(np.int64), vector.astype(np.uint16), [0, 0, 3, 0, 9, 1]):
-        for call in (session.feedback, lambda like: items.start_session(like=like)):
-            with pytest.raises(InvalidArgumentError, match="could be ids or one vector"):
-                call(unclear)
-    session.feedback(np.arange(5), list(range(10, 16)))
-    assert state(session)[2:] == ({*map(str, range(5))}, {*map(str, range(10, 16))})
+    for unclear in (np.array([0, 0, 3, 0, 9, 1]), [0, 0, 3, 0, 9, 1]):
+        with pytest.raises(InvalidArgumentError, match="could be ids or one vector"):
+            session.feedback(unclear)
+
+
+def test_integer_ids_may_be_as_many_as_the_dimensions(create):
+    items = create(4)
+    items.upsert(range(-4, 16), np.random.default_rng(0).normal(size=(20, 4)))
+    session = items.start_session(like=np.array([9, 9, 10, 11]))
+    assert {mark.id for mark in session.marks().examples} == {"9", "10", "11"}
+    session.feedback(np.array([1, 2, 3, 4]), np.array([-1, -2, 5, 6]))
+    assert state(session)[2:] == ({"1", "2", "3", "4"}, {"-1", "-2", "5", "6"})
+    session.feedback(withdraw=np.array([1, 1, 2, -1]))
+    session.feedback(withdraw=np.array([3, 5], np.uint8))
+    assert state(session)[2:] == ({"4"}, {"-2", "6"})
 
 
 def test_no_kind_of_example_vanishes_from_the_pages(items):
