@@ -129,7 +129,7 @@ def just_before(monkeypatch, kind, method, rival):
     monkeypatch.setattr(kind, method, overtaken)
 
 
-@pytest.mark.parametrize("existing", ["error", "skip", "replace"])
+@pytest.mark.parametrize("existing", ["fail", "skip", "replace"])
 @pytest.mark.parametrize("step", [(Client, "create_collection"), (Collection, "upsert")])
 def test_two_imports_at_once_lose_nothing(nearfold, nf, name, npy, monkeypatch, step, existing):
     just_before(monkeypatch, *step, lambda: nearfold("import", name, npy("a", RAW[:15])))

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from itertools import chain, compress
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -23,9 +23,16 @@ _COMPARED_ROWS = 16  # Enough of a file's first rows to know it again.
 class Existing(StrEnum):
     """What to do with a row whose id is already stored."""
 
-    ERROR = "error"
+    FAIL = "fail"
     SKIP = "skip"
     REPLACE = "replace"
+
+
+_RULES: dict[Existing, Literal["error", "skip", "replace"]] = {
+    Existing.FAIL: "error",
+    Existing.SKIP: "skip",
+    Existing.REPLACE: "replace",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +44,7 @@ class Wishes:
     reduced_dim: int | None = None
     shards: int | None = None
     id_prefix: str | None = None
-    existing: Existing = Existing.ERROR
+    existing: Existing = Existing.FAIL
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,7 +86,7 @@ def run(
                 prefix = f"{file_name}:" if apart else ""
             spread, count = Spread.empty(dim), 0
             for ids, batch in numbered(chain([first], batches), prefix):
-                if occupied and wishes.existing is Existing.ERROR:
+                if occupied and wishes.existing is Existing.FAIL:
                     _refuse_stored(occupied, ids, batch)
                 if scale != "none":
                     spread.add(batch.vectors)
@@ -164,9 +171,9 @@ def _write(
     same_ids = f" --id-prefix {shlex.quote(prefix)}" if prefix else ""
     try:
         for ids, batch in numbered(batches, prefix):
-            rule = Existing.ERROR if claims and not done else existing
+            rule = _RULES[Existing.FAIL if claims and not done else existing]
             payloads = batch.payloads if any(batch.payloads) else None
-            total += collection.upsert(ids, batch.vectors, payloads, existing=rule.value)
+            total += collection.upsert(ids, batch.vectors, payloads, existing=rule)
             done += len(ids)
     except AlreadyExistsError as error:
         if not (done := done + error.written):

@@ -39,7 +39,7 @@ def import_(
     file: Annotated[Path, typer.Argument(help="A file of vectors, or a folder of images.")],
     existing: Annotated[
         Existing, option("--existing", "What to do with an id that is already stored.")
-    ] = Existing.ERROR,
+    ] = Existing.FAIL,
     id_prefix: Annotated[str | None, option("--id-prefix", "Put this before every id.")] = None,
     metric: Annotated[
         Literal["cosine", "l2", "dot"] | None,
