@@ -2,7 +2,9 @@
 
 import json
 import random
+import time
 from contextlib import ExitStack, closing
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
@@ -167,3 +169,20 @@ def test_a_reading_that_is_closed_within_its_renewal_gives_its_connection_back(
         reading.renew()
     photos.record.sqlite.empty_log()
     assert photos.record.sqlite.log.size() == 0
+
+
+@pytest.mark.parametrize("compacts", [False, True])
+def test_a_costly_renewal_waits_until_the_read_has_proved_long(database, monkeypatch, compacts):
+    photos, clock = filled(database, 100), SimpleNamespace(monotonic=lambda: 0, sleep=time.sleep)
+    monkeypatch.setattr("nearfold.index.storage.reading.time", clock)
+    with photos.record.read() as reading:
+        photos.delete(names(0, 50))
+        if compacts:
+            maintain(photos)
+        monkeypatch.setattr(wal.WriteAheadLog, "is_growing", lambda _: True)
+        reading.renew()
+        assert reading._transaction[0] == reading.seq
+        clock.monotonic = lambda: 1
+        reading.renew()
+        assert reading._transaction[0] == photos.record.view().seq
+        assert json.loads(reading.payloads_of(np.array([7]))[0]) == {"n": 7}

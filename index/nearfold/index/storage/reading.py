@@ -3,6 +3,9 @@
 A read transaction keeps SQLite from emptying its log, and a call may compute for minutes or wait
 for a paused client. So while the log is growing, a thread renews the transaction of every open
 reading, and saves the items that have changed since its commit in an undo log.
+
+A renewal holds its reading up, for seconds after a compaction or a large delete. So it is put off
+until the reading has been open for as long as it would take, and a short call ends first.
 """
 
 import logging
@@ -29,6 +32,7 @@ from nearfold.index.storage.view import View
 _PAYLOADS_PER_READ = MAX_REPLY_BYTES // MAX_PAYLOAD_BYTES - 1
 _SORT_WHEN_RARER_THAN = 1 / 16  # Below this share, sorting the matches beats walking every id.
 _RENEWAL_SECONDS = 0.025  # A writer's checkpoint waits for up to two renewals.
+_SECONDS_PER_CHANGE = 2e-6  # About what an undo log takes to compare one item.
 
 _T = TypeVar("_T")
 
@@ -50,6 +54,7 @@ class Reading:
         self._transaction = view.seq, view.state.epoch
         """The commit that the connection is on, and its epoch."""
         self._undo: UndoLog | None = None
+        self._opened_at = self._renew_at = time.monotonic()
         self._lock = threading.Lock()  # Held for each use of the connection.
         self._closed = self._given_back = self._warned = False
         _renewable.add(self)
@@ -129,7 +134,7 @@ class Reading:
     def renew(self) -> None:
         """Moves to a transaction on the newest commit, if a writer may be waiting for that."""
         try:
-            if self._sqlite.log.is_growing():
+            if time.monotonic() >= self._renew_at and self._sqlite.log.is_growing():
                 with self._lock:
                     if self in _renewable:
                         self._renew()
@@ -146,8 +151,11 @@ class Reading:
             other.execute("BEGIN")
             (since, epoch), (seq, state) = self._transaction, read_state(other)
             if seq != since:
-                self._undo = self._undo or UndoLog(self.view)
                 changed = self._changed(other, since, state.epoch != epoch)
+                self._renew_at = self._opened_at + _SECONDS_PER_CHANGE * len(changed)
+                if time.monotonic() < self._renew_at:
+                    return
+                self._undo = self._undo or UndoLog(self.view)
                 self._undo.save(changed, self._connection, other)
             self._connection, other = other, self._connection
             self._transaction = seq, state.epoch
