@@ -7,10 +7,11 @@ import pytest
 
 from nearfold.index import maintenance
 from nearfold.index.maintenance import Maintenance
+from nearfold.index.storage.activity import Activity
 from nearfold.server import inventory, maintainer, schedule
 from nearfold.server.board import Board
 from nearfold.server.chores import Chores
-from nearfold.server.schedule import Schedule
+from nearfold.server.schedule import Schedule, Turns
 from tests.index.stores import add, filled, joined
 from tests.server.wire import eventually
 
@@ -92,6 +93,43 @@ def test_long_tasks_hold_up_neither_small_collections_nor_session_expiry(
         finally:
             go_on.set()
         eventually(lambda: [each.builds for each in figures().values()] == [1] * 4)
+
+
+@pytest.mark.parametrize("left", [Activity("building"), Activity("building", 0, "died", crashes=2)])
+def test_a_collection_whose_task_crashed_builds_alone(database, maintained, monkeypatch, left):
+    running, overlaps, looks = set(), [], []
+    build, turn = Maintenance._build, maintainer.Maintainer._turn
+
+    def watched(self, *arguments):
+        running.add(self._record.name)
+        seen = len(looks)
+        eventually(lambda: len(overlaps) == 2 or len(running) > 1 or len(looks) > seen + 12)
+        overlaps.append(set(running))
+        build(self, *arguments)
+        running.remove(self._record.name)
+
+    monkeypatch.setattr(Maintenance, "_build", watched)
+    monkeypatch.setattr(
+        maintainer.Maintainer, "_turn", lambda *each: looks.append(1) or turn(*each)
+    )
+    monkeypatch.setattr(maintainer, "is_large", lambda _: True)
+    for name in "ab":
+        left.write(filled(database, 300, name).record.folder)
+    filled(database, 300, "healthy")
+    with maintained() as (_, figures):
+        eventually(lambda: [each.builds for each in figures().values()] == [1] * 3)
+    assert sorted(map(sorted, overlaps)) == [["a"], ["b"], ["healthy"]]
+
+
+def test_overlapping_tasks_make_way_for_one_that_must_run_alone(monkeypatch):
+    monkeypatch.setattr(schedule, "_RESERVED_SECONDS", 1000)
+    turns = Turns(2)
+    with turns.take() as first, turns.take(alone=True, reserve=True) as alone, turns.take() as late:
+        assert (first, alone, late) == (True, False, False)
+    with turns.take(alone=True, reserve=True) as alone, turns.take() as beside:
+        assert (alone, beside) == (True, False)
+    with turns.take() as first, turns.take() as second:
+        assert (first, second) == (True, True)
 
 
 def test_collections_that_always_have_work_take_turns(monkeypatch):

@@ -5,13 +5,11 @@ every commit is noted, so no writer has to tell it, and a writer's death loses n
 """
 
 import os
-import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from pathlib import Path
 
 from nearfold.index.collection import Collection
@@ -19,6 +17,7 @@ from nearfold.index.collection_cache import is_large
 from nearfold.index.database import Database
 from nearfold.index.errors import DamagedError, NotFoundError
 from nearfold.index.maintenance import Maintenance
+from nearfold.index.storage.activity import Activity
 from nearfold.index.storage.catalog import Entry
 from nearfold.index.storage.folder import DataFolder
 from nearfold.server.board import Board
@@ -26,7 +25,7 @@ from nearfold.server.child import report_ready, run_as_child
 from nearfold.server.chores import Chores
 from nearfold.server.config import Config
 from nearfold.server.inventory import Inventory
-from nearfold.server.schedule import Schedule
+from nearfold.server.schedule import Schedule, Turns
 
 NICENESS = 10
 _THREADS = 3
@@ -44,7 +43,7 @@ class Maintainer:
     def __init__(self, database: Database, board: Board) -> None:
         self._database, self._inventory = database, Inventory(database.folder.path, board)
         self._schedule = Schedule(database.cache.capacity // 2)
-        self._large = threading.Semaphore(_LARGE_AT_ONCE)
+        self._turns = Turns(_LARGE_AT_ONCE)
         self._tended = weakref.WeakKeyDictionary[Collection, Maintenance]()
         self._active: dict[str, Collection] = {}
         """Kept open, since their `Maintenance` is timing a wait."""
@@ -140,17 +139,12 @@ class Maintainer:
         self._inventory.measure(collection, note if settled else b"")
         return settled, worked
 
-    @contextmanager
-    def _turn(self, collection: Collection) -> Iterator[bool]:
-        if not is_large(collection):
-            yield True
-        elif self._large.acquire(blocking=False):
-            try:
-                yield True
-            finally:
-                self._large.release()
-        else:
-            yield False
+    def _turn(self, collection: Collection) -> AbstractContextManager[bool]:
+        """After a crash it takes every turn: tasks that each fit in memory may not fit together."""
+        last = Activity.read(collection.record.folder)
+        if last.crashes or (last.task and not last.error):  # No task of this process is running.
+            return self._turns.take(alone=True, reserve=time.time() >= last.retry_at)
+        return self._turns.take() if is_large(collection) else nullcontext(True)
 
     def _post(self, entries: dict[str, Entry]) -> None:
         if (started := time.monotonic()) >= self._next_post:

@@ -1,11 +1,13 @@
-"""Which collection maintenance looks at next."""
+"""Which collection maintenance looks at next, and which may run together."""
 
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 
 _TURN_SECONDS = 4.0  # Longer than maintenance waits for a burst of writes to end.
+_RESERVED_SECONDS = 1.0  # Several rounds. It lapses, since its collection may be dropped.
 
 
 class Schedule:
@@ -83,3 +85,32 @@ class Schedule:
     def _first(self) -> str | None:
         free = (uid for uids in (self._due, self._routine) for uid in uids)
         return next((uid for uid in free if uid not in self._taken), None)
+
+
+class Turns:
+    """A semaphore that never waits, of which a task may ask for the whole."""
+
+    def __init__(self, count: int) -> None:
+        self._count = self._free = count
+        self._reserved_until = 0.0
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def take(self, *, alone: bool = False, reserve: bool = False) -> Iterator[bool]:
+        """Yields whether the turn was given.
+
+        If not, `reserve` keeps others from starting for a while, or they might always overlap.
+        """
+        wanted, now = self._count if alone else 1, time.monotonic()
+        with self._lock:
+            given = self._free >= wanted and (alone or now >= self._reserved_until)
+            if given:
+                self._free -= wanted
+            if reserve:
+                self._reserved_until = 0.0 if given else now + _RESERVED_SECONDS
+        try:
+            yield given
+        finally:
+            if given:
+                with self._lock:
+                    self._free += wanted
