@@ -8,12 +8,14 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import grpc
 import pytest
 
 from nearfold.client import AsyncClient, Client, NearfoldError
+from nearfold.client.fencing import this_process
 from nearfold.client.link import Link
 from nearfold.index.storage.files import locked
 from nearfold.server import Server
@@ -85,17 +87,45 @@ def test_a_write_that_arrives_late_is_refused_though_the_server_heard_of_no_fail
     assert items.count({"v": "new"}) == 8
 
 
-def test_a_write_that_is_fenced_off_with_another_threads_is_made_once(server, create, monkeypatch):
-    items, start = create(1), Link._start
+def test_a_slow_write_is_sent_once_whatever_fails_and_lands_meanwhile(server, create, monkeypatch):
+    items, start, sent = create(1), Link._start, []
 
     def overtaken(*arguments):
-        monkeypatch.undo()
-        given_up(WRITES["Patch"], items.name, "lost")
-        items.upsert("other", [1])  # On shards, it tells only one of the new epoch.
+        sent.append(arguments)
+        with monkeypatch.context() as meanwhile:
+            meanwhile.setattr(Link, "_start", start)
+            for _ in range(2 if len(sent) == 1 else 0):
+                path, request = given_up(WRITES["Upsert"], items.name, "lost")
+                items.delete(IDS)
+                with connect(server) as channel:
+                    assert ended(channel, path, request).code() is grpc.StatusCode.ABORTED
         return start(*arguments)
 
     monkeypatch.setattr(Link, "_start", overtaken)
     assert items.upsert(IDS, [[1]] * 8, existing="error").added == 8
+    assert len(sent) == 1
+
+
+def test_a_spared_write_is_fenced_off_once_it_fails_too(server, create):
+    items = create(1)
+    with suppress(TimeoutError), this_process.writes.sending() as writer:
+        given_up(WRITES["Patch"], items.name, "lost")
+        items.upsert("a", [1])
+        raise TimeoutError
+    items.upsert("a", [2])
+    late = items_pb2.DeleteRequest(collection=items.name, ids=["a"], writer=writer)
+    with connect(server) as channel:
+        failure = ended(channel, "/nearfold.v1.ItemService/Delete", late.SerializeToString())
+    assert (failure.code(), items.count()) == (grpc.StatusCode.ABORTED, 1)
+
+
+def test_a_process_whose_clone_has_used_its_id_takes_another(server, create):
+    items = create(1)
+    with this_process.writes.sending() as clone, connect(server) as channel:
+        clone.number, clone.fence = 2**40 + 1, 2**40
+        request = items_pb2.DeleteRequest(collection=items.name, ids=["a"], writer=clone)
+        items_pb2_grpc.ItemServiceStub(channel).Delete(request)
+    assert items.upsert("a", [1]).added == 1
 
 
 @pytest.fixture(scope="module")
@@ -141,5 +171,8 @@ def test_writes_that_are_given_up_behind_the_lock_are_dropped_even_by_a_stopped_
 
         skip = upsert | {"existing": "EXISTING_SKIP"}
         assert int(http(server, UPSERT, skip).body["skipped"]) == 1
+        conditional = {"collection": "c", "conditional_items": upsert["items"]}
+        assert http(server, UPSERT, conditional | {"existing": "EXISTING_ERROR"}).status == 409
+        assert http(server, UPSERT, conditional | upsert).status == 400
         eventually(lambda: ended_calls(server, "Patch") == 2)
         assert items.get("a")[0].payload == {"v": "new"}

@@ -100,19 +100,17 @@ class Link:
         """As `call`, for a write. If it fails, it never lands after a later one of this process."""
         deadline = None if self.timeout is None else time.monotonic() + self.timeout
         while True:
-            writer = this_process.writer
-            data = request(writer)
+            writes = this_process.writes
             try:
-                left = None if deadline is None else max(0.0, deadline - time.monotonic())
-                return await self.wait(data, reply, left)
-            except BaseException as error:  # Cancellation and Ctrl-C too.
-                if not isinstance(error, NearfoldError) or error.request_id is None:
-                    this_process.raise_epoch()  # The server may yet make it.
+                with writes.sending() as writer:
+                    data = request(writer)
+                    left = None if deadline is None else max(0.0, deadline - time.monotonic())
+                    return await self.wait(data, reply, left)
+            except NearfoldError as error:
+                if error.code is not grpc.StatusCode.ABORTED or error.request_id is None:
                     raise
-                if error.code is not grpc.StatusCode.ABORTED:
-                    raise
-            # Another thread's failure raised the epoch. This write is still wanted.
-            if this_process.writer is writer:  # Unless a clone of this process has used its id.
+            # This process spares every write that it awaits, so a clone of it has used its id.
+            if this_process.writes is writes:
                 this_process.begin_anew()
 
     async def stream(self, request: Message, reply: type[_Reply]) -> AsyncGenerator[_Reply, None]:

@@ -26,7 +26,7 @@ from nearfold.v1 import filter_pb2 as nearfold_dot_v1_dot_filter__pb2
 from nearfold.v1 import vectors_pb2 as nearfold_dot_v1_dot_vectors__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17nearfold/v1/items.proto\x12\x0bnearfold.v1\x1a\x18nearfold/v1/filter.proto\x1a\x19nearfold/v1/vectors.proto\"M\n\x05Items\x12\x0b\n\x03ids\x18\x01 \x03(\t\x12%\n\x07vectors\x18\x02 \x01(\x0b\x32\x14.nearfold.v1.Vectors\x12\x10\n\x08payloads\x18\x03 \x03(\t\"G\n\x05Parts\x12\x15\n\romit_payloads\x18\x01 \x01(\x08\x12\x16\n\x0epayload_fields\x18\x02 \x03(\t\x12\x0f\n\x07vectors\x18\x03 \x01(\x08\"#\n\x06Writer\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\x04\"\x94\x01\n\rUpsertRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12!\n\x05items\x18\x02 \x01(\x0b\x32\x12.nearfold.v1.Items\x12\'\n\x08\x65xisting\x18\x03 \x01(\x0e\x32\x15.nearfold.v1.Existing\x12#\n\x06writer\x18\x04 \x01(\x0b\x32\x13.nearfold.v1.Writer\"B\n\x0eUpsertResponse\x12\r\n\x05\x61\x64\x64\x65\x64\x18\x01 \x01(\x04\x12\x10\n\x08replaced\x18\x02 \x01(\x04\x12\x0f\n\x07skipped\x18\x03 \x01(\x04\"z\n\rDeleteRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x0b\n\x03ids\x18\x02 \x03(\t\x12#\n\x06\x66ilter\x18\x03 \x01(\x0b\x32\x13.nearfold.v1.Filter\x12#\n\x06writer\x18\x04 \x01(\x0b\x32\x13.nearfold.v1.Writer\"!\n\x0e\x44\x65leteResponse\x12\x0f\n\x07\x64\x65leted\x18\x01 \x01(\x04\"e\n\x0cPatchRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x0b\n\x03ids\x18\x02 \x03(\t\x12\x0f\n\x07patches\x18\x03 \x03(\t\x12#\n\x06writer\x18\x04 \x01(\x0b\x32\x13.nearfold.v1.Writer\"\x0f\n\rPatchResponse\"P\n\nGetRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x0b\n\x03ids\x18\x02 \x03(\t\x12!\n\x05parts\x18\x03 \x01(\x0b\x32\x12.nearfold.v1.Parts\"0\n\x0bGetResponse\x12!\n\x05items\x18\x01 \x01(\x0b\x32\x12.nearfold.v1.Items\"G\n\x0c\x43ountRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12#\n\x06\x66ilter\x18\x02 \x01(\x0b\x32\x13.nearfold.v1.Filter\"\x1e\n\rCountResponse\x12\r\n\x05\x63ount\x18\x01 \x01(\x04\"\xa5\x01\n\rScrollRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12#\n\x06\x66ilter\x18\x02 \x01(\x0b\x32\x13.nearfold.v1.Filter\x12!\n\x05parts\x18\x03 \x01(\x0b\x32\x12.nearfold.v1.Parts\x12\x16\n\tpage_size\x18\x04 \x01(\x05H\x00\x88\x01\x01\x12\x12\n\npage_token\x18\x05 \x01(\tB\x0c\n\n_page_size\"L\n\x0eScrollResponse\x12!\n\x05items\x18\x01 \x01(\x0b\x32\x12.nearfold.v1.Items\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t*a\n\x08\x45xisting\x12\x18\n\x14\x45XISTING_UNSPECIFIED\x10\x00\x12\x14\n\x10\x45XISTING_REPLACE\x10\x01\x12\x12\n\x0e\x45XISTING_ERROR\x10\x02\x12\x11\n\rEXISTING_SKIP\x10\x03\x32\x9f\x03\n\x0bItemService\x12\x41\n\x06Upsert\x12\x1a.nearfold.v1.UpsertRequest\x1a\x1b.nearfold.v1.UpsertResponse\x12\x41\n\x06\x44\x65lete\x12\x1a.nearfold.v1.DeleteRequest\x1a\x1b.nearfold.v1.DeleteResponse\x12>\n\x05Patch\x12\x19.nearfold.v1.PatchRequest\x1a\x1a.nearfold.v1.PatchResponse\x12=\n\x03Get\x12\x17.nearfold.v1.GetRequest\x1a\x18.nearfold.v1.GetResponse\"\x03\x90\x02\x01\x12\x43\n\x05\x43ount\x12\x19.nearfold.v1.CountRequest\x1a\x1a.nearfold.v1.CountResponse\"\x03\x90\x02\x01\x12\x46\n\x06Scroll\x12\x1a.nearfold.v1.ScrollRequest\x1a\x1b.nearfold.v1.ScrollResponse\"\x03\x90\x02\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17nearfold/v1/items.proto\x12\x0bnearfold.v1\x1a\x18nearfold/v1/filter.proto\x1a\x19nearfold/v1/vectors.proto\"M\n\x05Items\x12\x0b\n\x03ids\x18\x01 \x03(\t\x12%\n\x07vectors\x18\x02 \x01(\x0b\x32\x14.nearfold.v1.Vectors\x12\x10\n\x08payloads\x18\x03 \x03(\t\"G\n\x05Parts\x12\x15\n\romit_payloads\x18\x01 \x01(\x08\x12\x16\n\x0epayload_fields\x18\x02 \x03(\t\x12\x0f\n\x07vectors\x18\x03 \x01(\x08\"C\n\x06Writer\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06number\x18\x02 \x01(\x04\x12\r\n\x05\x66\x65nce\x18\x03 \x01(\x04\x12\x0e\n\x06spared\x18\x04 \x03(\x04\"\xc3\x01\n\rUpsertRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12!\n\x05items\x18\x02 \x01(\x0b\x32\x12.nearfold.v1.Items\x12\'\n\x08\x65xisting\x18\x03 \x01(\x0e\x32\x15.nearfold.v1.Existing\x12#\n\x06writer\x18\x04 \x01(\x0b\x32\x13.nearfold.v1.Writer\x12-\n\x11\x63onditional_items\x18\x05 \x01(\x0b\x32\x12.nearfold.v1.Items\"B\n\x0eUpsertResponse\x12\r\n\x05\x61\x64\x64\x65\x64\x18\x01 \x01(\x04\x12\x10\n\x08replaced\x18\x02 \x01(\x04\x12\x0f\n\x07skipped\x18\x03 \x01(\x04\"z\n\rDeleteRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x0b\n\x03ids\x18\x02 \x03(\t\x12#\n\x06\x66ilter\x18\x03 \x01(\x0b\x32\x13.nearfold.v1.Filter\x12#\n\x06writer\x18\x04 \x01(\x0b\x32\x13.nearfold.v1.Writer\"!\n\x0e\x44\x65leteResponse\x12\x0f\n\x07\x64\x65leted\x18\x01 \x01(\x04\"e\n\x0cPatchRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x0b\n\x03ids\x18\x02 \x03(\t\x12\x0f\n\x07patches\x18\x03 \x03(\t\x12#\n\x06writer\x18\x04 \x01(\x0b\x32\x13.nearfold.v1.Writer\"\x0f\n\rPatchResponse\"P\n\nGetRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x0b\n\x03ids\x18\x02 \x03(\t\x12!\n\x05parts\x18\x03 \x01(\x0b\x32\x12.nearfold.v1.Parts\"0\n\x0bGetResponse\x12!\n\x05items\x18\x01 \x01(\x0b\x32\x12.nearfold.v1.Items\"G\n\x0c\x43ountRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12#\n\x06\x66ilter\x18\x02 \x01(\x0b\x32\x13.nearfold.v1.Filter\"\x1e\n\rCountResponse\x12\r\n\x05\x63ount\x18\x01 \x01(\x04\"\xa5\x01\n\rScrollRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12#\n\x06\x66ilter\x18\x02 \x01(\x0b\x32\x13.nearfold.v1.Filter\x12!\n\x05parts\x18\x03 \x01(\x0b\x32\x12.nearfold.v1.Parts\x12\x16\n\tpage_size\x18\x04 \x01(\x05H\x00\x88\x01\x01\x12\x12\n\npage_token\x18\x05 \x01(\tB\x0c\n\n_page_size\"L\n\x0eScrollResponse\x12!\n\x05items\x18\x01 \x01(\x0b\x32\x12.nearfold.v1.Items\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t*a\n\x08\x45xisting\x12\x18\n\x14\x45XISTING_UNSPECIFIED\x10\x00\x12\x14\n\x10\x45XISTING_REPLACE\x10\x01\x12\x12\n\x0e\x45XISTING_ERROR\x10\x02\x12\x11\n\rEXISTING_SKIP\x10\x03\x32\x9f\x03\n\x0bItemService\x12\x41\n\x06Upsert\x12\x1a.nearfold.v1.UpsertRequest\x1a\x1b.nearfold.v1.UpsertResponse\x12\x41\n\x06\x44\x65lete\x12\x1a.nearfold.v1.DeleteRequest\x1a\x1b.nearfold.v1.DeleteResponse\x12>\n\x05Patch\x12\x19.nearfold.v1.PatchRequest\x1a\x1a.nearfold.v1.PatchResponse\x12=\n\x03Get\x12\x17.nearfold.v1.GetRequest\x1a\x18.nearfold.v1.GetResponse\"\x03\x90\x02\x01\x12\x43\n\x05\x43ount\x12\x19.nearfold.v1.CountRequest\x1a\x1a.nearfold.v1.CountResponse\"\x03\x90\x02\x01\x12\x46\n\x06Scroll\x12\x1a.nearfold.v1.ScrollRequest\x1a\x1b.nearfold.v1.ScrollResponse\"\x03\x90\x02\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,38 +39,38 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ITEMSERVICE'].methods_by_name['Count']._serialized_options = b'\220\002\001'
   _globals['_ITEMSERVICE'].methods_by_name['Scroll']._loaded_options = None
   _globals['_ITEMSERVICE'].methods_by_name['Scroll']._serialized_options = b'\220\002\001'
-  _globals['_EXISTING']._serialized_start=1263
-  _globals['_EXISTING']._serialized_end=1360
+  _globals['_EXISTING']._serialized_start=1342
+  _globals['_EXISTING']._serialized_end=1439
   _globals['_ITEMS']._serialized_start=93
   _globals['_ITEMS']._serialized_end=170
   _globals['_PARTS']._serialized_start=172
   _globals['_PARTS']._serialized_end=243
   _globals['_WRITER']._serialized_start=245
-  _globals['_WRITER']._serialized_end=280
-  _globals['_UPSERTREQUEST']._serialized_start=283
-  _globals['_UPSERTREQUEST']._serialized_end=431
-  _globals['_UPSERTRESPONSE']._serialized_start=433
-  _globals['_UPSERTRESPONSE']._serialized_end=499
-  _globals['_DELETEREQUEST']._serialized_start=501
-  _globals['_DELETEREQUEST']._serialized_end=623
-  _globals['_DELETERESPONSE']._serialized_start=625
-  _globals['_DELETERESPONSE']._serialized_end=658
-  _globals['_PATCHREQUEST']._serialized_start=660
-  _globals['_PATCHREQUEST']._serialized_end=761
-  _globals['_PATCHRESPONSE']._serialized_start=763
-  _globals['_PATCHRESPONSE']._serialized_end=778
-  _globals['_GETREQUEST']._serialized_start=780
-  _globals['_GETREQUEST']._serialized_end=860
-  _globals['_GETRESPONSE']._serialized_start=862
-  _globals['_GETRESPONSE']._serialized_end=910
-  _globals['_COUNTREQUEST']._serialized_start=912
-  _globals['_COUNTREQUEST']._serialized_end=983
-  _globals['_COUNTRESPONSE']._serialized_start=985
-  _globals['_COUNTRESPONSE']._serialized_end=1015
-  _globals['_SCROLLREQUEST']._serialized_start=1018
-  _globals['_SCROLLREQUEST']._serialized_end=1183
-  _globals['_SCROLLRESPONSE']._serialized_start=1185
-  _globals['_SCROLLRESPONSE']._serialized_end=1261
-  _globals['_ITEMSERVICE']._serialized_start=1363
-  _globals['_ITEMSERVICE']._serialized_end=1778
+  _globals['_WRITER']._serialized_end=312
+  _globals['_UPSERTREQUEST']._serialized_start=315
+  _globals['_UPSERTREQUEST']._serialized_end=510
+  _globals['_UPSERTRESPONSE']._serialized_start=512
+  _globals['_UPSERTRESPONSE']._serialized_end=578
+  _globals['_DELETEREQUEST']._serialized_start=580
+  _globals['_DELETEREQUEST']._serialized_end=702
+  _globals['_DELETERESPONSE']._serialized_start=704
+  _globals['_DELETERESPONSE']._serialized_end=737
+  _globals['_PATCHREQUEST']._serialized_start=739
+  _globals['_PATCHREQUEST']._serialized_end=840
+  _globals['_PATCHRESPONSE']._serialized_start=842
+  _globals['_PATCHRESPONSE']._serialized_end=857
+  _globals['_GETREQUEST']._serialized_start=859
+  _globals['_GETREQUEST']._serialized_end=939
+  _globals['_GETRESPONSE']._serialized_start=941
+  _globals['_GETRESPONSE']._serialized_end=989
+  _globals['_COUNTREQUEST']._serialized_start=991
+  _globals['_COUNTREQUEST']._serialized_end=1062
+  _globals['_COUNTRESPONSE']._serialized_start=1064
+  _globals['_COUNTRESPONSE']._serialized_end=1094
+  _globals['_SCROLLREQUEST']._serialized_start=1097
+  _globals['_SCROLLREQUEST']._serialized_end=1262
+  _globals['_SCROLLRESPONSE']._serialized_start=1264
+  _globals['_SCROLLRESPONSE']._serialized_end=1340
+  _globals['_ITEMSERVICE']._serialized_start=1442
+  _globals['_ITEMSERVICE']._serialized_end=1857
 # @@protoc_insertion_point(module_scope)

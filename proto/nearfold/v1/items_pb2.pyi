@@ -119,25 +119,38 @@ class Writer(google.protobuf.message.Message):
     """Who sends a write. It keeps a write that was given up from landing after a later one, even if it
     is held up in the network or the server does not notice that its connection was lost.
 
-    Once a collection has committed a write of some epoch, it refuses that writer's earlier epochs
-    with ABORTED. If such a write is still wanted, send it again with the current epoch.
+    A writer numbers its writes. When one fails without an answer from the server, the writer moves
+    its fence up past all that it has sent, and spares those that it still waits for. Once a collection
+    has committed a write with that fence, it refuses the others below it with ABORTED.
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     ID_FIELD_NUMBER: builtins.int
-    EPOCH_FIELD_NUMBER: builtins.int
+    NUMBER_FIELD_NUMBER: builtins.int
+    FENCE_FIELD_NUMBER: builtins.int
+    SPARED_FIELD_NUMBER: builtins.int
     id: builtins.str
     """1 to 64 bytes, chosen at random when the sending process starts."""
-    epoch: builtins.int
-    """Starts at 0. Raise it whenever a write fails without an answer from the server."""
+    number: builtins.int
+    """This write's number, which is above that of every earlier write."""
+    fence: builtins.int
+    """Starts at 0. Whenever a write fails without an answer, set it to the next unused number, and use
+    that number up.
+    """
+    @property
+    def spared(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """The numbers below `fence` of the writes that are still awaited. Up to 100,000."""
+
     def __init__(
         self,
         *,
         id: builtins.str = ...,
-        epoch: builtins.int = ...,
+        number: builtins.int = ...,
+        fence: builtins.int = ...,
+        spared: collections.abc.Iterable[builtins.int] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["epoch", b"epoch", "id", b"id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["fence", b"fence", "id", b"id", "number", b"number", "spared", b"spared"]) -> None: ...
 
 global___Writer = Writer
 
@@ -149,17 +162,24 @@ class UpsertRequest(google.protobuf.message.Message):
     ITEMS_FIELD_NUMBER: builtins.int
     EXISTING_FIELD_NUMBER: builtins.int
     WRITER_FIELD_NUMBER: builtins.int
+    CONDITIONAL_ITEMS_FIELD_NUMBER: builtins.int
     collection: builtins.str
     """A collection or alias."""
     existing: global___Existing.ValueType
     """What to do with an id that is already stored."""
     @property
     def items(self) -> global___Items:
-        """What to store."""
+        """What to store. Give this or `conditional_items`."""
 
     @property
     def writer(self) -> global___Writer:
         """Keeps this write from landing after the sender's later ones. Optional."""
+
+    @property
+    def conditional_items(self) -> global___Items:
+        """As `items`, but safer under EXISTING_ERROR or EXISTING_SKIP. A server that is too old to know
+        `existing` would replace `items`. Of these it stores none, and its counts are all 0.
+        """
 
     def __init__(
         self,
@@ -168,9 +188,10 @@ class UpsertRequest(google.protobuf.message.Message):
         items: global___Items | None = ...,
         existing: global___Existing.ValueType = ...,
         writer: global___Writer | None = ...,
+        conditional_items: global___Items | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["items", b"items", "writer", b"writer"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["collection", b"collection", "existing", b"existing", "items", b"items", "writer", b"writer"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["conditional_items", b"conditional_items", "items", b"items", "writer", b"writer"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["collection", b"collection", "conditional_items", b"conditional_items", "existing", b"existing", "items", b"items", "writer", b"writer"]) -> None: ...
 
 global___UpsertRequest = UpsertRequest
 

@@ -71,7 +71,18 @@ def existing(value: items_pb2.Existing.ValueType) -> Existing:
 
 def writer(message: Any) -> Writer | None:
     """The `writer` field of any message that has one."""
-    return Writer(message.writer.id, message.writer.epoch) if message.HasField("writer") else None
+    if not message.HasField("writer"):
+        return None
+    sender = message.writer
+    return Writer(sender.id, sender.number, sender.fence, tuple(sender.spared))
+
+
+def upserted(request: items_pb2.UpsertRequest) -> items_pb2.Items:
+    if not request.HasField("conditional_items"):
+        return request.items
+    if request.HasField("items"):
+        raise InvalidInputError("an upsert takes `items` or `conditional_items`, not both")
+    return request.conditional_items
 
 
 def parts(message: items_pb2.Parts) -> Parts:

@@ -32,25 +32,28 @@ def test_a_write_whose_caller_leaves_while_it_is_being_made_is_dropped(database,
     assert np.array_equal(photos.get(["3"], Parts(vectors=True)).vectors, vectors)
 
 
-def test_an_old_epoch_is_refused_after_a_restart_too(tmp_path):
+def test_a_write_below_the_fence_is_refused_after_a_restart_too(tmp_path):
     with started(tmp_path) as database:
-        filled(database, 3).apply(Delete(), Writer("w", 2))
+        filled(database, 3).apply(Delete(), Writer("w", 4, fence=3, spared=(2,)))
     with started(tmp_path) as database:
         photos = database.collection("photos")
         before = items(photos)
         for write in WRITES:
-            with pytest.raises(FencedError, match="epoch 1"):
+            with pytest.raises(FencedError, match="number 1"):
                 photos.apply(write, Writer("w", 1))
         assert items(photos) == before
         assert photos.delete(["0"], writer=Writer("w", 2)) == 1
-        assert photos.delete(["1"], writer=Writer("another", 0)) == 1
+        assert photos.delete(["1"], writer=Writer("another", 1)) == 1
+        photos.apply(Delete(), Writer("w", 6, fence=5))
+        with pytest.raises(FencedError):  # The spared write has now been given up too.
+            photos.delete(["2"], writer=Writer("w", 2))
 
 
 def test_only_the_writers_that_failed_last_are_remembered(database, monkeypatch):
     monkeypatch.setattr(fencing, "_WRITERS_KEPT", 2)
     photos = filled(database, 1)
-    for name, epoch in (("a", 1), ("b", 1), ("a", 2), ("c", 1)):
-        photos.apply(Delete(), Writer(name, epoch))
+    for name, fence in (("a", 1), ("b", 1), ("a", 2), ("c", 1)):
+        photos.apply(Delete(), Writer(name, fence + 1, fence))
     with photos.record.read() as reading:
         names = {name for (name,) in reading.connection.execute("SELECT name FROM parts")}
     assert names == {"name", "settings", "writer/a", "writer/c"}

@@ -84,7 +84,7 @@ def _join(writer: Writer | None, shard: Shard) -> tuple[str, bool]:
     if writer:
         fence_alone(record, writer)
     ticket = _queue.join(shard.collection.uid)
-    if writer:  # A newer epoch may have been recorded, and taken its ticket, just now.
+    if writer:  # A higher fence may have been recorded, and taken its ticket, just now.
         fence_alone(record, writer)
     return ticket, _queue.wait(ticket, 0)
 

@@ -1,12 +1,14 @@
 """Refuses a write that its sender gave up on, even if the news of that never arrives.
 
-A writer raises its epoch whenever one of its writes fails with the outcome unknown. Once a write of
-the new epoch has been committed, none of an older epoch can be. See docs/client.md.
+A writer numbers its writes, and raises its fence whenever one fails with the outcome unknown. Once
+a write with that fence has been committed, none below it can be, except those that the writer was
+still waiting for. See docs/client.md.
 """
 
 from dataclasses import dataclass
 
 import apsw
+import msgspec
 
 from nearfold.index.checks import check_range
 from nearfold.index.errors import FencedError
@@ -14,25 +16,31 @@ from nearfold.index.storage.record import Record
 from nearfold.index.storage.schema import read_part, write_part
 
 _PREFIX = "writer/"
-_WRITERS_KEPT = 4096  # Those that raised their epoch last.
+_WRITERS_KEPT = 4096  # Those that raised their fence last.
 _MAX_ID_BYTES = 64
+_MAX_SPARED = 100_000
 
 
 @dataclass(frozen=True)
 class Writer:
-    """The process that sent a write, and how many of its writes had failed by then."""
+    """The process that sent a write, and which of its earlier writes it has given up."""
 
     id: str
-    epoch: int
+    number: int
+    fence: int = 0
+    """The writes with lower numbers are over, except those `spared`."""
+    spared: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         check_range("the length of the writer's id", len(self.id.encode()), 1, _MAX_ID_BYTES)
+        check_range("the number of spared writes", len(self.spared), 0, _MAX_SPARED)
 
 
 def fence(connection: apsw.Connection, writer: Writer) -> None:
-    """Within a commit, refuses an old epoch or records a new one. Epoch 0 takes no space."""
+    """Within a commit, refuses a write that was given up, or records a fence that has risen."""
     if _is_new(writer, read_part(connection, _PREFIX + writer.id)):
-        write_part(connection, _PREFIX + writer.id, b"%d" % writer.epoch)  # It gets the top rowid.
+        recorded = msgspec.json.encode((writer.fence, writer.spared))
+        write_part(connection, _PREFIX + writer.id, recorded)  # It gets the top rowid.
         connection.execute(
             "DELETE FROM parts WHERE rowid IN (SELECT rowid FROM parts WHERE name GLOB ?"
             " ORDER BY rowid DESC LIMIT -1 OFFSET ?)",
@@ -41,7 +49,7 @@ def fence(connection: apsw.Connection, writer: Writer) -> None:
 
 
 def fence_alone(record: Record, writer: Writer) -> None:
-    """As `fence`, outside any write. It commits only if the epoch is new."""
+    """As `fence`, outside any write. It commits only if the fence has risen."""
     with record.read() as reading:
         is_new = _is_new(writer, reading.part(_PREFIX + writer.id))
     if is_new:
@@ -50,11 +58,11 @@ def fence_alone(record: Record, writer: Writer) -> None:
 
 
 def _is_new(writer: Writer, recorded: bytes) -> bool:
-    """Whether the epoch is above the writer's newest. Raises `FencedError` if it is below."""
-    newest = int(recorded or 0)
-    if writer.epoch < newest:
+    """Whether the writer's fence has risen. Raises `FencedError` if this write was given up."""
+    highest, spared = msgspec.json.decode(recorded or b"[0,[]]", type=tuple[int, list[int]])
+    if writer.number < highest and writer.number not in spared:
         raise FencedError(
-            f"the write has epoch {writer.epoch}, but its writer has since written with {newest};"
-            " if it is still wanted, send it again with the writer's current epoch"
+            f"the write has number {writer.number}, but its writer has since raised its fence to"
+            f" {highest}; if it is still wanted, send it again with a new number"
         )
-    return writer.epoch > newest
+    return writer.fence > highest

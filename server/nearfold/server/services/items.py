@@ -26,7 +26,10 @@ class ItemService:
     _stalls: StallWatch = field(default_factory=StallWatch)
 
     def Upsert(self, request: pb.UpsertRequest) -> pb.UpsertResponse:
-        collection, items = self._database.collection(request.collection), request.items
+        collection, items = (
+            self._database.collection(request.collection),
+            requests.upserted(request),
+        )
         existing = requests.existing(request.existing)
         ids, vectors = list(items.ids), requests.vectors(items.vectors)
         with self._while_caller_waits():
