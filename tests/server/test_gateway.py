@@ -231,3 +231,24 @@ def test_no_malformed_or_extreme_message_finds_a_bug(server):
     assert server.pids == pids
     reached = [name for name, statuses in fuzzer.statuses.items() if statuses["OK"]]
     assert len(reached) >= 0.8 * len(fuzzer.statuses)
+
+
+def test_a_write_of_an_old_epoch_is_a_conflict(server):
+    def delete(epoch):
+        request = {"collection": "points", "ids": ["z"], "writer": {"id": "w", "epoch": epoch}}
+        return http(server, "/nearfold.v1.ItemService/Delete", request)
+
+    assert delete(2).status == 200
+    late = delete(1)
+    assert (late.status, late.body["code"]) == (409, "ABORTED")
+
+
+def test_the_gateway_reaches_its_workers_past_any_proxy(tmp_path, monkeypatch):
+    with socket.socket() as proxy:  # Bound but not listening, it refuses every connection.
+        proxy.bind(("127.0.0.1", 0))
+        for name in "no_proxy", "no_grpc_proxy":
+            monkeypatch.delenv(name, raising=False)
+        for name in "http_proxy", "https_proxy", "grpc_proxy":
+            monkeypatch.setenv(name, f"http://127.0.0.1:{proxy.getsockname()[1]}")
+        with Server(tmp_path, http="127.0.0.1:0") as proxied:
+            assert http(proxied, LIST, {}).status == 200

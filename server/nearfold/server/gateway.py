@@ -23,7 +23,7 @@ from google.protobuf.descriptor import MethodDescriptor
 from grpc import StatusCode
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 
-from nearfold.server import metrics
+from nearfold.server import connections, metrics
 from nearfold.server.access import NO_KEY, Keys, Right, right_needed
 from nearfold.server.addresses import split
 from nearfold.server.browsers import RESPONSE_HEADERS, is_cross_origin, is_own_host
@@ -53,6 +53,7 @@ _HTTP_STATUS = {  # As in google/rpc/code.proto. The rest are 500.
     StatusCode.PERMISSION_DENIED: 403,
     StatusCode.NOT_FOUND: 404,
     StatusCode.ALREADY_EXISTS: 409,
+    StatusCode.ABORTED: 409,
     StatusCode.RESOURCE_EXHAUSTED: 429,
     StatusCode.CANCELLED: 499,
     StatusCode.UNIMPLEMENTED: 501,
@@ -281,19 +282,24 @@ def _timeout(request: web.Request) -> float | None:
     return min(seconds, _LONGEST_TIMEOUT)
 
 
+def _runner(config: Config, workers: grpc.aio.Channel) -> web.AppRunner:
+    return web.AppRunner(
+        _Gateway(config, workers).application(),
+        access_log=None,
+        auto_decompress=False,
+        handler_cancellation=True,  # A caller who hangs up stops the worker's work too.
+        keepalive_timeout=connections.IDLE_SECONDS,
+        shutdown_timeout=DRAIN_SECONDS,
+    )
+
+
 async def serve(config: Config) -> None:
     metrics.inherit_refusals(config)
     stopping = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopping.set)
     sockets = map(config.socket_of, range(config.workers))
     async with grpc.aio.insecure_channel(f"unix:{','.join(sockets)}", _CHANNEL_OPTIONS) as workers:
-        runner = web.AppRunner(
-            _Gateway(config, workers).application(),
-            access_log=None,
-            auto_decompress=False,
-            handler_cancellation=True,  # A caller who hangs up stops the worker's work too.
-            shutdown_timeout=DRAIN_SECONDS,
-        )
+        runner = _runner(config, workers)
         await runner.setup()
         tls = http_context(config) if config.tls_cert else None
         site = web.TCPSite(runner, *split(config.http_address), ssl_context=tls, reuse_port=True)

@@ -15,6 +15,7 @@ from nearfold.server.access import right_needed
 from nearfold.server.child import DRAIN_SECONDS, report_ready, run_as_child
 from nearfold.server.chores import Chores
 from nearfold.server.config import Config
+from nearfold.server.connections import connection_options
 from nearfold.server.handlers import Gate
 from nearfold.server.lanes import Lanes
 from nearfold.server.memory import MemoryBudget
@@ -42,8 +43,6 @@ _OPTIONS = [
     ("grpc.keepalive_time_ms", 60_000),
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
-    # A connection that never speaks would hold a file descriptor for two minutes.
-    ("grpc.server_handshake_timeout_ms", 10_000),
 ]
 
 
@@ -86,7 +85,7 @@ def _serve(
     add_reflection(gate, lanes.reflection, names)
     health = Health(gate, lanes.health, names)
     Watchdog(lanes.all(), budget).start(stopped)
-    server = grpc.server(lanes.search, [gate], options=_OPTIONS)
+    server = grpc.server(lanes.search, [gate], options=_options())
     _listen(server, config)
 
     while gate.loading and not chores.stopping.wait(_POLL_SECONDS):
@@ -109,6 +108,10 @@ def _serve(
     server.stop(DRAIN_SECONDS).wait()
     stopped.set()
     thread.join()
+
+
+def _options() -> list[tuple[str, int]]:
+    return [*_OPTIONS, *connection_options()]
 
 
 def _listen(server: grpc.Server, config: Config) -> None:
