@@ -1,9 +1,12 @@
 """Retries, deadlines and connections, against a stand-in that fails in the ways that it is told."""
 
 import asyncio
+import errno
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import grpc
 import pytest
@@ -167,6 +170,21 @@ def test_a_stream_is_tried_again_only_until_something_has_come(stand_in, connect
         items.snapshot(file)
     assert len(stand_in.requests) == 3
     assert [each.read_bytes() for each in tmp_path.iterdir()] == [b"earlier"]
+
+
+@pytest.mark.parametrize(("failure", "fsyncs"), [(None, 0), (OSError(errno.ENOTSUP, ""), 1)])
+def test_a_snapshot_gets_a_full_sync_on_macos(stand_in, connect, tmp_path, failure, fsyncs):
+    items = connect().collection("c")
+    stand_in.script = [lambda *_: iter([b""])]
+    with (
+        patch("nearfold.client.files.sys", SimpleNamespace(platform="darwin")),
+        patch("fcntl.F_FULLFSYNC", 51, create=True),
+        patch("fcntl.fcntl", side_effect=failure) as control,
+        patch("os.fsync") as fsync,
+    ):
+        items.snapshot(tmp_path / "saved")
+    assert [call.args[1] for call in control.call_args_list] == [51]
+    assert fsync.call_count == fsyncs
 
 
 def hang(_, context):

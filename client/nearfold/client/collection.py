@@ -13,7 +13,7 @@ import numpy as np
 from google.protobuf.message import Message
 from numpy.typing import ArrayLike, NDArray
 
-from nearfold.client import inputs, limits, splitting, wire, writes
+from nearfold.client import files, inputs, limits, splitting, wire, writes
 from nearfold.client.errors import AlreadyExistsError, FailedPreconditionError, InvalidArgumentError
 from nearfold.client.examples import Examples, examples_of, starting_examples
 from nearfold.client.info import Info, fetch_info
@@ -306,7 +306,7 @@ class AsyncCollection:
                     async for reply in replies:
                         file.write(reply.data)
                 file.flush()
-                await self._link.transport.aside(partial(os.fsync, file.fileno()))
+                await self._link.transport.aside(partial(files.sync, file.fileno()))
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
