@@ -48,7 +48,7 @@ class Info:
     """What maintenance is doing: "building", "folding" or "compacting". None when it is idle."""
     progress: float | None
     error: str | None
-    """Why the task failed, if it did. It is tried again later."""
+    """Why the task failed, if it did. It is tried again later. It also names damaged items."""
     snapshot_age_seconds: float | None
     """On a replica, how long ago its data was saved."""
 

@@ -266,7 +266,9 @@ class Activity(google.protobuf.message.Message):
     progress: builtins.float
     """How far it has come, from 0 to 1."""
     error: builtins.str
-    """Why it failed, if it did. It is tried again later."""
+    """Why it failed, if it did. It is tried again later. This also names the items whose vectors
+    are known to be damaged, even when no task is running.
+    """
     def __init__(
         self,
         *,

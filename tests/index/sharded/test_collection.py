@@ -8,6 +8,7 @@ import pytest
 from nearfold.index.maintenance import Maintenance
 from nearfold.index.sharded.collection import ShardedCollection
 from nearfold.index.sharded.shards import Shard
+from nearfold.index.storage.activity import Activity
 from nearfold.index.waiting import while_waiting
 from tests.index.sharded.nearby import Nearby
 from tests.index.stores import DIM, SETTINGS, add
@@ -53,3 +54,9 @@ def test_a_build_is_waited_for_outside_the_shards_jobs(front, call, indexed):
     finally:
         while_waiting.reset(token)
     assert [shard.has_index() for shard in shards] == indexed
+
+
+def test_a_shards_error_names_the_collection(front):
+    failed = Activity("building", error='collection "s1" is damaged')
+    failed.write(front.shards.shards[1].collection.record.folder)
+    assert front.info().activity.error == 'collection "c" is damaged'

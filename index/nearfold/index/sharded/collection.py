@@ -52,7 +52,7 @@ class ShardedCollection(BaseCollection):
         }
 
     def info(self) -> Info:
-        each = self.shards.each(lambda it: it.collection.info())
+        each = self.shards.each(partial(_info_as, self.name))
         indexes = [info.index for info in each if info.index]
         index = None
         if indexes:
@@ -123,6 +123,13 @@ class ShardedCollection(BaseCollection):
 
     def _is_partial(self, moment: Moment) -> bool:
         return isinstance(moment, ShardedMoment) and bool(moment.missing)
+
+
+def _info_as(name: str, shard: Shard) -> Info:
+    """The shard's description, whose error calls it by the collection's name."""
+    info = shard.collection.info()
+    error = info.activity.error.replace(shard.collection.name, name)
+    return replace(info, activity=replace(info.activity, error=error))
 
 
 def _ask_for_missing_index(shard: Shard) -> int | None:

@@ -127,7 +127,7 @@ class Catalog:
     def _changing(self, *, freeing: bool = False) -> Iterator[apsw.Connection]:
         with self.sqlite.write(freeing=freeing) as connection:
             yield connection
-        self.sqlite.empty_log()  # Changes are rare, and damage to a log would go unnoticed.
+        self.sqlite.empty_log()  # Changes are rare, and an empty log has nothing to lose.
 
 
 def enter(connection: apsw.Connection, names_by_uid: dict[str, str]) -> None:
