@@ -35,3 +35,13 @@ groups:
           severity: warning
         annotations:
           summary: builds of {{ $labels.collection }} keep failing; `nearfold info` gives the error
+
+      # Damage never heals by itself, so there is nothing to wait for.
+      - alert: NearfoldItemsDamaged
+        expr: nearfold_damaged_items > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            {{ $labels.collection }} has damaged items ({{ $value }}); `nearfold info` names them,
+            and an upsert or a delete repairs them

@@ -60,3 +60,19 @@ tests:
           - exp_labels: { severity: warning, collection: failing }
             exp_annotations:
               summary: builds of failing keep failing; `nearfold info` gives the error
+
+  - name: a damaged item fires at once, and until it is repaired
+    interval: 1m
+    input_series:
+      - { series: 'nearfold_damaged_items{collection="damaged"}', values: 0 0 0 1 }
+      - { series: 'nearfold_damaged_items{collection="repaired"}', values: 0 2 2 0 }
+      - { series: 'nearfold_damaged_items{collection="sound"}', values: 0x3 }
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: NearfoldItemsDamaged
+        exp_alerts:
+          - exp_labels: { severity: critical, collection: damaged }
+            exp_annotations:
+              summary: >-
+                damaged has damaged items (1); `nearfold info` names them,
+                and an upsert or a delete repairs them

@@ -8,11 +8,14 @@ import pytest
 from nearfold.index import maintenance
 from nearfold.index.maintenance import Maintenance
 from nearfold.index.storage.activity import Activity
+from nearfold.index.storage.scrubber import Scrubber
 from nearfold.server import inventory, maintainer, schedule
 from nearfold.server.board import Board
 from nearfold.server.chores import Chores
+from nearfold.server.config import Config
+from nearfold.server.metrics import exposition
 from nearfold.server.schedule import Schedule, Turns
-from tests.index.stores import add, filled, joined
+from tests.index.stores import add, filled, flip, joined
 from tests.server.wire import eventually
 
 
@@ -51,6 +54,22 @@ def test_writes_to_closed_collections_get_their_builds_and_their_figures(databas
         assert {(figures()[name].items, figures()[name].unindexed) for name in closed} == {(300, 0)}
         database.drop(closed[0])
         eventually(lambda: closed[0] not in figures())
+
+
+def test_damage_that_the_scrub_finds_is_a_metric_until_it_is_repaired(
+    database, maintained, tmp_path
+):
+    def shows(count):
+        body, _ = exposition(Config(data=str(tmp_path), address="", runtime=str(tmp_path)))
+        return f'nearfold_damaged_items{{collection="photos"}} {count}.0' in body.decode()
+
+    photos = filled(database, 5)
+    flip(photos.record.view().integrity.file.path, 0)
+    with maintained():
+        Scrubber().step(photos.record.view())
+        eventually(lambda: shows(1), seconds=30)
+        add(photos, 0, 1)
+        eventually(lambda: shows(0), seconds=30)
 
 
 def test_a_restart_opens_only_the_collections_that_have_changed(database, maintained, monkeypatch):

@@ -18,6 +18,7 @@ from nearfold.index.collection import Collection
 from nearfold.index.fidelity.findings import NONE, ROW, Findings, Kind, window
 from nearfold.index.fidelity.timing import Durations
 from nearfold.index.storage.activity import Activity
+from nearfold.index.storage.damage import known_damage
 
 _FINDINGS = "findings"
 
@@ -51,6 +52,7 @@ class CollectionStatus(Usage):
     name: str
     items: int
     unindexed: int
+    damaged: int
     disk_bytes: int
     builds: int
     building: bool
@@ -68,6 +70,7 @@ class CollectionStatus(Usage):
             name=collection.name,
             items=live.count,
             unindexed=int(live.contains(newer).sum()),
+            damaged=len(known_damage(view.rows)),
             disk_bytes=record.disk_bytes(),
             builds=view.state.generations,
             building=bool(activity.task) and not activity.error,

@@ -40,6 +40,7 @@ _TALLIES = {
 _STATE = {
     "items": ("items", "Items stored."),
     "unindexed": ("unindexed_items", "Items that searches scan, since no index holds them yet."),
+    "damaged": ("damaged_items", "Items whose vectors are known to fail their checksums."),
     "disk_bytes": ("disk_bytes", "Disk space that the collection takes."),
     "building": ("build_running", "1 during a build, fold or compaction."),
     "build_failed": ("build_failed", "1 if the last build, fold or compaction failed."),

@@ -100,6 +100,7 @@ def _sum(name: str, shards: Sequence[CollectionStatus], down: int) -> Collection
         name=name,
         items=sum(shard.items for shard in shards),
         unindexed=sum(shard.unindexed for shard in shards),
+        damaged=sum(shard.damaged for shard in shards),
         disk_bytes=sum(shard.disk_bytes for shard in shards),
         builds=sum(shard.builds for shard in shards),
         building=any(shard.building for shard in shards),
