@@ -233,13 +233,14 @@ def test_no_malformed_or_extreme_message_finds_a_bug(server):
     assert len(reached) >= 0.8 * len(fuzzer.statuses)
 
 
-def test_a_write_of_an_old_epoch_is_a_conflict(server):
-    def delete(epoch):
-        request = {"collection": "points", "ids": ["z"], "writer": {"id": "w", "epoch": epoch}}
+def test_a_write_below_its_writers_fence_is_a_conflict(server):
+    def delete(number, fence):
+        writer = {"id": "w", "number": number, "fence": fence}
+        request = {"collection": "points", "ids": ["z"], "writer": writer}
         return http(server, "/nearfold.v1.ItemService/Delete", request)
 
-    assert delete(2).status == 200
-    late = delete(1)
+    assert delete(3, fence=2).status == 200
+    late = delete(1, fence=0)
     assert (late.status, late.body["code"]) == (409, "ABORTED")
 
 

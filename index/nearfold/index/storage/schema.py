@@ -20,7 +20,7 @@ INSERT INTO state VALUES (0, '{{}}');
 
 -- Values that seldom change: "name", "settings", "kept" (see `Numbering`), "damaged" (see
 -- `Integrity`), "queries", "projection" (see `State.given_projection`) and "writer/ID", one for
--- each writer that has raised its epoch (see `fencing`).
+-- each writer that has raised its fence (see `fencing`).
 CREATE TABLE parts(name TEXT PRIMARY KEY, value BLOB NOT NULL) STRICT;
 
 -- Every vector ever written gets the next serial, so replacing an item changes its serial.
