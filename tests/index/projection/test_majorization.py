@@ -7,7 +7,7 @@ from nearfold.index.projection import Sample, majorization
 def test_a_plain_step_is_the_guttman_transform_within_the_linear_maps(monkeypatch):
     monkeypatch.setattr(majorization, "RIDGE", 1e-12)
     sample = Sample.of(np.random.default_rng(0).normal(size=(80, 7)).astype(np.float32), m=5)
-    pairs, points, axes = sample.pairs, sample.points, sample.principal_axes()
+    pairs, points, axes = sample.pairs, sample.points, sample.principal_axes(sample.points.shape[1])
 
     def laplacian(values):
         matrix = np.zeros((80, 80))

@@ -56,7 +56,8 @@ def test_a_large_set_is_sampled_throughout_and_without_a_square_matrix():
 def test_principal_axes_diagonalise_the_weighted_scatter(count, dim):
     sample = Sample.of(gaussian(count, dim))
     gaps = sample.points[sample.pairs.first] - sample.points[sample.pairs.second]
-    values, axes = sample.principal_axes()
+    assert sample.principal_axes()[1].shape == (dim, min(count, dim))
+    values, axes = sample.principal_axes(dim)
     scatter = (gaps.T * sample.pairs.weights) @ gaps
     np.testing.assert_allclose((axes * values) @ axes.T, scatter, atol=1e-5 * values[0])
     np.testing.assert_allclose(axes.T @ axes, np.eye(dim), atol=1e-9)

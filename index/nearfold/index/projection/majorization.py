@@ -38,7 +38,8 @@ def fit_matrix(
 ) -> Descent:
     """Finds W for images XW, starting from the leading `axes` (the eigensystem of X'VX)."""
     values, vectors = axes
-    compliance = (1 / (values + (RIDGE * values.mean() or 1.0))).astype(points.dtype)[:, None]
+    ridge = RIDGE * values.sum() / len(vectors) or 1.0
+    compliance = (1 / (values + ridge)).astype(points.dtype)[:, None]
     basis = vectors.astype(points.dtype)
     return _majorize(
         pairs,

@@ -16,6 +16,9 @@ from nearfold.index.projection.pairs import Pairs, Points, neighbour_pairs, unif
 SAMPLE_SIZE = 8000
 """Finding neighbours is quadratic in this, and more rows add little fidelity."""
 
+SAMPLE_VALUES = 1 << 25
+"""Bounds the sample of very long vectors, whose fit takes time cubic in its rows."""
+
 DRAWS_PER_ROW = 8
 """Ends the search for distinct rows in a large collection that repeats a few."""
 
@@ -55,7 +58,7 @@ class Sample:
         size: int = SAMPLE_SIZE,
     ) -> Self:
         """Draws up to `size` of (n, dim) finite vectors, n >= 1, and weighs pairs by eq. 3."""
-        rng = np.random.default_rng(seed)
+        rng, size = np.random.default_rng(seed), min(size, SAMPLE_VALUES // vectors.shape[1])
         rows = _without_outliers(vectors, _distinct_rows(vectors, size, rng))
         drawn = np.ascontiguousarray(vectors[rows], np.float32)
         exact = drawn.astype(np.float64)
@@ -75,13 +78,18 @@ class Sample:
         """The same rows for plain MDS (eq. 2), from a random `share` of all their distances."""
         return replace(self, pairs=uniform_pairs(self.points, share, np.random.default_rng(seed)))
 
-    def principal_axes(self) -> tuple[Floats, Floats]:
-        """The eigenvalues (dim,) of X'VX, descending, and its eigenvectors as columns (dim, dim).
+    def principal_axes(self, fewest: int = 0) -> tuple[Floats, Floats]:
+        """The eigenvalues (n,) of X'VX, descending, and its eigenvectors as columns (dim, n).
 
         An eigenvalue is the spread of neighbours' differences along its axis, in units of `scale`
-        squared. The largest entry of each axis is positive.
+        squared. The largest entry of each axis is positive. A sample with fewer rows than
+        dimensions has an axis for each row, and more of eigenvalue 0 only to make up `fewest`.
         """
-        return self._axes
+        values, axes = self._axes
+        if (extra := fewest - len(values)) <= 0:
+            return values, axes
+        basis, _ = np.linalg.qr(np.hstack([axes, np.eye(len(axes), extra)]))
+        return np.pad(values, (0, extra)), np.hstack([axes, _signed(basis[:, len(values) :])])
 
     def fit(self, reduced_dim: int, form: Form = "linear") -> Projection:
         """Fits a projection to 1 <= `reduced_dim` <= dim dimensions."""
@@ -89,7 +97,8 @@ class Sample:
 
     def fit_with_stress(self, reduced_dim: int, form: Form) -> tuple[Projection, tuple[float, ...]]:
         """As `fit`, and eq. 1 at the start and after each step."""
-        descent = fit_matrix(self.pairs, self.points, self._axes, reduced_dim, LINEAR_STEPS)
+        axes = self.principal_axes(reduced_dim)
+        descent = fit_matrix(self.pairs, self.points, axes, reduced_dim, LINEAR_STEPS)
         linear = LinearProjection(self.mean, descent.solution.astype(np.float32))
         if form == "linear":
             return linear, descent.stress
@@ -101,15 +110,19 @@ class Sample:
     def _axes(self) -> tuple[Floats, Floats]:
         count, dim = self.points.shape
         if count < dim:  # Solve the smaller problem, within the span of the points.
-            axes, triangle = np.linalg.qr(self.points.T.astype(np.float64), mode="complete")
-            values, turn = np.linalg.eigh(self.pairs.scatter(triangle[:count].T))
-            axes[:, :count] = axes[:, :count] @ turn[:, ::-1]
-            values = np.pad(values[::-1], (0, dim - count))
+            span, triangle = np.linalg.qr(self.points.T.astype(np.float64))
+            values, turn = np.linalg.eigh(self.pairs.scatter(triangle.T))
+            axes = span @ turn
         else:
             values, axes = np.linalg.eigh(self.pairs.scatter(self.points))
-            values, axes = values[::-1], axes[:, ::-1]
-        signs = np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(dim)])
-        return values.clip(min=0), axes * signs
+        return values[::-1].clip(min=0), _signed(axes[:, ::-1])
+
+
+def _signed(axes: Floats) -> Floats:
+    """The columns, each turned so that its largest entry is positive."""
+    signs = np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(axes.shape[1])])
+    signed: Floats = axes * signs
+    return signed
 
 
 def _distinct_rows(vectors: Vectors, size: int, rng: np.random.Generator) -> Ints:
