@@ -3,6 +3,9 @@
 import numpy as np
 from scipy.spatial.distance import cdist
 
+DRIFT_TOLERANCE = 0.01
+"""How far recall may fall below its target for queries or rows that were not calibrated on."""
+
 
 def clustered(count, dim=48, classes=20, seed=0):
     """Overlapping classes whose variance falls off like that of real embeddings."""
@@ -33,3 +36,8 @@ def recall(metric, queries, vectors, found_rows, k):
         kth = np.partition(row, len(found) - 1)[len(found) - 1]
         shares.append(np.mean(row[list(found)] <= kth + 1e-9 * abs(kth)))
     return float(np.mean(shares))
+
+
+def floor_for(target):
+    """The least recall that a seeded test accepts: the target, less a little sampling error."""
+    return target - min(0.01, 0.3 * (1 - target))

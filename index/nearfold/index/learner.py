@@ -8,7 +8,6 @@ from nearfold.index.arrays import Floats, Slots, Vectors
 from nearfold.index.corpus import Corpus
 from nearfold.index.feedback import Model, Nearest, contenders, rank
 from nearfold.index.nearest import Scope
-from nearfold.index.options import EXACT
 from nearfold.index.ranking import measure
 from nearfold.index.storage.rows import Rows
 
@@ -26,14 +25,14 @@ class Learner:
         if isinstance(self.model, Nearest):
             slots = self.contenders(scope, count, target_recall)
             return slots, self.model.score(corpus.vectors(slots))[1]
-        slots, _, relevance = rank(self.model, corpus, count, exhaustive=target_recall == EXACT)
+        slots, _, relevance = rank(self.model, corpus, count, target_recall)
         return slots, relevance
 
     def contenders(self, scope: Scope, count: int, target_recall: float) -> Slots:
         """A shard's rows that may be among the `best` of all shards."""
         if isinstance(self.model, Nearest):
             return np.ravel(scope.nearest(self.examples, count, target_recall).slots)
-        return contenders(self.model, Corpus(scope), count, exhaustive=target_recall == EXACT)
+        return contenders(self.model, Corpus(scope), count, target_recall)
 
 
 def from_examples(rows: Rows, examples: Vectors, slots: Slots) -> Floats:

@@ -16,6 +16,7 @@ from nearfold.index.feedback import (
     relevant_slots,
 )
 from tests.index.feedback.corpus import ArrayCorpus
+from tests.reference import floor_for
 
 _rng = np.random.default_rng(0)
 LABELS = _rng.integers(30, size=8000)
@@ -48,7 +49,7 @@ def play(examples, user, rounds=4, k=20):
 
 
 def agreement(model, corpus, page):
-    return np.isin(page, rank(model, corpus, len(page), exhaustive=True)[0]).mean()
+    return np.isin(page, rank(model, corpus, len(page), target_recall=1)[0]).mean()
 
 
 @pytest.mark.parametrize("user", USERS)
@@ -67,7 +68,24 @@ def test_feedback_finds_more_than_paging_on(user):
 @pytest.mark.parametrize("examples", [1, 2])
 def test_pages_agree_with_exhaustive_ranking(user, examples):
     sessions = [play(list(range(first, first + examples)), USERS[user]) for first in range(3)]
-    assert np.mean([agreement(*step) for session in sessions for step in session]) >= 0.97
+    assert np.mean([agreement(*step) for session in sessions for step in session]) >= floor_for(
+        0.99
+    )
+
+
+@pytest.mark.parametrize("target", [0.9, 0.99, 0.998])
+def test_pages_keep_their_target_where_relevance_has_many_peaks(target):
+    rng = np.random.default_rng(0)
+    peaks = rng.integers(120, size=20_000)
+    rows = (rng.normal(size=(120, 12))[peaks] + 0.7 * rng.normal(size=(20_000, 12))).astype("f4")
+    background, agreements = Background.of(rows[:2000]), []
+    for query in range(30):
+        near = np.argsort(cdist(rows[query, None], rows)[0])[1:200]
+        marked = near[peaks[near] % 12 == peaks[query] % 12][::25][:3]
+        evidence = Evidence(rows[[query]], rows[marked], np.ones(len(marked), bool))
+        model, corpus = fit(Method(), evidence, background), ArrayCorpus(rows, [query, *near[:60]])
+        agreements.append(agreement(model, corpus, rank(model, corpus, 20, target)[0]))
+    assert np.mean(agreements) >= floor_for(target)
 
 
 def test_pages_still_agree_after_500_marks():
@@ -141,10 +159,10 @@ def test_the_parts_contenders_hold_the_page_of_the_whole(
     rows, owners = ROWS[rng.integers(distinct, size=300)], rng.integers(parts, size=300)
     model = learn(list(range(examples)), dict(enumerate(marks, 10)), method)
     corpora = [ArrayCorpus(rows, everything[owners != part]) for part in range(parts)]
-    sent = [contenders(model, corpus, k, exhaustive=True) for corpus in corpora]
+    sent = [contenders(model, corpus, k, target_recall=1) for corpus in corpora]
     merged = ArrayCorpus(rows, np.delete(everything, np.concatenate(sent)))
-    whole = rank(model, ArrayCorpus(rows), k, exhaustive=True)
-    np.testing.assert_array_equal(rank(model, merged, k, exhaustive=True)[0], whole[0])
+    whole = rank(model, ArrayCorpus(rows), k, target_recall=1)
+    np.testing.assert_array_equal(rank(model, merged, k, target_recall=1)[0], whole[0])
     assert max(map(len, sent)) <= 3 * k + 8 * examples
 
 

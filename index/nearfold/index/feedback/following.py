@@ -12,20 +12,25 @@ from nearfold.index.feedback.geometry import squared_from
 from nearfold.index.feedback.pool import Corpus, Pool, nearest_example
 
 CORE = 0.25
-STRAYS = 0.2
-NEARBY = 0.7
+STRAYS = 5.0
+MOST_STRAYS = 0.2
+NEARBY = 0.4
 FEW_SAMPLES = 128
-"""One search is enough when three things hold. At most `STRAYS` of the page lies outside the
-first `CORE` of its rows, so the score surely falls off in the index's order. The relevant samples
-all lead to within `NEARBY` of it. And the samples are too few to carve m into many peaks.
+"""One search is enough when three things hold. Little of the page lies outside the first `CORE` of
+its rows, so the score surely falls off in the index's order: `STRAYS` times the share that the
+target lets a page miss, and at most `MOST_STRAYS`. The relevant samples all lead to within `NEARBY`
+of it. And the samples are too few to carve m into many peaks.
 
 `NEARBY` and `APART` are squared distances, as shares of that to the middle rows of the search.
 """
 
 WAVES = 5
 WAVE_POOLS = 4
-"""The first wave asks for this many pools of rows, and each next one for twice as many. A wave that
-leaves the page as it was is the last."""
+"""The first wave asks for this many pools of rows, and each next one for twice as many. The last is
+one that brings no more into the best two pages than the target lets one page miss."""
+
+SHORTEST_PAGE = 20
+"""A shorter page shows too little of what is missing, so the search is judged by one this long."""
 
 PROBES = 8
 APART = 0.2
@@ -45,8 +50,9 @@ _LEADING_ROWS = 64
 """A longer page is followed through about this many of its rows."""
 
 
-def follow(model: Aqk, corpus: Corpus, k: int, count: int) -> Pool:
-    """A pool that very likely holds the best k rows. Its first search asks for `count`."""
+def follow(model: Aqk, corpus: Corpus, k: int, count: int, target_recall: float) -> Pool:
+    """A pool that holds `target_recall` of the best k rows. Its first search asks for `count`."""
+    k, misses = max(k, SHORTEST_PAGE), 1 - target_recall
     anchors, frame = model.anchors, model.anchors.frame
     relevant = anchors.offsets[:-1][model.relevant]
     centres = _centres(relevant, len(model.examples))
@@ -64,10 +70,11 @@ def follow(model: Aqk, corpus: Corpus, k: int, count: int) -> Pool:
 
     middle = corpus.vectors(pool.slots[min(count, len(pool.slots)) // 2 :][:_MIDDLE_ROWS])
     radius = np.sort(squared_from(starts[0], frame.offsets(middle)))[len(middle) // 2]
+    strays = min(STRAYS * misses, MOST_STRAYS)
     if (
         len(probes) == 1
         and len(model.relevant) <= FEW_SAMPLES
-        and np.count_nonzero((page > CORE * count) & (page < count)) <= STRAYS * k
+        and np.count_nonzero((page > CORE * count) & (page < count)) <= strays * k
         and squared_from(starts[0], starts).max() <= NEARBY * radius
     ):
         return pool
@@ -83,9 +90,9 @@ def follow(model: Aqk, corpus: Corpus, k: int, count: int) -> Pool:
         found = corpus.near(frame.vectors(probes), asked // len(probes))
         known = len(pool.slots)
         pool = pool.joined(Pool.of(model, corpus, np.setdiff1d(found, pool.slots)))
-        page = pool.page(model, corpus, k)
-        if page.max() < known:
+        if np.count_nonzero(pool.page(model, corpus, 2 * k) >= known) <= misses * k:
             break
+        page = pool.page(model, corpus, k)
     return pool
 
 

@@ -1,5 +1,6 @@
 """Turning a model into results: a page, or everything that it takes for relevant."""
 
+import math
 from collections.abc import Iterator
 
 from nearfold.index.arrays import Floats, Slots
@@ -8,32 +9,36 @@ from nearfold.index.feedback.following import follow
 from nearfold.index.feedback.model import Model
 from nearfold.index.feedback.pool import Corpus, Pool, blocks
 
-POOL_ROWS = 200
+POOL_ROWS = 300
 POOL_ROWS_PER_RESULT = 5
-"""A pool starts with the larger of the two, to leave room for the index's errors."""
+POOL_RECALL = 0.99
+"""A pool starts with the larger of the two, to leave room for the index's errors. For a target
+above this recall, it grows as the misses that the target allows shrink."""
 
-_SCAN_POOLS = 4
-"""A corpus no larger than this many pools is scanned: that costs about as much, and is exact."""
+_SCANNED_VALUES_PER_POOL_ROW = 2000
+_VALUES_PER_ROW = 64
+"""A small corpus is scanned: that costs about as much as a search, and is exact. Besides its own
+values, scoring a row costs as much as `_VALUES_PER_ROW` more."""
 
 
 def rank(
-    model: Model, corpus: Corpus, k: int, *, exhaustive: bool = False
+    model: Model, corpus: Corpus, k: int, target_recall: float = POOL_RECALL
 ) -> tuple[Slots, Floats, Floats]:
     """The best min(k, corpus.size) rows in order, with their scores and their relevance.
 
-    Only the default method can use the index.
+    Only the default method can use the index. A `target_recall` of 1 scores every row.
     """
-    pool = _pool(model, corpus, k, exhaustive)
+    pool = _pool(model, corpus, k, target_recall)
     page = pool.page(model, corpus, k)
     return pool.slots[page], pool.scores[page], pool.relevance[page]
 
 
-def contenders(model: Model, corpus: Corpus, k: int, *, exhaustive: bool = False) -> Slots:
+def contenders(model: Model, corpus: Corpus, k: int, target_recall: float = POOL_RECALL) -> Slots:
     """The rows of one part of a collection that may be on a page of the whole, in no order.
 
     An exhaustive `rank` of all the parts' contenders gives that page.
     """
-    pool = _pool(model, corpus, k, exhaustive)
+    pool = _pool(model, corpus, k, target_recall)
     return pool.slots[pool.contenders(model, corpus, k)]
 
 
@@ -48,11 +53,15 @@ def relevant_slots(model: Model, corpus: Corpus, bound: float) -> Iterator[tuple
         yield slots[block][relevance >= bound], relevance[relevance >= bound]
 
 
-def _pool(model: Model, corpus: Corpus, k: int, exhaustive: bool) -> Pool:
-    count = max(POOL_ROWS, POOL_ROWS_PER_RESULT * k)
-    searchable = corpus.indexed and not exhaustive and corpus.size > _SCAN_POOLS * count
+def _pool(model: Model, corpus: Corpus, k: int, target_recall: float) -> Pool:
+    growth = max(1.0, (1 - POOL_RECALL) / (1 - target_recall)) if target_recall < 1 else math.inf
+    count = growth * max(POOL_ROWS, POOL_ROWS_PER_RESULT * k)
+    values = corpus.size * (model.examples.shape[1] + _VALUES_PER_ROW)
+    searchable = (
+        corpus.indexed and min(values / _SCANNED_VALUES_PER_POOL_ROW, corpus.size / 4) > count
+    )
     if searchable and isinstance(model, Aqk):
-        pool = follow(model, corpus, k, count)
+        pool = follow(model, corpus, k, round(count), target_recall)
     else:
         pool = Pool.of(model, corpus, corpus.slots())
     if len(pool.slots) < min(k, corpus.size):  # The index came up short.

@@ -17,7 +17,7 @@ def compare_page(scope: Scope, model: Model, page: Slots) -> Comparison:
         nearest = scope.nearest(model.examples, len(page), EXACT)
         return compare(nearest.distances, measure(scope.rows, model.examples, page[None]))
     corpus = Corpus(scope)
-    exhaustive, _, _ = rank(model, corpus, len(page), exhaustive=True)
+    exhaustive, _, _ = rank(model, corpus, len(page), EXACT)
     # Scored together, so that a row on both pages has the very same score on each.
     slots, places = np.unique(np.append(exhaustive, page), return_inverse=True)
     truth, found = model.score(corpus.vectors(slots))[0][places].reshape(2, 1, len(page))
