@@ -10,7 +10,7 @@ demo: .venv/installed
 	$(BIN)/nearfold demo
 
 test: .venv/installed
-	$(BIN)/pytest -n 2 --dist loadgroup
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadgroup
 
 # The oldest versions that pyproject.toml allows, on the tests that lean on each library the most.
 LOWEST := .tools/lowest

@@ -183,7 +183,9 @@ def every_list_milliseconds(shop: Shop, folder: str) -> float:
         for query in shop.queries[:50]:
             started = perf_counter()
             lists, points = scope.generation.lists, scope.generation.space.place(query[None])
-            lists.entries(lists.choose(points, allowed, np.inf)[0], allowed, candidates)
+            lists.entries(
+                lists.choose(points, allowed, np.inf)[0], allowed, candidates, lists.coverage
+            )
             durations.append(perf_counter() - started)
     return 1e3 * np.median(durations)
 

@@ -31,7 +31,7 @@ from nearfold.index.settings import Settings
 from nearfold.index.snapshot import write_snapshot
 from nearfold.index.storage.writes import Existing
 from tests.index.stores import items, maintain, started, where
-from tests.reference import clustered, distances
+from tests.reference import clustered, distances, floor_for
 from tests.reference_filter import matches
 
 HISTORIES = int(os.environ.get("HISTORIES", 3))
@@ -300,6 +300,6 @@ def test_the_engine_agrees_with_a_dictionary(kind):
         patch.object(Lists, "entries", autospec=True, side_effect=Lists.entries) as faiss_search,
     ):
         run_state_machine_as_test(seed(kind)(lambda: History(kind, tally)), settings=options)
-    assert tally["right"] >= 0.97 * tally["hits"]
+    assert tally["right"] >= floor_for(0.99) * tally["hits"]
     assert faiss_search.called
     assert tally["compacted"]

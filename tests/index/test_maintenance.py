@@ -1,12 +1,16 @@
 import gc
+import tracemalloc
 import weakref
 from types import SimpleNamespace
 from unittest.mock import patch
 
+import faiss
 import numpy as np
 import pytest
 
 from nearfold.index import maintenance as module
+from nearfold.index import tasks
+from nearfold.index.candidates import generation
 from nearfold.index.errors import NotReadyError
 from nearfold.index.maintenance import Maintenance
 from nearfold.index.metric import Metric
@@ -45,12 +49,12 @@ def idle(maintenance, clock):
 
 def during_fitting(action):
     """Calls `action` at each report of progress from a fit."""
-    build = module.build
+    build = tasks.build
 
-    def interrupted(rows, settings, queries, progress, given):
-        return build(rows, settings, queries, lambda share: (progress(share), action()), given)
+    def interrupted(rows, settings, queries, progress, *rest):
+        return build(rows, settings, queries, lambda share: (progress(share), action()), *rest)
 
-    return patch.object(module, "build", interrupted)
+    return patch.object(tasks, "build", interrupted)
 
 
 def published(collection):
@@ -106,6 +110,29 @@ def test_rows_of_a_new_kind_lead_to_a_refit(database, clock):
     photos.upsert(names(2200, 3000), rows_along(slice(4, 8), 800))
     assert idle(maintenance, clock) == 2
     assert published(photos).projection_version == 4
+
+
+def test_an_index_from_another_version_of_faiss_is_rebuilt(database, clock, monkeypatch):
+    photos = filled(database, 300)
+    maintain(photos)
+    with np.load(photos.record.folder / "generation-1.npz") as arrays:
+        assert f"FAISS {faiss.__version__}" in str(arrays["writer"])
+    assert idle(Maintenance(photos.record), clock) == 0
+    monkeypatch.setattr(generation, "_WRITER", "layout 4, FAISS 99.0")
+    assert idle(Maintenance(photos.record), clock) == 1
+
+
+def test_a_build_of_a_few_very_long_vectors_takes_memory_in_step_with_them(database):
+    maintain(filled(database, 200, "compiled"))
+    wide = filled(database, 200, "wide", of_dim(8192))
+    tracemalloc.start()
+    try:
+        maintain(wide)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert published(wide)
+    assert peak < 4 * 8192**2  # One float32 matrix with a row and a column for each dimension.
 
 
 def test_progress_shows_in_other_processes(database):
@@ -192,7 +219,7 @@ def test_a_drop_during_a_build_ends_it_quietly(database, caplog):
 def test_a_failed_task_is_reported_and_tried_again_later(database, clock):
     photos = filled(database, 300)
     maintenance, ticket = Maintenance(photos.record), photos.ask_for_build()
-    with patch.object(module, "build", side_effect=MemoryError):
+    with patch.object(tasks, "build", side_effect=MemoryError):
         assert maintenance.tend()
         assert not maintenance.tend()
     with pytest.raises(NotReadyError, match='building "photos" failed: MemoryError'):
@@ -204,7 +231,7 @@ def test_a_failed_task_is_reported_and_tried_again_later(database, clock):
 
 def crash(collection):
     """Starts the task that is due in a new maintainer, which dies in it."""
-    with patch.object(module, "build", side_effect=SystemExit), pytest.raises(SystemExit):
+    with patch.object(tasks, "build", side_effect=SystemExit), pytest.raises(SystemExit):
         Maintenance(collection.record).tend()
 
 
@@ -231,7 +258,7 @@ def test_a_task_that_keeps_killing_its_process_fails_and_waits_ever_longer(datab
         assert not successor.tend()
         assert not successor.is_settled
         clock.now += 1
-        with patch.object(module, "build", side_effect=SystemExit), pytest.raises(SystemExit):
+        with patch.object(tasks, "build", side_effect=SystemExit), pytest.raises(SystemExit):
             successor.tend()
     again = photos.ask_for_build()  # A new request does not wait.
     successor = Maintenance(photos.record)
@@ -245,7 +272,7 @@ def test_an_error_is_cleared_when_its_task_is_no_longer_needed(database, clock):
     photos = database.create("photos", SETTINGS)
     maintenance = Maintenance(photos.record)
     add(photos, 0, 200)
-    with patch.object(module, "build", side_effect=MemoryError):
+    with patch.object(tasks, "build", side_effect=MemoryError):
         idle(maintenance, clock)
     assert photos.info().activity.error
     photos.delete(["0"])

@@ -1,15 +1,18 @@
 import threading
 from dataclasses import replace
 from functools import cache
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 
 from nearfold.index.candidates import calibration
+from nearfold.index.candidates.admission import admit
 from nearfold.index.candidates.generation import index_more
+from nearfold.index.candidates.lists import Lists
 from nearfold.index.nearest import Scope
 from nearfold.index.storage.selection import Selection
-from tests.reference import clustered, distances, recall
+from tests.reference import DRIFT_TOLERANCE, clustered, distances, floor_for, recall
 from tests.rows import indexed, rows_of
 
 VECTORS, _ = clustered(13_500, dim=96)
@@ -31,7 +34,7 @@ def test_the_index_holds_its_target_on_unseen_queries(metric, k, target):
     assert scope.candidates(QUERIES, scope.effort(k, target)) is not None, "it must not be a scan"
     queries = MANY_QUERIES if k == 1 else QUERIES  # One neighbour each is a noisy measure.
     found = scope.nearest(queries, k, target)
-    assert recall(metric, queries, STORED, found.slots, k) >= target - 0.01
+    assert recall(metric, queries, STORED, found.slots, k) >= floor_for(target)
 
 
 def test_a_lower_target_takes_less_effort_and_less_still_would_miss_it():
@@ -72,16 +75,45 @@ def test_a_filter_of_any_selectivity_gets_full_pages_at_the_target(share, spread
 
     assert np.isin(found.slots, allowed).all()
     rows = np.searchsorted(allowed, found.slots)
-    assert recall("l2", queries, STORED[allowed], rows, 10) >= 0.98
+    assert recall("l2", queries, STORED[allowed], rows, 10) >= floor_for(0.99)
 
 
-@pytest.mark.parametrize("metric", ["l2", "cosine"])
-def test_queries_unlike_any_stored_vector_are_widened_until_they_are_answered_well(metric):
-    scope, noise = scope_for(metric), np.random.default_rng(2).normal(size=(60, 96)).astype("f4")
+def unlike(kind, count=300):
+    rng = np.random.default_rng(2)
+    if kind == "noise":
+        return rng.normal(size=(count, 96)).astype("f4")
+    if kind == "averages":
+        return STORED[rng.integers(len(STORED), size=(count, 5))].mean(axis=1)
+    return np.where(rng.random((count, 96)) < 0.3, QUERIES[:count], np.float32(0))
+
+
+@pytest.mark.parametrize("metric", ["l2", "cosine", "dot"])
+def test_the_calibrated_effort_alone_fails_queries_unlike_any_stored_vector(metric):
+    scope, noise = scope_for(metric), unlike("noise")
     first_pass, _ = scope.candidates(noise, scope.effort(10, 0.99))
     truth = np.argsort(distances(metric, noise, STORED))[:, :10]
-    assert np.mean([np.isin(*pair) for pair in zip(truth, first_pass, strict=True)]) < 0.95
-    assert recall(metric, noise, STORED, scope.nearest(noise, 10, 0.99).slots, 10) >= 0.97
+    assert np.mean([np.isin(*pair) for pair in zip(truth, first_pass, strict=True)]) < 0.97
+
+
+@pytest.mark.parametrize("metric", ["l2", "cosine", "dot"])
+@pytest.mark.parametrize("kind", ["noise", "averages", "fragments"])
+@pytest.mark.parametrize("share", [1, 0.51, 0.49, 0.2])
+def test_such_queries_are_widened_until_they_are_answered_well(metric, kind, share):
+    allowed = np.flatnonzero(np.random.default_rng(1).random(len(STORED)) < share)
+    scope, queries = scope_for(metric).only(Selection.of(allowed, len(STORED))), unlike(kind)
+    # One by one, since for a batch a scan soon costs less than a wider search.
+    found = np.vstack([scope.nearest(query[None], 10, 0.99).slots for query in queries])
+    rows = np.searchsorted(allowed, found)
+    assert recall(metric, queries, STORED[allowed], rows, 10) >= 0.99 - DRIFT_TOLERANCE
+
+
+@pytest.mark.parametrize("metric", ["l2", "cosine", "dot"])
+def test_few_ordinary_queries_are_searched_twice(metric):
+    scope_for(metric)
+    with patch.object(Lists, "entries", autospec=True, side_effect=Lists.entries) as searches:
+        for query in QUERIES:
+            scope_for(metric).nearest(query[None], 10, 0.99)
+    assert len(QUERIES) < searches.call_count < 1.15 * len(QUERIES)
 
 
 def test_a_query_too_large_for_the_index_is_answered_all_the_same():
@@ -107,7 +139,9 @@ def test_near_duplicates_do_not_fool_the_calibration(metric):
     copies = np.repeat(STORED[:600], 20, axis=0) + rng.normal(size=(12_000, 96)) * 1e-3
     scope = indexed(copies, metric)
     for queries in (QUERIES, STORED[:400]):
-        assert recall(metric, queries, copies, scope.nearest(queries, 10, 0.99).slots, 10) >= 0.98
+        assert recall(
+            metric, queries, copies, scope.nearest(queries, 10, 0.99).slots, 10
+        ) >= floor_for(0.99)
 
 
 @pytest.mark.parametrize(
@@ -126,13 +160,15 @@ def test_near_duplicates_do_not_fool_the_calibration(metric):
 def test_odd_data_is_searched_rightly(change):
     queries, stored = np.split(change(VECTORS[:4100]).astype(np.float32), [100])
     found = indexed(stored).nearest(queries, 10, 0.99)
-    assert recall("l2", queries, stored, found.slots, 10) >= 0.98
+    assert recall("l2", queries, stored, found.slots, 10) >= floor_for(0.99)
 
 
 def test_the_free_projection_serves_searches_too():
     scope = indexed(STORED[:3000], projection="free", reduced_dim=24)
     assert scope.candidates(QUERIES, scope.effort(10, 0.95)) is not None
-    assert recall("l2", QUERIES, STORED[:3000], scope.nearest(QUERIES, 10, 0.95).slots, 10) >= 0.94
+    assert recall(
+        "l2", QUERIES, STORED[:3000], scope.nearest(QUERIES, 10, 0.95).slots, 10
+    ) >= floor_for(0.95)
 
 
 def test_searches_see_exactly_their_own_rows_while_the_index_grows():
@@ -141,8 +177,8 @@ def test_searches_see_exactly_their_own_rows_while_the_index_grows():
     newest = Scope(everything, everything.live, generation)
 
     def grow():
-        while index_more(generation.space, generation.lists, everything, 64):
-            pass
+        while index_more(generation.encoder, generation.lists, everything, 64):
+            admit(everything, generation)
 
     grower = threading.Thread(target=grow)
     grower.start()
@@ -152,7 +188,9 @@ def test_searches_see_exactly_their_own_rows_while_the_index_grows():
         assert first.nearest(query, 5, 0.99).slots.max() < 4000
     grower.join()
     assert generation.lists.length == len(STORED)
-    assert recall("l2", QUERIES, STORED, newest.nearest(QUERIES, 10, 0.99).slots, 10) >= 0.98
+    assert recall("l2", QUERIES, STORED, newest.nearest(QUERIES, 10, 0.99).slots, 10) >= floor_for(
+        0.99
+    )
 
 
 def test_a_boost_raises_the_effort():

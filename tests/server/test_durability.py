@@ -12,6 +12,7 @@ from nearfold.client import Client, DataLossError, ResourceExhaustedError
 from nearfold.server import Server, StartError
 from tests.index.stores import flip
 from tests.reference import clustered
+from tests.server.wire import eventually
 
 
 @pytest.mark.timeout(600)  # On a busy machine, maintenance gets little time.
@@ -65,6 +66,7 @@ def test_sessions_survive_a_restart_and_stay_put_when_their_alias_moves(restarte
 
 def test_a_vector_damaged_while_stopped_is_named_and_an_upsert_repairs_it(restarted):
     broken = restarted[2].collection("broken")
+    eventually(lambda: (broken.info().error or "").endswith(': "3"'))  # No call has met it yet.
     for call in (lambda: broken.get([3]), lambda: broken.search(np.ones(8), exact=True)):
         with pytest.raises(DataLossError, match=r'"broken" is damaged: vectors-0\.f32 .*: "3"$'):
             call()
@@ -72,6 +74,7 @@ def test_a_vector_damaged_while_stopped_is_named_and_an_upsert_repairs_it(restar
     broken.upsert([3], np.ones((1, 8)))
     assert broken.search(np.ones(8), exact=True).ids[0] == "3"
     assert len(list(broken.scroll())) == 120
+    assert broken.info().error is None
 
 
 def test_a_second_server_and_a_newer_format_are_refused(restarted, tmp_path):

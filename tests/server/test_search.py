@@ -5,7 +5,8 @@ import pytest
 from nearfold.client import FailedPreconditionError, InvalidArgumentError, NotFoundError
 from nearfold.v1.search_pb2 import SearchBatchRequest
 from nearfold.v1.search_pb2_grpc import SearchServiceStub
-from tests.reference import clustered, distances, recall
+from tests.drift import DIM, draw
+from tests.reference import DRIFT_TOLERANCE, clustered, distances, floor_for, recall
 
 pytestmark = pytest.mark.sharded_too
 
@@ -49,14 +50,14 @@ def test_an_exact_search_equals_the_plain_formula(by_metric, metric):
 @pytest.mark.parametrize("metric", ["l2", "cosine", "dot"])
 def test_a_default_search_holds_its_recall(by_metric, metric):
     found = by_metric[metric].search_batch(QUERIES)
-    assert recall(metric, QUERIES, STORED, map(rows, found), 10) >= 0.98
+    assert recall(metric, QUERIES, STORED, map(rows, found), 10) >= floor_for(0.99)
 
 
 def test_a_filter_is_obeyed_and_pages_stay_full(photos):
     matching = [row for row, payload in enumerate(PAYLOADS) if payload["year"] >= 2020]
     found = photos.search_batch(QUERIES, where={"year": {"$gte": 2020}})
     places = [[matching.index(row) for row in rows(hits)] for hits in found]
-    assert recall("l2", QUERIES, STORED[matching], places, 10) >= 0.98
+    assert recall("l2", QUERIES, STORED[matching], places, 10) >= floor_for(0.99)
     assert len(photos.search(QUERIES[0], 500, where={"year": 2001, "shop.id": 1})) == 35
     assert len(photos.search(QUERIES[0], where={"year": 1900})) == 0
 
@@ -151,7 +152,7 @@ def test_pages_stay_full_and_right_after_nine_rows_in_ten_are_deleted(create):
     thinned.delete([row for row in range(len(STORED)) if row % 10])
     for _ in ("before compaction", "after"):
         places = [np.divide(rows(hits), 10).astype(int) for hits in thinned.search_batch(QUERIES)]
-        assert recall("l2", QUERIES, STORED[::10], places, 10) >= 0.98
+        assert recall("l2", QUERIES, STORED[::10], places, 10) >= floor_for(0.99)
         info = thinned.build_index()
         assert (info.deleted, info.task) == (0, None)
         assert info.disk_bytes < full_size / 3
@@ -198,3 +199,19 @@ def test_an_empty_collection_and_an_empty_batch_have_no_hits(create, photos):
 def test_a_bad_search_is_refused_with_its_cause(by_metric, arguments, error, message):
     with pytest.raises(error, match=message):
         by_metric["cosine"].search(**{"vector": QUERIES[0], **arguments})
+
+
+def test_recall_holds_straight_after_writes_of_new_kinds_and_after_a_build(create):
+    rng, collection = np.random.default_rng(0), create(DIM, "dot")
+    stored = draw("ordinary", rng, 10_000)
+    collection.upsert(range(len(stored)), stored)
+    collection.build_index()
+    for kind, count in ("longer", 20), ("new directions", 450):
+        new = draw(kind, rng, count)
+        collection.upsert(range(len(stored), len(stored) + count), new)
+        stored = np.vstack([stored, new])
+        for settle in (lambda: None, collection.build_index):
+            settle()
+            for queries in (draw("ordinary", rng, 200), draw(kind, rng, 200)):
+                found = map(rows, collection.search_batch(queries, with_payloads=False))
+                assert recall("dot", queries, stored, found, 10) >= 0.99 - DRIFT_TOLERANCE

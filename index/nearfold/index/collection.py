@@ -21,6 +21,7 @@ from nearfold.index.nearest import Scope
 from nearfold.index.options import SearchOptions
 from nearfold.index.storage import writes
 from nearfold.index.storage.activity import Activity
+from nearfold.index.storage.damage import damage_report, searchable
 from nearfold.index.storage.fencing import Writer
 from nearfold.index.storage.filters import Filter
 from nearfold.index.storage.reading import Reading
@@ -48,7 +49,9 @@ class Collection(BaseCollection):
     def nearest(self, queries: Vectors, options: SearchOptions, parts: Parts) -> Hits:
         if parts == IDS_ONLY and not (options.where or options.exclude):
             view = self.record.quick_view()  # Nothing here needs a transaction.
-            scope = self.scope_of(view, view.rows.live)
+            scope = self.scope_of(
+                view, searchable(view.rows, view.rows.live, options.target_recall)
+            )
             slots, distances, counts = self.first_k(view, scope, queries, options)
             return Hits(Items(ids_of(view.rows, slots), None, None), distances, counts)
         with self.record.read() as reading:
@@ -84,13 +87,15 @@ class Collection(BaseCollection):
                 lists=generation.lists.count,
                 bytes=published.size,
             )
+        activity = Activity.read(self.record.folder)
+        errors = filter(None, (activity.error, damage_report(view.rows)))
         return Info(
             count=live.count,
             unindexed=int(live.contains(np.arange(indexed, live.length)).sum()),
             deleted=live.length - live.count,
             disk_bytes=self.record.disk_bytes(),
             index=index,
-            activity=Activity.read(self.record.folder),
+            activity=replace(activity, error="\n".join(errors)),
         )
 
     def build(self, queries: GivenVectors = ()) -> None:

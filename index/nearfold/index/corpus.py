@@ -40,12 +40,10 @@ class Corpus:
         effort = scope.effort(count, _POOL_RECALL)
         answer = scope.candidates(points, effort.with_candidates(count)) if effort else None
         if answer is None or (answer[0] < 0).any():
-            answer = scope.nearest(points, count, _POOL_RECALL).slots, scope.allowed.length
-        candidates, indexed = answer
+            answer = scope.nearest(points, count, _POOL_RECALL).slots, np.empty(0, np.int64)
+        candidates, unlisted = answer
         found = np.unique(candidates) if len(points) > 1 else candidates[0]
-        return (
-            np.append(found, scope.unindexed(indexed)) if indexed < scope.allowed.length else found
-        )
+        return np.append(found, unlisted) if len(unlisted) else found
 
     def vectors(self, slots: Slots) -> Vectors:
         return self.scope.rows.metric.for_feedback(self.scope.rows.vectors.take(slots, 0))

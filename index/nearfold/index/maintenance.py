@@ -1,4 +1,4 @@
-"""Builds, folds and compacts one collection.
+"""Decides when one collection is built, folded or compacted, and reports how that goes.
 
 Tasks run under a lock on the collection's folder. So a maintainer that has outlived its server
 can neither publish over its successor's work nor remove its files.
@@ -11,26 +11,28 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from enum import StrEnum
 
-import numpy as np
-
-from nearfold.index.arrays import Vectors
 from nearfold.index.cancellation import only_while
-from nearfold.index.candidates.building import FEWEST_ROWS, SMALLEST_GROUP, Progress, build, fold
-from nearfold.index.candidates.effort import scan_cost
-from nearfold.index.candidates.generation import Generation, generation_path, read_checked
-from nearfold.index.errors import CancelledError, DiskError, EngineError, NotFoundError
-from nearfold.index.given_projection import given_projection
+from nearfold.index.candidates.building import most_unlisted
+from nearfold.index.candidates.generation import generation_path, read_checked
+from nearfold.index.errors import CancelledError, EngineError, NotFoundError
 from nearfold.index.storage.activity import Activity
-from nearfold.index.storage.compaction import Compaction
 from nearfold.index.storage.files import locked
 from nearfold.index.storage.record import Record
-from nearfold.index.storage.rows import Rows
-from nearfold.index.storage.schema import Published, State, read_part
-from nearfold.index.storage.view import View, vector_path
+from nearfold.index.storage.schema import Published
+from nearfold.index.storage.scrubber import Scrubber
+from nearfold.index.storage.view import View
+from nearfold.index.tasks import (
+    answered,
+    can_index,
+    remove_strays,
+    run_build,
+    run_compaction,
+    run_fold,
+)
 
 _COMPACT_AT = 0.2  # Of the slots, dead.
-_FOLD_AT = 0.02  # Of the items, added since the last calibration.
-_REFIT_AT = 2.0  # Times the cost of a search when the projection was fitted, growth allowed for.
+_FOLD_AT = 0.02  # Of the items, added since the last calibration; or as many as searches may scan,
+_FEWEST_FOLDED = 500  # but no fewer than this.
 _FIRST_INDEX_ROWS = 5000
 _QUIET_SECONDS = 1.0  # Work waits this long for a burst of writes to end,
 _PATIENCE_SECONDS = 3.0  # but no longer than this in all.
@@ -49,6 +51,9 @@ class Task(StrEnum):
     COMPACT = "compacting"
 
 
+_RUN = {Task.BUILD: run_build, Task.FOLD: run_fold, Task.COMPACT: run_compaction}
+
+
 class Maintenance:
     def __init__(self, record: Record) -> None:
         self._record = record
@@ -58,6 +63,7 @@ class Maintenance:
         self._fold_after = 0.0
         self._outcome = Activity()
         """How the last task ended. It is on disk too, so it outlives the process."""
+        self._scrubber = Scrubber()
         self._tidy = False
         self.is_settled = False
         """Whether the last `tend` found nothing to do, now or after a wait."""
@@ -78,10 +84,11 @@ class Maintenance:
     def _tend(self) -> bool:
         if not self._tidy:
             self._conclude(self._last_outcome())
-            self._remove_strays()
+            remove_strays(self._record)
             self._tidy = True
         view, now = self._record.view(), time.monotonic()
         state = view.state
+        self._scrubber.step(view)
         if (rows := (state.length, view.rows.live.count)) != self._rows:
             self._rows, self._changed_at = rows, now
         asked = state.builds_asked > max(state.builds_done, self._outcome.builds_asked)
@@ -92,7 +99,7 @@ class Maintenance:
                 self._conclude(Activity())
             if state.builds_asked > state.builds_done:
                 with self._record.write(freeing=True) as commit:
-                    commit.state = _answered(commit.state, state)
+                    commit.state = answered(commit.state, state)
             return False
         settled = (
             now - self._changed_at >= _QUIET_SECONDS or now - self._idle_at >= _PATIENCE_SECONDS
@@ -129,7 +136,7 @@ class Maintenance:
         state, count, published = view.state, view.rows.live.count, view.state.generation
         if state.length - count > _COMPACT_AT * state.length:
             return Task.COMPACT, f"{state.length - count} of {state.length} vectors are dead"
-        if not _can_index(count, state):
+        if not can_index(count, state):
             return None
         if published is None:
             return Task.BUILD, "it has no index"
@@ -142,7 +149,8 @@ class Maintenance:
         if state.length - published.trained_length >= published.trained_count:
             return Task.BUILD, "it has doubled since its projection was fitted"
         newer = state.length - published.length
-        if newer >= max(SMALLEST_GROUP, _FOLD_AT * count):
+        enough = max(_FEWEST_FOLDED, min(_FOLD_AT * count, most_unlisted(count)))
+        if newer >= (1 if state.builds_asked > state.builds_done else enough):
             return Task.FOLD, f"{newer} vectors are newer than its calibration"
         return None
 
@@ -185,12 +193,7 @@ class Maintenance:
             if task is not Task.COMPACT:
                 record.reserve.keep()
             with only_while(wanted):
-                steps = {
-                    Task.BUILD: self._build,
-                    Task.FOLD: self._fold,
-                    Task.COMPACT: self._compact,
-                }
-                steps[task](view, progress)
+                _RUN[task](record, view, progress)
             _log.info('%s "%s" took %.1f s', task, record.name, time.monotonic() - started)
         except (CancelledError, NotFoundError) as reason_to_stop:
             _log.info('%s "%s" stopped: %s', task, record.name, reason_to_stop)
@@ -204,105 +207,14 @@ class Maintenance:
                 error,
                 exc_info=not isinstance(error, EngineError),
             )
+            self._checked = None
             retry_at = time.time() + time.monotonic() - started + _RETRY_SECONDS
             cause = str(error)[:500] or type(error).__name__
             outcome = replace(activity, error=cause, crashes=0, retry_at=retry_at)
         with suppress(NotFoundError):
-            self._remove_strays()
+            remove_strays(self._record)
         self._conclude(outcome)
         self._tidy = True
         self._idle_at = time.monotonic()
         if task is Task.FOLD:
             self._fold_after = self._idle_at + _REST_PER_FOLD * (self._idle_at - started)
-
-    def _build(self, view: View, progress: Progress) -> None:
-        published = self._fit(view.rows, view.state, progress)
-        with self._record.write() as commit:
-            commit.state = _with(_answered(commit.state, view.state), published)
-
-    def _fold(self, view: View, progress: Progress) -> None:
-        record, old = self._record, view.state.generation
-        generation = old and Generation.load(record.folder, old, record.settings.metric)
-        if not old or not generation:
-            self._checked = None
-            return
-        generation = fold(view.rows, generation, old.trained_length, self._queries(), progress)
-        fresh = self._save(generation, view.rows, view.state)
-        published = replace(
-            old, number=fresh.number, size=fresh.size, checksum=fresh.checksum, length=fresh.length
-        )
-        growth = max(1, fresh.trained_count / old.trained_count) ** 0.5
-        with record.write() as commit:
-            state = replace(commit.state, builds_done=view.state.builds_asked)
-            if (ratio := fresh.trained_cost / old.trained_cost / growth) >= _REFIT_AT:
-                _log.info('"%s" has drifted: searches cost %.1f times as much', record.name, ratio)
-                state = replace(commit.state, refits_asked=state.refits_asked + 1)
-            commit.state = _with(state, published)
-
-    def _compact(self, view: View, progress: Progress) -> None:
-        record = self._record
-        compaction = Compaction.of(record, view)
-        rows = compaction.rows()
-        indexed = _can_index(rows.live.count, view.state)
-        published = self._fit(rows, view.state, progress) if indexed else None
-        compaction.copy_newer(record.view())  # Leaves little to copy under the lock.
-        with record.write(freeing=True) as commit:
-            compaction.publish(commit, record.view())
-            commit.state = _with(_answered(commit.state, view.state), published)
-        self._remove_strays()
-        record.sqlite.shrink()
-
-    def _fit(self, rows: Rows, state: State, progress: Progress) -> Published:
-        version, projection = given_projection(self._record) or (None, None)
-        generation = build(rows, self._record.settings, self._queries(), progress, projection)
-        published = self._save(generation, rows, state)
-        return replace(published, projection_version=version) if version else published
-
-    def _save(self, generation: Generation, rows: Rows, state: State) -> Published:
-        """Writes the next generation's file, and describes it as newly fitted."""
-        number, count, dim = state.generations + 1, rows.live.count, self._record.settings.dim
-        cost = generation.calibration.usual_cost(generation.space.codes, dim)
-        path = generation_path(self._record.folder, number)
-        return Published(
-            number=number,
-            checksum=generation.save(path),
-            size=path.stat().st_size,
-            projection_version=number,
-            length=generation.lists.length,
-            trained_length=generation.lists.length,
-            trained_count=count,
-            trained_cost=float(min(cost, scan_cost(count, dim))),
-        )
-
-    def _queries(self) -> Vectors:
-        with self._record.sqlite.connection() as connection:
-            stored = read_part(connection, "queries")
-        return np.frombuffer(stored, np.float32).reshape(-1, self._record.settings.dim)
-
-    def _remove_strays(self) -> None:
-        """Removes the files of earlier generations and epochs, and of tasks that did not finish."""
-        folder, state = self._record.folder, self._record.view().state
-        current = {vector_path(folder, state.epoch)}
-        if state.generation:
-            current.add(generation_path(folder, state.generation.number))
-        strays = {*folder.glob("vectors-*"), *folder.glob("generation-*")} - current
-        if strays:
-            # A commit makes `state` final. Until then, recovery could undo one that a killed
-            # process never synced, or bring back one that it never announced.
-            with suppress(DiskError), self._record.write(freeing=True):
-                pass
-        for path in strays:
-            path.unlink(missing_ok=True)
-
-
-def _can_index(count: int, state: State) -> bool:
-    return count >= FEWEST_ROWS and state.given_projection != 0
-
-
-def _answered(state: State, seen: State) -> State:
-    """`state`, with the requests that were pending in `seen` done."""
-    return replace(state, builds_done=seen.builds_asked, refits_done=seen.refits_asked)
-
-
-def _with(state: State, published: Published | None) -> State:
-    return replace(state, generation=published, generations=state.generations + bool(published))

@@ -5,15 +5,17 @@ from time import perf_counter
 
 import numpy as np
 
-from nearfold.index.arrays import Slots, Vectors
+from nearfold.index.arrays import Bitmap, Slots, Vectors
 from nearfold.index.cancellation import checkpoint
 from nearfold.index.candidates.effort import Effort, index_cost, scan_cost
 from nearfold.index.candidates.generation import Generation
+from nearfold.index.candidates.lists import Coverage
 from nearfold.index.candidates.probing import Probes
 from nearfold.index.candidates.reranking import rerank
 from nearfold.index.fidelity.timing import lap
+from nearfold.index.jit import kernel
 from nearfold.index.ranking import Neighbours
-from nearfold.index.scan import exact, scan
+from nearfold.index.scan import exact
 from nearfold.index.storage.rows import Rows
 from nearfold.index.storage.selection import Selection
 
@@ -21,6 +23,7 @@ from nearfold.index.storage.selection import Selection
 _QUERIES_PER_STEP = 512
 _CANDIDATES_PER_STEP = 1 << 18
 _INDEX_OVERHEAD = 30_000  # Nanoseconds that going through the index adds to a lone query.
+_MEASURED_IN_RERANK = 64  # Unlisted rows. Scanning more first pays for its own calls.
 
 
 @dataclass(frozen=True)
@@ -32,9 +35,11 @@ class Scope:
     generation: Generation | None
     boost: float = 1.0
     """Multiplies the calibrated effort, when live measurements have shown it to fall short."""
+    coverage: Coverage | None = None
+    """Stands in for the index's own, while new rows are on trial."""
 
     def only(self, allowed: Selection) -> "Scope":
-        return Scope(self.rows, allowed, self.generation, self.boost)
+        return Scope(self.rows, allowed, self.generation, self.boost, self.coverage)
 
     def without(self, slots: Slots) -> "Scope":
         return self.only(self.allowed.without(slots))
@@ -43,10 +48,14 @@ class Scope:
         """None when only an exact scan will do."""
         return self.generation.effort(k, target_recall, self.boost) if self.generation else None
 
-    def unindexed(self, indexed: int) -> Slots:
-        """The allowed slots from `indexed` on."""
-        slots = np.arange(indexed, self.allowed.length)
-        return slots[self.allowed.contains(slots)]
+    def unlisted(self, coverage: Coverage) -> Slots:
+        """The allowed slots that are in no list: outliers, and rows that are yet to be added."""
+        slots = coverage.outliers
+        if coverage.length < self.allowed.length:
+            slots = np.append(slots, np.arange(coverage.length, self.allowed.length))
+        if not len(slots) or self.allowed.count == self.allowed.length >= coverage.length:
+            return slots
+        return _allowed_among(slots, self.allowed.bitmap)
 
     def nearest(self, queries: Vectors, k: int, target_recall: float) -> Neighbours:
         """Each query's min(k, allowed) nearest. A `target_recall` of 1 asks for an exact scan."""
@@ -55,16 +64,22 @@ class Scope:
             return Neighbours.none(len(queries), k)
         return self._search(queries, k, self.effort(k, target_recall))
 
-    def candidates(self, queries: Vectors, effort: Effort) -> tuple[Slots, int] | None:
-        """FAISS's best for each query, and the slots indexed. None if a scan would cost less."""
-        assert self.generation
-        probes = self._probes(queries, effort)
-        return probes and self.generation.lists.search(probes, self.allowed, effort.candidates)
+    def candidates(self, queries: Vectors, effort: Effort) -> tuple[Slots, Slots] | None:
+        """FAISS's best for each query, padded with -1, and the slots that are `unlisted`.
 
-    def _probes(self, queries: Vectors, effort: Effort) -> Probes | None:
+        None if a scan would cost less.
+        """
+        assert self.generation
+        lists, coverage = self.generation.lists, self.generation.lists.coverage
+        probes = self._probes(queries, effort, self.allowed.count)
+        found = probes and lists.search(probes, self.allowed, effort.candidates, coverage)
+        return None if found is None else (found, self.unlisted(coverage))
+
+    def _probes(self, queries: Vectors, effort: Effort, listed: int) -> Probes | None:
+        """None if that costs more than to scan the `listed` rows that are allowed."""
         assert self.generation
         space, lists, dim = self.generation.space, self.generation.lists, queries.shape[1]
-        budget = scan_cost(self.allowed.count, dim) - _INDEX_OVERHEAD
+        budget = scan_cost(listed, dim, len(queries)) - _INDEX_OVERHEAD / len(queries)
         if index_cost(0, effort.candidates, space.codes, dim) >= budget:
             return None
         started = perf_counter()
@@ -89,28 +104,41 @@ class Scope:
         return found
 
     def _step(self, queries: Vectors, k: int, effort: Effort | None) -> Neighbours:
-        rows = self.rows
-        probes = self._probes(queries, effort) if effort else None
-        started = perf_counter()
-        if effort is None or probes is None:
-            found = exact(rows, queries, self.allowed.slots, k)
-            lap("scan", started)
-            return found
+        if effort is None:
+            return self._scan(queries, k)
         assert self.generation
-        entries, indexed = self.generation.lists.entries(probes, self.allowed, effort.candidates)
+        rows, lists = self.rows, self.generation.lists
+        coverage = self.coverage or lists.coverage
+        unlisted = self.unlisted(coverage)
+        probes = self._probes(queries, effort, self.allowed.count - len(unlisted))
+        if probes is None:
+            return self._scan(queries, k)
+        started = perf_counter()
+        ranking = lists.entries(probes, self.allowed, effort.candidates, coverage)
         started = lap("candidates", started)
-        doubts = effort.doubts
-        if 2 * self.allowed.count < self.allowed.length:  # A filter makes any query seem remote.
-            doubts = doubts._replace(far=np.inf)
-        found, unsure = rerank(rows, queries, entries, k, doubts)
-        if indexed < self.allowed.length:
-            indexed_only, found = found, Neighbours.none(len(queries), k)
-            found.offer(rows.ids, indexed_only.slots, indexed_only.distances)
-            scan(found, rows, queries, self.unindexed(indexed))
-            found.sort(rows.ids)
+        few = len(unlisted) <= _MEASURED_IN_RERANK
+        others = unlisted[None] if few else exact(rows, queries, unlisted, k).slots
+        scale = self.generation.space.scale
+        found, doublings = rerank(rows, queries, ranking, others, k, scale, effort)
         lap("rerank", started)
-        if len(unsure):
+        for times in set(doublings.tolist()) - {0}:
             checkpoint()
-            wider = self._search(queries[unsure], k, effort.widened())
-            found.slots[unsure], found.distances[unsure] = wider.slots, wider.distances
+            hard = doublings == times
+            wider = self._search(queries[hard], k, effort.doubled(times))
+            found.slots[hard], found.distances[hard] = wider.slots, wider.distances
         return found
+
+    def _scan(self, queries: Vectors, k: int) -> Neighbours:
+        started = perf_counter()
+        found = exact(self.rows, queries, self.allowed.slots, k)
+        lap("scan", started)
+        return found
+
+
+@kernel
+def _allowed_among(slots: Slots, allowed: Bitmap) -> Slots:
+    kept, count = np.empty_like(slots), 0
+    for slot in slots:
+        kept[count] = slot
+        count += slot >> 3 < len(allowed) and (allowed[slot >> 3] >> (slot & 7)) & 1 == 1
+    return kept[:count]

@@ -143,7 +143,9 @@ def _sink(
 ) -> None:
     """Puts an entry in place of the worst of a heap of `size`, unless it is worse still."""
     worst = distances[row, 0]
-    if distance > worst or (distance == worst and _id_follows(text, starts, slot, slots[row, 0])):
+    if not distance <= worst:  # Or it is NaN, from a damaged row, and would break the heap.
+        return
+    if distance == worst and _id_follows(text, starts, slot, slots[row, 0]):
         return
     hole = 0
     while 2 * hole + 1 < size:

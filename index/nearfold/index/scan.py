@@ -11,7 +11,7 @@ from nearfold.index.ranking import Neighbours, measure
 from nearfold.index.storage.rows import Rows
 
 _BLOCK_VALUES = 1 << 19  # Of vectors, and of products: about what a core's own cache holds.
-_SCREEN_FROM = 8  # Queries. With fewer, reading the rows costs more than measuring them.
+SCREEN_FROM = 8  # Queries. With fewer, reading the rows costs more than measuring them.
 
 
 def exact(rows: Rows, queries: Vectors, slots: Slots, k: int) -> Neighbours:
@@ -24,7 +24,7 @@ def exact(rows: Rows, queries: Vectors, slots: Slots, k: int) -> Neighbours:
 
 def scan(found: Neighbours, rows: Rows, queries: Vectors, slots: Slots) -> None:
     """Offers all of `slots` to each query's neighbours."""
-    if len(queries) < _SCREEN_FROM:
+    if len(queries) < SCREEN_FROM:
         for block in blocks(slots, queries.shape[1]):
             found.offer(rows.ids, block[None], measure(rows, queries, block[None]))
         return

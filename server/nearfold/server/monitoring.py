@@ -51,7 +51,7 @@ class _Watch:
         """Audits of earlier epochs are given up, to let go of their vector files."""
         self.closed = False
         steered = config.monitor_budget and not config.freeze_effort
-        self.control = Control(collection) if steered else None
+        self.control = Control(collection, time.monotonic()) if steered else None
         self.findings = board.findings(self.uid, config.worker)
         self.tallies = {kind.value: Tally() for kind in Kind} | earlier.tallies
         collection.monitor.searches.take()  # Warming up is no caller's search.
@@ -206,5 +206,7 @@ class _Monitoring:
         fresh = watch.catch_up()
         if watch.control and (fresh or watch.collection.monitor.boost > 1):
             watch.control.steer(watch.findings, time.monotonic(), shedding=self._shedding())
+        elif watch.control:
+            watch.control.follow(time.monotonic())
         if fresh:
             self._board.post_findings(self._config.worker, watch.uid, watch.findings)

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from nearfold.index.candidates.blocks import Blocks
 from nearfold.index.candidates.lists import Lists, distinct
 from nearfold.index.candidates.partition import SECOND_SHARE, Partition
+from nearfold.index.candidates.quantizer import Quantizer
 from nearfold.index.storage.selection import Selection
 from tests.reference import clustered, distances, recall
 
@@ -16,13 +17,16 @@ EVERYTHING = Selection.everything(len(STORED))
 
 
 def filled(points, euclidean=True):
-    lists = Lists.train(points, 40, euclidean=euclidean)
-    lists.add(points)
+    quantizer = Quantizer.train(points, 40, euclidean=euclidean)
+    lists = Lists.empty(quantizer)
+    lists.add(quantizer.encode(points)[0])
+    lists.cover(lists.length)
     return lists
 
 
 def best(lists, queries, count):
-    return lists.search(lists.choose(queries, EVERYTHING, np.inf)[0], EVERYTHING, count)[0]
+    probes, _ = lists.choose(queries, EVERYTHING, np.inf)
+    return lists.search(probes, EVERYTHING, count, lists.coverage)
 
 
 @settings(max_examples=40)
@@ -51,9 +55,10 @@ def test_faiss_reads_back_the_entries_as_they_were_appended(codes, batches):
 
 @given(st.lists(st.integers(0, 30) | st.integers(0, 2**40), max_size=60), st.integers(1, 3))
 def test_repeats_go_and_the_order_stays(entries, padding):
-    slots, counts = distinct(np.array([[*entries, *[-1] * padding]] * 2))
+    padded = np.array([[*entries, *[-1] * padding]] * 2)
+    slots, places = distinct(padded, np.indices(padded.shape, np.float32)[1])
     expected = list(dict.fromkeys(entries))
-    assert counts.tolist() == [len(expected)] * 2
+    assert places[1, : len(expected)].tolist() == [entries.index(slot) for slot in expected]
     assert slots[1].tolist() == expected + [-1] * (slots.shape[1] - len(expected))
 
 
@@ -82,11 +87,23 @@ def test_codes_tell_apart_the_rows_of_clusters_that_lie_far_from_each_other():
     )  # Chance: 0.025
 
 
+@pytest.mark.parametrize("length", [8, 1003, 4000])
+def test_a_search_passes_over_entries_that_are_not_covered_or_were_withdrawn(length):
+    lists = filled(STORED)
+    lists.withdraw(np.arange(0, 4000, 3))
+    lists = Lists.from_arrays(Quantizer.train(STORED, 40, euclidean=True), lists.to_arrays())
+    lists.cover(length)
+    found = best(lists, QUERIES[:2], 4000)[0]
+    assert sorted(found[found >= 0]) == [slot for slot in range(length) if slot % 3]
+
+
 def test_lists_are_the_same_when_saved_or_added_to_in_slices():
-    whole, sliced = filled(STORED), Lists.train(STORED, 40, euclidean=True)
+    quantizer = Quantizer.train(STORED, 40, euclidean=True)
+    whole, sliced = filled(STORED), Lists.empty(quantizer)
     for part in np.array_split(STORED, 7):
-        sliced = Lists.from_arrays(sliced.to_arrays())
-        sliced.add(part)
+        sliced = Lists.from_arrays(quantizer, sliced.to_arrays())
+        sliced.add(quantizer.encode(part)[0])
+    sliced.cover(sliced.length)
     assert sliced.length == len(STORED)
     pairs = zip(best(sliced.recounted(), QUERIES, 10), best(whole, QUERIES, 10), strict=True)
     assert np.mean([np.isin(*pair) for pair in pairs]) > 0.97  # Ties go by the order of entries.

@@ -21,8 +21,8 @@ def build(collection):
     collection.generation.refresh()
 
 
-def indexed(database, vectors, metric="l2", name="c"):
-    settings = Settings(dim=vectors.shape[1], metric=Metric(metric), reduced_dim=8)
+def indexed(database, vectors, metric="l2", name="c", reduced_dim=8):
+    settings = Settings(dim=vectors.shape[1], metric=Metric(metric), reduced_dim=reduced_dim)
     collection = database.create(name, settings)
     add(collection, vectors)
     build(collection)

@@ -9,6 +9,7 @@ from nearfold.index.fidelity.control import CEILING, Control
 from nearfold.index.fidelity.findings import NONE, ROW, window
 from nearfold.index.storage.schema import read_part
 from tests.index.fidelity.indexed import add, ask, build, indexed
+from tests.index.stores import joined
 from tests.reference import clustered, recall
 
 VECTORS, _ = clustered(2000, dim=16)
@@ -81,12 +82,13 @@ def test_one_shortfall_is_answered_once(loop):
     assert [loop.step(), loop.step()] == [boost, boost]
 
 
-def test_effort_stops_at_its_ceiling_and_comes_down_when_it_can(loop, caplog):
+def test_effort_stops_at_its_ceiling_and_comes_down_to_just_above_what_failed(loop, caplog):
+    assert loop.run(1, 0.8) == [3]
+    falling = loop.run(20, 1)
+    assert falling == sorted(falling, reverse=True)
+    assert falling[-1] == 1.25
     assert loop.run(10, 0.8)[-3:] == [CEILING] * 3
     assert caplog.text.count("at the ceiling") == 1
-    falling = loop.run(40, 1)
-    assert falling == sorted(falling, reverse=True)
-    assert falling[-1] == 1
 
 
 def test_effort_is_not_raised_while_load_is_shed(loop):
@@ -137,20 +139,39 @@ def test_a_fold_keeps_the_effort(loop):
     assert loop.step() == boost
 
 
-def test_real_recall_returns_to_its_target_when_the_calibration_no_longer_holds(database):
-    unseen, vectors = np.split(clustered(9024, dim=96)[0], [1024])
-    collection = indexed(database, vectors)
-    table = collection.generation.for_view(collection.record.view()).generation.calibration.table
-    table[..., 0] /= 12  # Too short a reach,
-    table[..., 2] = -3  # and a margin that searches always meet.
+def test_effort_never_returns_to_a_level_that_has_failed(loop):
+    def needing_double():
+        return loop.step(loop.audit(0.97 if loop.collection.monitor.boost < 2 else 1))
+
+    levels = [1, *(needing_double() for _ in range(60))]
+    failures = [at for at, level in enumerate(levels) if level < 2]
+    assert len(failures) >= 2
+    for at in failures:
+        assert min(levels[at + 1 :]) > levels[at]
+    assert 2 <= levels[-1] <= 2.5
+
+
+def test_effort_and_its_failures_reach_other_workers_and_outlast_a_restart(loop, database):
+    with joined(database.folder.path) as other:
+        worker = Loop(other.collection("c"))
+        assert loop.run(2, 0.8) == [3, 9]
+        assert worker.step() == 9
+    with joined(database.folder.path) as restarted:
+        worker = Loop(restarted.collection("c"))
+        assert worker.collection.monitor.boost == 9
+        assert worker.run(20, 1)[-1] == 3.75
+
+
+def test_real_recall_returns_to_its_target_after_queries_turn_strange(database):
+    vectors, rng = clustered(12_000, dim=96)[0], np.random.default_rng(0)
+    collection = indexed(database, vectors, reduced_dim=48)
     control, findings, recalls = Control(collection), NONE, []
-    for step in range(8):
-        queries = unseen[128 * step : 128 * (step + 1)]
-        found = np.reshape(ask(collection, queries, target_recall=0.9), (128, 10))
-        if step in (0, 6, 7):
-            recalls.append(recall("l2", queries, vectors, found, 10))
+    for _ in range(8):
+        queries = vectors[rng.integers(12_000, size=(128, 2))].mean(axis=1)
+        found = np.reshape(ask(collection, queries, target_recall=0.8), (128, 10))
+        recalls.append(recall("l2", queries, vectors, found, 10))
         fresh = audit_searches(collection.monitor.searches.take(), with_projection=False)
         findings = window([findings, fresh], time.monotonic())
         control.steer(findings, time.monotonic(), shedding=False)
-    assert recalls[0] < 0.85
-    assert np.mean(recalls[-2:]) >= 0.89
+    assert recalls[0] < 0.76
+    assert np.mean(recalls[-3:]) >= 0.8

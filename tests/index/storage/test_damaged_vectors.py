@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import random
+import re
 from dataclasses import replace
 from unittest.mock import patch
 
@@ -15,6 +16,7 @@ from nearfold.index.feedback import Method
 from nearfold.index.items import IDS_ONLY, Parts
 from nearfold.index.learning import Mark
 from nearfold.index.limits import MAX_DIM
+from nearfold.index.maintenance import Maintenance
 from nearfold.index.metric import Metric
 from nearfold.index.options import EXACT, SearchOptions
 from nearfold.index.search import search, search_from
@@ -252,6 +254,51 @@ def test_a_build_leaves_out_what_is_damaged(database):
     assert report(photos) == '"5", "6"'
     generation = build(rows, photos.settings, np.empty((0, DIM), np.float32), lambda _: None)
     assert np.isfinite(generation.space.projection.transform(rows.vectors[:5])).all()
+
+
+def test_a_search_for_ids_alone_follows_the_same_rules(database):
+    calls = Calls(database)
+    overwrite(calls.photos)
+    with pytest.raises(DamagedError, match=NAMED):
+        calls.search(target_recall=EXACT)
+    overwrite(calls.photos, value=calls.near[0])
+    assert "5" not in calls.search().items.ids
+
+
+def test_a_nan_that_no_check_has_found_displaces_no_hit_of_a_batch(database):
+    photos = database.create("photos", SETTINGS)
+    vectors = add(photos, 0, 300)
+    expected = search(photos, vectors, SearchOptions(exclude=("150",)), IDS_ONLY).items.ids
+    overwrite(photos, "150")
+    assert search(photos, vectors, SearchOptions(), IDS_ONLY).items.ids == expected
+
+
+def test_maintenance_scrubs_and_info_names_the_item_until_it_is_repaired(database):
+    photos = filled(database, 10)
+    nudge(photos)
+    Maintenance(photos.record).tend()
+    assert re.match(NAMED, photos.info().activity.error)
+    add(photos, 5, 6)
+    assert not photos.info().activity.error
+
+
+@pytest.mark.parametrize("projection", ["linear", "free"])
+@pytest.mark.parametrize("task", ["build", "fold", "compaction"])
+def test_maintenance_checks_what_it_fits_to(database, task, projection):
+    photos = filled(database, 600, settings=replace(SETTINGS, projection=projection))
+    if task == "fold":
+        maintain(photos)
+        add(photos, 600, 1100)
+    if task == "compaction":
+        photos.delete(names(300, 600))
+    overwrite(photos)
+    photos.ask_for_build()
+    with patch.object(Scrubber, "step"):
+        assert Maintenance(photos.record).tend()
+    photos.generation.refresh()
+    info = photos.info()
+    assert (info.activity.task, info.unindexed, info.deleted) == ("", 0, 0)
+    assert re.match(NAMED, info.activity.error)
 
 
 def test_scrubbing_covers_every_row_in_bounded_steps_and_rests(database, monkeypatch):

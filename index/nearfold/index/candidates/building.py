@@ -1,19 +1,26 @@
 """Makes a generation from a collection's rows, or brings one up to date."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from nearfold.index.arrays import Floats, Slots, Vectors
+from nearfold.index.candidates.admission import underserved
 from nearfold.index.candidates.calibration import calibrate
-from nearfold.index.candidates.dimension import choose_codes
-from nearfold.index.candidates.effort import Calibration
+from nearfold.index.candidates.difficulty import Limits
+from nearfold.index.candidates.dimension import MOST_DIMENSIONS, choose_codes
+from nearfold.index.candidates.effort import Calibration, Effort
+from nearfold.index.candidates.encoder import Encoder, fence_share
 from nearfold.index.candidates.generation import Generation, index_more
 from nearfold.index.candidates.lists import Lists
 from nearfold.index.candidates.partition import TRAINING_ROWS_PER_LIST, list_count
+from nearfold.index.candidates.quantizer import Quantizer
+from nearfold.index.candidates.reranking import rerank
 from nearfold.index.candidates.space import Space
 from nearfold.index.candidates.truth import Truth
 from nearfold.index.metric import Metric
+from nearfold.index.nearest import Scope
 from nearfold.index.projection import Projection, Sample
 from nearfold.index.projection.sample import SAMPLE_SIZE
 from nearfold.index.scan import blocks
@@ -23,14 +30,14 @@ from nearfold.index.storage.rows import Rows
 FEWEST_ROWS = 200
 """Fewer leave too little to fit to, once some are held out to calibrate on."""
 
-SMALLEST_GROUP = 500
-"""Fewer queries than this prove too little on their own, and would only inflate the effort."""
-
 _QUERIES = 1000
 _SAMPLE_SIZES = (4000, SAMPLE_SIZE)
 _ROWS_PER_SAMPLED = 16  # Between those sizes. It keeps the fit a small part of any build.
 _SPACE_ROWS = 2000
-_ROWS_PER_STEP = 16_384
+_FENCE_ROWS = 4000  # Or more, to hold this many rows past the quantile that the fences start from:
+_ROWS_PAST_QUANTILE = 16
+_ROWS_PER_STEP, _VALUES_PER_STEP = 16_384, 1 << 23
+_UNLISTED_PER_ROOT_ROW = 6
 
 Progress = Callable[[float], None]
 
@@ -41,11 +48,14 @@ def build(
     queries: Vectors,
     progress: Progress,
     projection: Projection | None = None,
+    since: int | None = None,
 ) -> Generation:
     """Indexes and calibrates anew, and fits a projection unless it is given one.
 
-    The recall targets will also hold for `queries`, if any.
+    The recall targets will also hold for `queries`, if any, and for queries near the rows from slot
+    `since` on, which the generation before was not fitted to.
     """
+    since = len(rows.vectors) if since is None else since
     rng = np.random.default_rng(0)
     shuffled = rng.permutation(rows.live.slots)
     held_out, training = np.split(shuffled, [min(_QUERIES, len(shuffled) // 3)])
@@ -62,7 +72,8 @@ def build(
         codes = choose_codes(rows, truths[0], axes, rng, all_axes=True)
     else:
         sample = Sample.of(vectors, m=settings.m, threshold=settings.weight_threshold, size=size)
-        axes = sample.principal_axes()[1][:, : settings.reduced_dim].astype(np.float32)
+        widest = settings.reduced_dim or min(settings.dim, MOST_DIMENSIONS)
+        axes = sample.principal_axes(widest)[1][:, :widest].astype(np.float32)
         codes = choose_codes(rows, truths[0], axes, rng, all_axes=bool(settings.reduced_dim))
         projection = sample.fit(min(2 * codes, axes.shape[1]), settings.projection)
     space = Space.around(rows.metric, projection, vectors[:_SPACE_ROWS], rng, codes)
@@ -71,39 +82,90 @@ def build(
     count = list_count(len(shuffled))
     training = training[: max(_SPACE_ROWS, TRAINING_ROWS_PER_LIST * count)]
     points = [space.place(rows.vectors[block]) for block in blocks(training, settings.dim)]
-    lists = Lists.train(np.concatenate(points), count, euclidean=rows.metric is not Metric.DOT)
-    while index_more(space, lists, rows, _ROWS_PER_STEP):
+    euclidean = rows.metric is not Metric.DOT
+    quantizer = Quantizer.train(np.concatenate(points), count, euclidean=euclidean)
+    share = fence_share(len(shuffled))
+    drawn = shuffled[: max(_FENCE_ROWS, round(_ROWS_PAST_QUANTILE / share))]
+    fenced = (rows.vectors[block] for block in blocks(drawn, settings.dim))
+    encoder, lists = Encoder.fenced(space, quantizer, fenced, share), Lists.empty(quantizer)
+    while index_more(encoder, lists, rows, _rows_per_step(rows)):
         progress(0.5 + 0.4 * lists.length / len(rows.vectors))
-    return _calibrated(rows, space, lists, held_out, truths, queries)
+    lists.cover(lists.length)
+    return _calibrated(rows, encoder, lists.recounted(), held_out, truths, queries, since)
 
 
 def fold(
-    rows: Rows, old: Generation, trained_length: int, queries: Vectors, progress: Progress
+    rows: Rows, old: Generation, since: int, queries: Vectors, progress: Progress
 ) -> Generation:
     """Adds the newer rows to `old`'s index, which it takes over, and calibrates again.
 
-    The rows written since the fit are also tried as a group of their own: they may be of kinds
-    that the projection serves badly, and would be too few to show among the rest.
+    `since` is the first slot that `old` was not fitted to.
     """
-    while index_more(old.space, old.lists, rows, _ROWS_PER_STEP):
+    while index_more(old.encoder, old.lists, rows, _rows_per_step(rows)):
         progress(0.3 * old.lists.length / len(rows.vectors))
-    newer = rows.live.slots[rows.live.slots >= trained_length]
-    newer = np.random.default_rng(0).permutation(newer)[:_QUERIES]
-    groups = [old.held_out[rows.live.contains(old.held_out)], newer]
-    if min(map(len, groups)) < SMALLEST_GROUP:
-        groups = [np.concatenate(groups)]
-    if not len(groups[0]):
-        groups = [rows.live.slots[:_QUERIES]]
-    truths = [truth for group in groups for truth in Truth.of_stored(rows, group)]
-    progress(0.8)
-    return _calibrated(rows, old.space, old.lists.recounted(), old.held_out, truths, queries)
+    old.lists.cover(old.lists.length)
+    # The held-out rows stand for the older ones, and newer ones join them in proportion.
+    live, rng = rows.live.slots, np.random.default_rng(0)
+    newer, older = (
+        rng.permutation(live[live >= since]),
+        old.held_out[rows.live.contains(old.held_out)],
+    )
+    size = min(_QUERIES, len(live) // 3)
+    taken = newer[: round(size * len(newer) / len(live))]
+    drawn = np.concatenate([taken, older, rng.permutation(live)[:size]])
+    truths = Truth.of_stored(rows, drawn[:size])
+    progress(0.7)
+    lists = old.lists.recounted()
+    return _calibrated(rows, old.encoder, lists, old.held_out, truths, queries, since)
+
+
+def most_unlisted(rows: int) -> int:
+    """How many rows outside the lists cost a search about as much again as the lists do."""
+    return round(_UNLISTED_PER_ROOT_ROW * math.sqrt(rows))
+
+
+def _rows_per_step(rows: Rows) -> int:
+    return min(_ROWS_PER_STEP, _VALUES_PER_STEP // int(rows.vectors.shape[1]))
+
+
+def _compile_search(rows: Rows, generation: Generation) -> None:
+    """Leaves the search kernels in Numba's cache, so that no caller waits for the compiler."""
+    lists, query = generation.lists, rows.vectors[rows.live.slots[:1]]
+    probes, _ = lists.choose(generation.space.place_queries(query), rows.live, 1.0)
+    ranking = lists.entries(probes, rows.live, 1, lists.coverage_to(0))
+    Scope(rows, rows.live.without(rows.live.slots[:1]), generation).unlisted(lists.coverage_to(0))
+    rerank(rows, query, ranking, ranking[0], 1, 1.0, Effort(1.0, 1, Limits(1.0, 1.0, 1.0)))
 
 
 def _calibrated(
-    rows: Rows, space: Space, lists: Lists, held_out: Slots, truths: list[Truth], queries: Vectors
+    rows: Rows,
+    encoder: Encoder,
+    lists: Lists,
+    held_out: Slots,
+    truths: list[Truth],
+    queries: Vectors,
+    since: int,
 ) -> Generation:
-    """Takes, for each k and target, the greatest effort that any group of queries needs."""
-    if len(queries):
-        truths = [*truths, Truth.of_queries(rows, queries)]
-    table: Floats = np.max([calibrate(rows, space, lists, truth) for truth in truths], axis=0)
-    return Generation(space, lists, Calibration(table), lists.length, held_out)
+    """Takes, for each k and target, the greatest effort that any group of queries needs.
+
+    Rows from slot `since` on may be of new kinds, and too few to show among the rest. Where they
+    are served badly, they are withdrawn from the lists if they are few, and otherwise calibrated
+    on as a group of their own.
+    """
+    tables: list[Floats] = []
+
+    def with_groups(groups: list[Truth]) -> Generation:
+        tables.extend(calibrate(rows, encoder.space, lists, truth) for truth in groups)
+        return Generation(encoder, lists, Calibration(np.max(tables, 0)), lists.length, held_out)
+
+    generation = with_groups([*truths, Truth.of_queries(rows, queries)] if len(queries) else truths)
+    _compile_search(rows, generation)
+    failed = underserved(rows, generation, since)
+    if len(failed) and len(rows.vectors) - failed.min() <= most_unlisted(rows.live.count):
+        lists.withdraw(np.arange(failed.min(), len(rows.vectors)))
+        failed = underserved(rows, generation, since)
+    if not len(failed):
+        return generation
+    return with_groups(
+        Truth.of_stored(rows, np.random.default_rng(0).permutation(failed)[:_QUERIES])
+    )

@@ -8,14 +8,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nearfold.index.arrays import Flags, Floats, Ints, Slots
+from nearfold.index.arrays import Flags, Floats, Ints, Vectors
 from nearfold.index.cancellation import checkpoint
-from nearfold.index.candidates.effort import FEWEST_CANDIDATES, KS, TARGETS, index_cost
-from nearfold.index.candidates.lists import MOST_ENTRIES, Lists, distinct
-from nearfold.index.candidates.reranking import Doubts, margins, remoteness, rerank
+from nearfold.index.candidates.effort import FEWEST_CANDIDATES, KS, TARGETS, Column, index_cost
+from nearfold.index.candidates.limits import DeepSearch, Replay
+from nearfold.index.candidates.lists import MOST_ENTRIES, Lists
 from nearfold.index.candidates.space import Space
 from nearfold.index.candidates.truth import ABSENT, Truth, positions, to_front
-from nearfold.index.ranking import measure
 from nearfold.index.storage.rows import Rows
 
 _REACHES = 2.0 ** np.arange(-6, 24)
@@ -25,75 +24,83 @@ _FIRST_DEPTH = 512
 _NEGLIGIBLE = (1 - TARGETS[-1]) / 3  # A share of the neighbours that no target needs.
 _WIDER = 1.3  # A reach that scans less than this many times the one before is not tried,
 _WORTH_IT = 0.02  # and one that adds under this share of both found and missing is the last.
-# The measured recall must clear the target by this much. Widening then adds to it, uncounted.
+# The measured recall must clear the target by this much. Hard queries are left out of it.
 _STANDARD_ERRORS = 1.5
 _FEWEST_NEIGHBOURS = 500
-_WIDENED_SHARE = 0.01  # Of ordinary queries, those whose margin is low enough to search again.
+_WIDEST_SEARCHES = 3  # The first of this many last searches has about the reach of a usual one.
 
 
 def calibrate(rows: Rows, space: Space, lists: Lists, truth: Truth) -> Floats:
     """Returns a table for `Calibration`."""
-    real = truth.neighbours[:, : KS[-1]] >= 0
+    replay = Replay(rows, space, lists, truth)
+    searches = list(_searches(rows, lists, replay.points, truth))
+    usual = searches[-_WIDEST_SEARCHES:][0]
+    ordinary = [replay.ordinary(usual, k) for k in KS]
     tried: list[tuple[float, float]] = []
     bounds: list[list[Floats]] = []
-    for reach, scanned, ranking, places in _searches(rows, space, lists, truth):  # noqa: B007
-        if tried and reach > 2 * tried[-1][0]:  # Reaches that were passed over get no credit.
-            tried.append((reach / 2, tried[-1][1]))
+    for search in searches:
+        if tried and search.reach > 2 * tried[-1][0]:  # Reaches passed over get no credit.
+            tried.append((search.reach / 2, tried[-1][1]))
             bounds.append(bounds[-1])
-        tried.append((reach, max(scanned, 1)))
-        bounds.append([_misses(places[:, :k], real[:, :k]) for k in KS])
+        tried.append((search.reach, max(search.scanned, 1)))
+        bounds.append(
+            [
+                _misses(search.places[some, :k], truth.neighbours[some, :k] >= 0)
+                for k, some in zip(KS, ordinary, strict=True)
+            ]
+        )
     # Misses usually fall by less at each step, so a line between two errs to the safe side.
     (reaches, scans), misses = np.exp(_between(np.log(tried))).T, _between(np.array(bounds))
     costs = index_cost(scans[:, None], _COUNTS.astype(float), space.codes, rows.vectors.shape[1])
 
-    far = _far(rows, truth)
-    table = np.full((len(KS), len(TARGETS), 5), np.inf)
+    table = np.full((len(KS), len(TARGETS), len(Column)), np.inf)
     for row, column in np.ndindex(len(KS), len(TARGETS)):
         enough = (misses[:, row] <= 1 - TARGETS[column]) & (MOST_ENTRIES * KS[row] <= _COUNTS)
         if enough.any():
             step, count = np.unravel_index(np.where(enough, costs, np.inf).argmin(), costs.shape)
-            table[row, column] = reaches[step], _COUNTS[count], 0, far, scans[step]
-
-    reached = np.isfinite(table[..., 1])
-    ranking = ranking[:, : int(table[reached, 1].max(initial=1))]
-    candidates, _ = distinct(ranking.copy())
-    measured, places = measure(rows, truth.queries, candidates), positions(candidates, ranking)
-    for row, column in np.argwhere(reached):
-        counts = (places < table[row, column, 1]).sum(axis=1)
-        table[row, column, 2] = _low_margin(measured, counts, KS[row])
+            reach, candidates = reaches[step], _COUNTS[count]
+            alike = min(searches, key=lambda search: abs(np.log(search.reach / reach)))
+            limits = replay.limits(alike, KS[row], reach, candidates)
+            table[row, column] = reach, candidates, *limits, scans[step]
     return table
 
 
-def _searches(
-    rows: Rows, space: Space, lists: Lists, truth: Truth
-) -> Iterator[tuple[float, float, Slots, Ints]]:
-    """Ever wider searches: the reach, the entries scanned, the ranking, the neighbours' places.
+def _searches(rows: Rows, lists: Lists, points: Vectors, truth: Truth) -> Iterator[DeepSearch]:
+    """Ever wider searches, until one finds next to all the neighbours, or wider ones do not help.
 
     A query that has found all its neighbours is not repeated. What ranks ahead of them lies nearer
     still, so farther lists would hardly move them.
     """
-    points, neighbours = space.place_queries(truth.queries), truth.neighbours[:, : KS[-1]]
-    wanted, spare = max(1, (neighbours >= 0).sum()), MOST_ENTRIES * truth.left_out.shape[1]
-    ranking, places = np.full((len(points), _FIRST_DEPTH), -1), np.full(neighbours.shape, ABSENT)
+    neighbours = truth.neighbours[:, : KS[-1]]
+    real, outlying = neighbours >= 0, np.isin(neighbours, lists.coverage.outliers)
+    wanted, spare = max(1, real.sum()), MOST_ENTRIES * truth.left_out.shape[1]
+    entries, places = np.full((len(points), _FIRST_DEPTH), -1), np.full(neighbours.shape, ABSENT)
+    scores = np.zeros(entries.shape, np.float32)
     open_, last_scanned, last_missing = np.arange(len(points)), -1.0, np.inf
     _, everything = lists.choose(points[:1], rows.live, np.inf)
     for reach in _REACHES:
-        (queries, chosen, biases), scanned = lists.choose(points, rows.live, reach)
+        (queries, chosen, biases, edges), scanned = lists.choose(points, rows.live, reach)
         is_last = scanned >= everything or reach == _REACHES[-1]
         if scanned < _WIDER * last_scanned and not is_last:
             continue
+        entries, scores, places = entries.copy(), scores.copy(), places.copy()
         while True:
             checkpoint()
-            probes, depth = (queries[open_], chosen[open_], biases[open_]), ranking.shape[1]
-            found, _ = lists.entries(probes, rows.live, depth + spare)
-            found = to_front(found, positions(found, truth.left_out[open_]) == ABSENT)[:, :depth]
-            ranking[open_], places[open_] = found, positions(neighbours[open_], found)
+            probes = queries[open_], chosen[open_], biases[open_], edges[open_]
+            depth = entries.shape[1]
+            found, estimated, _ = lists.entries(probes, rows.live, depth + spare, lists.coverage)
+            kept = positions(found, truth.left_out[open_]) == ABSENT
+            entries[open_] = to_front(found, kept)[:, :depth]
+            scores[open_] = to_front(estimated, kept)[:, :depth]
+            places[open_] = positions(neighbours[open_], entries[open_])
+            places[outlying] = 0  # Every search measures those.
             late = np.count_nonzero((places >= depth * 3 // 4) & (places != ABSENT))
             if late <= _NEGLIGIBLE * wanted or depth >= _COUNTS[-1]:
                 break
-            ranking = np.pad(ranking, ((0, 0), (0, depth)), constant_values=-1)
-        yield reach, scanned, ranking, places
-        lacking = (places == ABSENT) & (neighbours >= 0)
+            entries = np.pad(entries, ((0, 0), (0, depth)), constant_values=-1)
+            scores = np.pad(scores, ((0, 0), (0, depth)))
+        yield DeepSearch(reach, scanned, entries, scores, places)
+        lacking = (places == ABSENT) & real
         open_, missing = np.flatnonzero(lacking.any(axis=1)), lacking.sum() / wanted
         stalled = last_missing - missing < _WORTH_IT * min(missing, 1 - missing)
         if is_last or missing <= _NEGLIGIBLE or stalled:
@@ -121,25 +128,3 @@ def _between(values: Floats) -> Floats:
     weights = (1 - np.abs(steps[:, None] - np.arange(len(values)))).clip(min=0)
     between: Floats = np.tensordot(weights, values, 1)
     return between
-
-
-def _low_margin(measured: Floats, counts: Ints, k: int) -> float:
-    width = max(1, counts.max())
-    own = np.where(np.arange(width) < counts[:, None], measured[:, :width], np.inf)
-    found = margins(own, counts, np.sort(own)[:, min(k, width) - 1].copy())
-    found = found[np.isfinite(found)]
-    return float(np.quantile(found, _WIDENED_SHARE)) if len(found) else 0.0
-
-
-def _far(rows: Rows, truth: Truth) -> float:
-    """A remoteness well past that of the calibration's queries."""
-    # Through `rerank`, so that a build leaves it compiled, and the first search need not wait.
-    nearest, _ = rerank(
-        rows, truth.queries, truth.neighbours[:, :1].copy(), 1, Doubts(0.0, 0.0, 0.0)
-    )
-    found = remoteness(rows, truth.queries, nearest.distances)
-    found = found[np.isfinite(found)]
-    if not len(found):
-        return 0.0
-    usual, rare = np.quantile(found, [0.5, 0.998])
-    return float(rare + (rare - usual) / 4)

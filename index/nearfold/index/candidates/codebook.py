@@ -53,7 +53,7 @@ class Codebook:
         clusters = faiss.Kmeans(2, WORDS, max_points_per_centroid=_TRAINING_PAIRS // WORDS)
         clusters.train(pooled)
         words = np.ascontiguousarray(clusters.centroids.T[:, :, None] * sizes)
-        _, terms = _encode(residuals, centroids, words)
+        _, terms, _ = _encode(residuals, centroids, words)
         low, high = np.quantile(terms, [_RARE_TERMS, 1 - _RARE_TERMS]).tolist()
         return cls(words, euclidean, low, euclidean * (high - low) / (_TERM_LEVELS - 1))
 
@@ -64,13 +64,18 @@ class Codebook:
         terms = -steps[:, None, None] * np.arange(WORDS)[:, None] * [1, 0]
         return np.concatenate([self.words.T, terms], dtype=np.float32)
 
-    def encode(self, residuals: Vectors, centroids: Vectors) -> Codes:
-        """A row of codes for each entry, one in a byte."""
-        codes, terms = _encode(residuals, centroids, self.words)
-        levels = np.rint((terms - self.lowest_term) / (self.term_step or np.inf))
-        coarse, fine = np.divmod(levels.clip(0, _TERM_LEVELS - 1).astype(np.int64), WORDS)
+    def encode(self, residuals: Vectors, centroids: Vectors) -> tuple[Codes, Floats]:
+        """A row of codes for each entry, one in a byte, and each entry's squared coding error.
+
+        What is clipped off a term shifts a squared distance by twice as much, and counts as error.
+        """
+        codes, terms, errors = _encode(residuals, centroids, self.words)
+        exact = np.rint((terms - self.lowest_term) / (self.term_step or np.inf))
+        levels = exact.clip(0, _TERM_LEVELS - 1)
+        coarse, fine = np.divmod(levels.astype(np.int64), WORDS)
         shared = (coarse[:, None] + np.arange(_COARSE)) // _COARSE
-        return np.hstack([codes, fine[:, None], shared], dtype=np.uint8, casting="unsafe")
+        codes = np.hstack([codes, fine[:, None], shared], dtype=np.uint8, casting="unsafe")
+        return codes, errors + 2 * self.term_step * np.abs(exact - levels)
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
         return {name: np.asarray(value) for name, value in vars(self).items()}
@@ -82,10 +87,14 @@ class Codebook:
 
 
 @kernel
-def _encode(residuals: Vectors, centroids: Vectors, words: Vectors) -> tuple[Codes, Floats]:
-    """Each pair's nearest word, and each row's term. FAISS's encoder takes ten times as long."""
+def _encode(residuals: Vectors, centroids: Vectors, words: Vectors) -> tuple[Codes, Floats, Floats]:
+    """Each pair's nearest word, and each row's term and squared error.
+
+    FAISS's encoder takes ten times as long.
+    """
     count = words.shape[2]
-    codes, terms = np.empty((len(residuals), count), np.uint8), np.empty(len(residuals))
+    codes = np.empty((len(residuals), count), np.uint8)
+    terms, row_errors = np.empty(len(residuals)), np.empty(len(residuals))
     first, second = np.empty(count, np.float32), np.empty(count, np.float32)
     errors, nearest = np.empty(count, np.float32), np.empty(count, np.int32)
     for row in range(len(residuals)):
@@ -99,12 +108,12 @@ def _encode(residuals: Vectors, centroids: Vectors, words: Vectors) -> tuple[Cod
                 error = across * across + up * up
                 nearest[code] = word if error < errors[code] else nearest[code]
                 errors[code] = error if error < errors[code] else errors[code]
-        term = 0.0
+        term = row_error = 0.0
         for code in range(count):
             codes[row, code] = nearest[code]
-            term += _ERROR_WEIGHT * errors[code]
+            row_error += errors[code]
             for half in range(2):
                 coded = words[half, nearest[code], code]
                 term += coded * (coded / 2 + centroids[row, 2 * code + half])
-        terms[row] = term
-    return codes, terms
+        terms[row], row_errors[row] = term + _ERROR_WEIGHT * row_error, row_error
+    return codes, terms, row_errors

@@ -4,6 +4,7 @@ import logging
 import threading
 from dataclasses import dataclass
 
+from nearfold.index.candidates.admission import admit
 from nearfold.index.candidates.generation import Generation, index_more
 from nearfold.index.storage.record import Record
 from nearfold.index.storage.schema import Published
@@ -55,9 +56,8 @@ class CurrentGeneration:
                         self._unreadable = loaded.published
                 if newest is not serving:  # It takes over once it has caught up.
                     length = view.state.length
-                    _extend(newest, view, 2 * _SLICES_PER_TURN * _ROWS_PER_SLICE)
-                for _ in range(_SLICES_PER_TURN):
-                    _extend(serving, view, _ROWS_PER_SLICE)
+                    _extend(newest, view, 1, 2 * _SLICES_PER_TURN * _ROWS_PER_SLICE)
+                _extend(serving, view, _SLICES_PER_TURN, _ROWS_PER_SLICE)
                 if not newest.generation or newest.generation.lists.length >= length:
                     break
                 view = self._record.quick_view()
@@ -80,6 +80,8 @@ class CurrentGeneration:
         return Loaded(view.state.epoch, published, generation)
 
 
-def _extend(loaded: Loaded, view: View, most: int) -> None:
+def _extend(loaded: Loaded, view: View, slices: int, rows_per_slice: int) -> None:
     if generation := loaded.generation:
-        index_more(generation.space, generation.lists, view.rows, most)
+        for _ in range(slices):
+            index_more(generation.encoder, generation.lists, view.rows, rows_per_slice)
+        admit(view.rows, generation)

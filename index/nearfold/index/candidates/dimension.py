@@ -13,6 +13,9 @@ from nearfold.index.metric import Metric
 from nearfold.index.storage.rows import Rows
 
 _CHOICES = (12, 16, 24, 32, 40, 48, 64, 80, 96, 112, 128, 160, 192, 256)
+MOST_DIMENSIONS = 2 * _CHOICES[-1]
+"""The largest reduced dimension that is chosen, rather than asked for."""
+
 _QUERIES = 150
 _K = 10
 # The share of a Gaussian's variance that is lost to 16 words: along one axis, and in a plane.

@@ -6,11 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+import faiss
 import numpy as np
 from zlib_ng.zlib_ng import crc32
 
 from nearfold.index.arrays import Slots
+from nearfold.index.cancellation import checkpoint
 from nearfold.index.candidates.effort import Calibration, Effort
+from nearfold.index.candidates.encoder import Encoder
 from nearfold.index.candidates.lists import Lists
 from nearfold.index.candidates.space import Space
 from nearfold.index.metric import Metric
@@ -18,9 +21,12 @@ from nearfold.index.storage.files import write_durably
 from nearfold.index.storage.rows import Rows
 from nearfold.index.storage.schema import Published
 
-_LAYOUT = 3
-"""Raise this when a generation's arrays change in form or meaning. It is the checksum's starting
-value, so files of another layout fail it, and are rebuilt."""
+_LAYOUT = 4
+"""Raise this when a generation's arrays change in form or meaning."""
+
+_WRITER = f"layout {_LAYOUT}, FAISS {faiss.__version__}"
+"""What wrote a file. Its checksum starts from this, so any other writer's file fails the check and
+is rebuilt. FAISS's version counts, because codes are written straight into its blocks."""
 
 
 def generation_path(folder: Path, number: int) -> Path:
@@ -35,17 +41,25 @@ def read_checked(folder: Path, published: Published) -> bytes | None:
         if error.errno not in (errno.ENOENT, errno.EIO, errno.EACCES):
             raise  # The process's trouble, such as too many open files, and not the file's.
         return None
-    return data if crc32(data, _LAYOUT) == published.checksum else None
+    return data if _checksum(data) == published.checksum else None
+
+
+def _checksum(data: bytes | memoryview) -> int:
+    return crc32(data, crc32(_WRITER.encode()))
 
 
 @dataclass(frozen=True, eq=False)
 class Generation:
-    space: Space
+    encoder: Encoder
     lists: Lists
     calibration: Calibration
     calibrated_length: int
     held_out: Slots
     """Rows that nothing was fitted to, which can therefore stand in for unseen queries."""
+
+    @property
+    def space(self) -> Space:
+        return self.encoder.space
 
     def effort(self, k: int, target_recall: float, boost: float = 1.0) -> Effort | None:
         """None when only an exact scan will do."""
@@ -55,12 +69,12 @@ class Generation:
 
     def save(self, path: Path) -> int:
         """Writes the generation durably, and returns the file's checksum."""
-        arrays = self.space.to_arrays() | self.lists.to_arrays()
+        arrays = self.encoder.to_arrays() | self.lists.to_arrays() | {"writer": np.array(_WRITER)}
         arrays |= {"calibration": self.calibration.table, "held_out": self.held_out}
         file = io.BytesIO()
         np.savez(file, allow_pickle=False, **arrays)
         write_durably(path, file.getbuffer())
-        return crc32(file.getbuffer(), _LAYOUT)
+        return _checksum(file.getbuffer())
 
     @classmethod
     def load(cls, folder: Path, published: Published, metric: Metric) -> Self | None:
@@ -69,17 +83,20 @@ class Generation:
         if data is None:
             return None
         arrays = dict(np.load(io.BytesIO(data), allow_pickle=False))
-        space, lists = Space.from_arrays(metric, arrays), Lists.from_arrays(arrays)
+        encoder = Encoder.from_arrays(metric, arrays)
+        lists = Lists.from_arrays(encoder.quantizer, arrays)
         calibration = Calibration(arrays["calibration"])
-        return cls(space, lists, calibration, lists.length, arrays["held_out"])
+        return cls(encoder, lists, calibration, lists.length, arrays["held_out"])
 
 
-def index_more(space: Space, lists: Lists, rows: Rows, most: int) -> bool:
+def index_more(encoder: Encoder, lists: Lists, rows: Rows, most: int) -> bool:
     """Adds the next `most` slots. Returns False if there were no more.
 
     Dead ones go in too, since a search that began earlier may still see them live.
     """
     start, end = lists.length, min(lists.length + most, len(rows.vectors))
     if end > start:
-        lists.add(space.place(rows.vectors[start:end]))
+        checkpoint()
+        # Only damage makes a value infinite or NaN. Such a row is never served, wherever it goes.
+        lists.add(encoder.encode(np.nan_to_num(rows.vectors[start:end], posinf=0, neginf=0)))
     return end > start

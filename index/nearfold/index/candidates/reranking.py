@@ -1,15 +1,13 @@
 """Re-ranks FAISS's candidates on the full vectors, and judges whether there were enough."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from nearfold.index.arrays import Floats, Ints, Slots, Vectors
-from nearfold.index.candidates.lists import distinct
+from nearfold.index.candidates.difficulty import difficulties, doublings
+from nearfold.index.candidates.effort import Effort
+from nearfold.index.candidates.lists import Ranking, distinct
 from nearfold.index.jit import kernel, read_only
-from nearfold.index.metric import lengths
 from nearfold.index.ranking import (
-    DOT,
     METRIC_CODES,
     Neighbours,
     measure_rows,
@@ -19,88 +17,62 @@ from nearfold.index.ranking import (
 from nearfold.index.storage.ids import Text
 from nearfold.index.storage.rows import Rows
 
-
-class Doubts(NamedTuple):
-    """When a search does not trust its candidates. See `margins`."""
-
-    margin: float
-    """Few ordinary queries have less than this."""
-    far: float
-    """No calibrated query's `remoteness` came near this, so the calibration says nothing there."""
-    far_margin: float
-    """What a query beyond `far` needs: enough that the misses it implies are within the target."""
+_DOUBLINGS_WHEN_SHORT = 2
 
 
 def rerank(
-    rows: Rows, queries: Vectors, entries: Slots, k: int, doubts: Doubts
+    rows: Rows,
+    queries: Vectors,
+    ranking: Ranking,
+    unlisted: Slots,
+    k: int,
+    scale: float,
+    effort: Effort,
 ) -> tuple[Neighbours, Ints]:
-    """Each query's k nearest candidates, sorted, and the queries that are in doubt."""
-    ids, code = rows.ids, METRIC_CODES[rows.metric]
-    slots, distances, unsure = _rerank(
-        ids.text, ids.starts, code, rows.vectors, read_only(queries), entries, k, *doubts
-    )
-    return Neighbours(slots, distances), unsure
+    """Each query's k nearest, sorted, and the `doublings` that it takes to trust them.
 
+    The doublings are empty when they would all be 0.
 
-def remoteness(rows: Rows, queries: Vectors, nearest: Floats) -> Floats:
-    """Each query's distance to its nearest row, the first of `nearest`, whatever its own length."""
-    return _remoteness(METRIC_CODES[rows.metric], read_only(queries), nearest)
-
-
-@kernel
-def margins(measured: Floats, counts: Ints, kth: Floats) -> Floats:
-    """How clearly each query's later candidates lose to its k-th hit, in standard deviations.
-
-    A row of `measured` starts with `counts` true distances, in FAISS's order. Their later half is
-    a sample of what the next, unseen candidates would be like, so a small margin means that some of
-    those would have won.
+    Args:
+        unlisted: More slots to measure, in one row for all queries or in a row for each.
+        scale: The `Space`'s.
     """
-    result = np.empty(len(measured))
-    for row, count in enumerate(counts):
-        total = squares = 0.0
-        for i in range(count // 2, count):
-            total += measured[row, i] - kth[row]
-            squares += (measured[row, i] - kth[row]) ** 2
-        sampled = np.float64(count - count // 2)
-        mean = total / sampled
-        variance = squares / sampled - mean**2
-        result[row] = mean / np.sqrt(max(variance, 1e-12 * mean**2)) if mean else 0.0
-    return result
-
-
-@kernel
-def _remoteness(metric: int, queries: Vectors, nearest: Floats) -> Floats:
-    result = nearest[:, 0].copy()
-    if metric == DOT:
-        for row, length in enumerate(lengths(queries)):
-            result[row] /= length or 1.0
-    return result
+    stored = METRIC_CODES[rows.metric], rows.vectors, rows.ids.text, rows.ids.starts
+    lid, overlap, resolved = effort.limits
+    judging = scale, lid, overlap, resolved, effort.doublings
+    slots, distances, needed = _rerank(*stored, read_only(queries), ranking, unlisted, k, judging)
+    return Neighbours(slots, distances), needed
 
 
 @kernel
 def _rerank(
-    text: Text,
-    starts: Ints,
     metric: int,
     vectors: Vectors,
+    text: Text,
+    starts: Ints,
     queries: Vectors,
-    entries: Slots,
+    ranking: Ranking,
+    unlisted: Slots,
     k: int,
-    margin: float,
-    far: float,
-    far_margin: float,
+    judging: tuple[float, float, float, float, int],
 ) -> tuple[Slots, Floats, Ints]:
     """One compiled call, since for a lone query each call costs as much as its work."""
+    (entries, scores, edges), (scale, lid, overlap, resolved, done) = ranking, judging
     slots, distances = np.full((len(queries), k), -1), np.full((len(queries), k), np.inf)
-    candidates, counts = distinct(entries)
+    candidates, their_scores = distinct(entries, scores)
     measured = measure_rows(metric, vectors, queries, candidates)
     offer_to_heaps(slots, distances, text, starts, candidates, measured)
+    if unlisted.size:
+        others = measure_rows(metric, vectors, queries, unlisted)
+        offer_to_heaps(slots, distances, text, starts, unlisted, others)
     sort_heaps(slots, distances, text, starts)
-    unsure, count = np.empty(len(queries), np.int64), 0
-    remote = _remoteness(metric, queries, distances)
-    for row, found in enumerate(margins(measured, counts, distances[:, -1].copy())):
-        too_few = entries[row, -1] < 0
-        if too_few or found < margin or (found < far_margin and remote[row] > far):
-            unsure[count] = row
-            count += 1
-    return slots, distances, unsure[:count]
+
+    found, kth = (candidates, their_scores, edges), distances[:, -1].copy()
+    difficulty = difficulties(metric, scale, queries, found, measured, kth, k)
+    needed = doublings(difficulty, lid, overlap, resolved, done)
+    most = 0
+    for row in range(len(queries)):
+        if entries[row, -1] < 0:  # The lists that were probed hold too few allowed rows.
+            needed[row] = _DOUBLINGS_WHEN_SHORT
+        most = max(most, needed[row])
+    return slots, distances, needed if most else needed[:0]

@@ -1,6 +1,7 @@
 """The coordinates that the index works in: the projection's, at unit scale and rotated."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -81,6 +82,19 @@ class Space:
         if self.metric is not Metric.DOT:
             return self.place(queries)
         return _place(read_only(queries), True, np.zeros(queries.shape[1]), 1.0, self.query_matrix)
+
+    def discarded(self, vectors: Vectors) -> Floats:
+        """The squared length of each stored vector's part that the projection cannot see."""
+        mean, to_unit = self.projection.linear.mean.astype(np.float64), self.metric is Metric.COSINE
+        centred = standardize(read_only(vectors), to_unit, mean, self.scale)
+        kept = centred @ self._basis
+        lost: Floats = np.vecdot(centred, centred) - np.vecdot(kept, kept)
+        return lost.clip(min=0)
+
+    @cached_property
+    def _basis(self) -> Vectors:
+        """Shape (dim, reduced_dim): orthonormal columns that span the projection's directions."""
+        return _single(np.linalg.qr(self.projection.linear.matrix)[0])
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
         return {

@@ -1,9 +1,10 @@
 """Queries whose true neighbours are known, for choosing a dimension and calibrating effort."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nearfold.index.arrays import Flags, Ints, Slots, Vectors
 from nearfold.index.candidates.effort import KS
@@ -14,6 +15,7 @@ from nearfold.index.storage.rows import Rows
 
 ABSENT = np.iinfo(np.int64).max
 _DEPTH = 2 * KS[-1]  # Leaves the largest k's worth when up to as many are left out.
+_Scalar = TypeVar("_Scalar", bound=np.generic)
 
 
 @dataclass(frozen=True)
@@ -53,10 +55,10 @@ class Truth:
         return [cls(queries, to_front(near, positions(near, out) == ABSENT), out) for out in groups]
 
 
-def to_front(slots: Slots, keep: Flags) -> Slots:
-    """Each row's kept slots in their order, then -1."""
+def to_front(values: NDArray[_Scalar], keep: Flags) -> NDArray[_Scalar]:
+    """Each row's kept values in their order, then -1."""
     order = np.argsort(~keep, axis=1, kind="stable")
-    return np.take_along_axis(np.where(keep, slots, -1), order, axis=1)
+    return np.take_along_axis(np.where(keep, values, -1), order, axis=1)
 
 
 def positions(slots: Slots, among: Slots) -> Ints:

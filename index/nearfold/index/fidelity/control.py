@@ -21,6 +21,7 @@ _SAMPLES_TO_TRUST_AGAIN = 250  # or of this many, once effort has had to rise.
 _STEP_UP = (1.5, 3.0)  # Between these, the step is the ratio of misses to their allowance.
 _SAMPLES_TO_LOWER = 400  # Too much effort costs only time, so coming down waits for more proof.
 _STEPS_DOWN = ((0.2, 2.0), (0.7, 1.25))  # Up to this share of the allowance used: divide by that.
+_ABOVE_FAILURE = 1.25  # Effort comes down no further than this many times what has failed.
 _REFIT_BOOST = 3.0  # A refit is asked for when the boost has been at least this
 _REFIT_SECONDS = 20.0  # for this long,
 _REFIT_GROWTH = 0.1  # and this share of the rows is newer than the projection.
@@ -61,23 +62,34 @@ class _Traffic:
 
 
 class Control:
-    """Feedback pages do not steer it: more effort does little for them, and searches would pay."""
+    """Steers one collection's effort factor, which all workers share through the record.
 
-    def __init__(self, collection: Collection) -> None:
+    A factor that has failed is not returned to until the projection is fitted anew. A fold changes
+    nothing: it calibrates on stored rows, and so not on unusual queries. Feedback pages do not
+    steer, since more effort does little for them, and searches would pay.
+    """
+
+    def __init__(self, collection: Collection, now: float = 0.0) -> None:
+        """Findings from before `now` are no evidence, since their effort is not known."""
         self._collection = collection
-        self._projection = _projection_of(collection.record.view().state)
-        self._changed_at = 0.0
+        state = collection.record.view().state
+        self._followed = _projection_of(state), state.effort
+        self._changed_at = now
         self._high_since = np.inf
         self._warned = False
+        collection.monitor.boost = state.effort
+
+    def follow(self, now: float) -> State:
+        """Takes up a change that another worker or a refit has made."""
+        state = self._collection.record.quick_view().state
+        if (_projection_of(state), state.effort) != self._followed:
+            self._followed = _projection_of(state), state.effort
+            self._apply(state.effort, now)
+        return state
 
     def steer(self, findings: Findings, now: float, *, shedding: bool) -> None:
         """Takes at most one step. `findings` is the rolling window."""
-        state, boost = self._collection.record.view().state, self._collection.monitor.boost
-        if _projection_of(state) != self._projection:
-            # A fold keeps the boost: it calibrates on stored rows, and so not on unusual queries.
-            self._projection = _projection_of(state)
-            self._set(1.0, now, "its projection has been fitted anew")
-            return
+        state, boost = self.follow(now), self._collection.monitor.boost
         evidence = findings[(findings["at"] > self._changed_at) & (findings["promised"] < EXACT)]
         traffic = _traffic(evidence)
         # The latest are also judged alone, or a long good record would hide a sudden fall.
@@ -86,14 +98,17 @@ class Control:
             if not shedding:
                 self._raise(max(short, key=lambda each: each.used), now)
         elif boost > 1 and any(each.samples >= _SAMPLES_TO_LOWER for each in traffic):
-            self._lower(max(traffic, key=lambda each: each.used), now)
+            self._lower(max(traffic, key=lambda each: each.used), state.failed_effort, now)
+        if self._collection.monitor.boost >= _REFIT_BOOST:
+            self._high_since = min(self._high_since, now)
         if now - self._high_since >= _REFIT_SECONDS and _has_drifted(state) and not shedding:
             self._ask_for_refit()
 
     def _raise(self, worst: _Traffic, now: float) -> None:
         boost = self._collection.monitor.boost
         if boost < CEILING:
-            self._set(min(CEILING, boost * float(np.clip(worst.used, *_STEP_UP))), now, str(worst))
+            raised = min(CEILING, boost * float(np.clip(worst.used, *_STEP_UP)))
+            self._set(raised, now, worst, failed=boost)
         elif not self._warned:
             self._warned = True
             _log.warning(
@@ -102,20 +117,30 @@ class Control:
                 worst,
             )
 
-    def _lower(self, worst: _Traffic, now: float) -> None:
-        for share, step in _STEPS_DOWN:
-            if worst.used <= share:
-                self._set(max(1.0, self._collection.monitor.boost / step), now, str(worst))
-                return
+    def _lower(self, worst: _Traffic, failed: float, now: float) -> None:
+        boost = self._collection.monitor.boost
+        step = next((step for share, step in _STEPS_DOWN if worst.used <= share), 1.0)
+        if (lowered := max(1.0, boost / step, _ABOVE_FAILURE * failed)) < boost:
+            self._set(lowered, now, worst)
 
-    def _set(self, boost: float, now: float, reason: str) -> None:
-        monitor, name = self._collection.monitor, self._collection.name
-        if boost != monitor.boost:
-            _log.info(
-                'effort of "%s" goes from %.2f to %.2f: %s', name, monitor.boost, boost, reason
+    def _set(self, boost: float, now: float, reason: _Traffic, failed: float = 0.0) -> None:
+        """Takes the step, and stores it unless another worker or a refit was first."""
+        name, before = self._collection.name, self._collection.monitor.boost
+        _log.info('effort of "%s" goes from %.2f to %.2f: %s', name, before, boost, reason)
+        self._apply(boost, now)
+        with self._collection.record.write() as commit:
+            state = commit.state
+            if (_projection_of(state), state.effort) != self._followed:
+                return
+            commit.state = replace(
+                state, effort=boost, failed_effort=max(state.failed_effort, failed)
             )
-        monitor.boost, self._changed_at, self._warned = boost, now, False
-        self._high_since = min(self._high_since, now) if boost >= _REFIT_BOOST else np.inf
+        self._followed = _projection_of(state), boost
+
+    def _apply(self, boost: float, now: float) -> None:
+        self._collection.monitor.boost, self._changed_at, self._warned = boost, now, False
+        if boost < _REFIT_BOOST:
+            self._high_since = np.inf
 
     def _ask_for_refit(self) -> None:
         with self._collection.record.write() as commit:

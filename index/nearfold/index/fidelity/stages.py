@@ -107,4 +107,4 @@ def by_candidates(
     effort, lists = scope.effort(k, target_recall), generation.lists
     points = generation.space.place_queries(queries)
     probes, _ = lists.choose(points, scope.allowed, effort.reach if effort else np.inf)
-    return lists.search(probes, scope.allowed, k)[0]
+    return lists.search(probes, scope.allowed, k, lists.coverage_to(lists.length))

@@ -83,6 +83,9 @@ class State:
     refits_asked: int = 0
     refits_done: int = 0
     """The same, for requests to fit anew however fresh the generation is."""
+    effort: float = 1.0
+    failed_effort: float = 0.0
+    """The monitor's factor on the calibrated effort, and the highest that it has seen fail."""
     given_projection: int | None = None
     """In a shard that fits none, the version of the projection that it was given; 0 until then."""
 
