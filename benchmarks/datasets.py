@@ -96,20 +96,36 @@ def _million() -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate(copies), np.tile(labels, len(copies))
 
 
-def _wordnet() -> tuple[np.ndarray, np.ndarray]:
-    """Each synset as "lemma: gloss" through all-MiniLM-L6-v2, labelled by lexicographer file."""
-    import onnxruntime
-    from huggingface_hub import hf_hub_download
-    from tokenizers import Tokenizer
-
-    texts, labels = [], []
+def _synsets() -> tuple[list[str], list[str], np.ndarray]:
+    """WordNet's first lemmas, their glosses, and their lexicographer files as labels."""
+    lemmas, glosses, labels = [], [], []
     for part in ("noun", "verb", "adj", "adv"):
         for line in Path(f"/usr/share/wordnet/data.{part}").read_text().splitlines():
             if not line.startswith(" "):
                 head, gloss = line.split("|", 1)
                 fields = head.split()
-                texts.append(f"{fields[4].replace('_', ' ')}: {gloss.strip()}")
+                lemmas.append(fields[4].replace("_", " "))
+                glosses.append(gloss.strip())
                 labels.append(int(fields[1]))
+    return lemmas, glosses, np.array(labels)
+
+
+def _wordnet() -> tuple[np.ndarray, np.ndarray]:
+    lemmas, glosses, labels = _synsets()
+    return _embed([": ".join(pair) for pair in zip(lemmas, glosses, strict=True)]), labels
+
+
+def _wordnet_lemmas() -> tuple[np.ndarray, np.ndarray]:
+    """Every hundredth lemma without its gloss: short queries for the longer texts of `wordnet`."""
+    lemmas, _, labels = _synsets()
+    return _embed(lemmas[::100]), labels[::100]
+
+
+def _embed(texts: list[str]) -> np.ndarray:
+    """Unit vectors from all-MiniLM-L6-v2."""
+    import onnxruntime
+    from huggingface_hub import hf_hub_download
+    from tokenizers import Tokenizer
 
     repository = "Xenova/all-MiniLM-L6-v2"
     tokenizer = Tokenizer.from_file(hf_hub_download(repository, "tokenizer.json"))
@@ -123,7 +139,12 @@ def _wordnet() -> tuple[np.ndarray, np.ndarray]:
             ids = np.array([tokens[row] for row in rows])
             inputs = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
             vectors[rows] = model.run(None, inputs)[0].mean(axis=1)
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True), np.array(labels)
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
-_BUILDERS = {"fashion-mnist": _fashion_mnist, "million": _million, "wordnet": _wordnet}
+_BUILDERS = {
+    "fashion-mnist": _fashion_mnist,
+    "million": _million,
+    "wordnet": _wordnet,
+    "wordnet-lemmas": _wordnet_lemmas,
+}

@@ -1,11 +1,17 @@
-"""Recall on unseen queries against the target, by the calibration alone: the monitor is off."""
+"""Recall on unseen queries against the target, by the calibration alone: the monitor is off.
+
+    python -m benchmarks.recall [SET ...] [--tables settled writes queries cost]
+
+The tables are for settled data, data after writes of new kinds, queries unlike the items, and the
+cost of searches while the data drifts.
+"""
 
 import argparse
 from collections.abc import Iterator
 
 import numpy as np
 
-from benchmarks import datasets
+from benchmarks import datasets, drift
 from benchmarks.common import connected, indexed, print_markdown, rows_of
 from benchmarks.truth import Truth
 from nearfold.client import Client
@@ -55,16 +61,29 @@ def measure(client: Client, name: str, metrics: list[str]) -> Iterator[list[obje
             yield [name, metric, collection.info().reduced_dim, *cells]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sets", nargs="*", default=SETS)
-    parser.add_argument("--metrics", nargs="+", choices=METRICS, default=METRICS)
-    arguments = parser.parse_args()
+def settled(client: Client, sets: list[str], metrics: list[str]) -> None:
     headings = ["Data", "Metric", "Reduced to", *(f"Target {target}" for target in TARGETS)]
     print(f"Each cell is recall at k = {' / '.join(map(str, KS))}.\n")
-    with connected(monitor_budget=0) as client:
-        rows = (row for name in arguments.sets for row in measure(client, name, arguments.metrics))
-        print_markdown(headings, rows)
+    print_markdown(headings, (row for name in sets for row in measure(client, name, metrics)))
+
+
+TABLES = {
+    "settled": (settled, SETS),
+    "writes": (drift.after_writes, ["wordnet"]),
+    "queries": (drift.unlike_queries, ["wordnet"]),
+    "cost": (drift.steady_cost, ["cifar100-resnet18"]),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sets", nargs="*")
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
+    parser.add_argument("--metrics", nargs="+", choices=METRICS, default=METRICS)
+    arguments = parser.parse_args()
+    with connected(monitor_budget=0, workers=1) as client:
+        for table, sets in map(TABLES.get, arguments.tables):
+            table(client, arguments.sets or sets, arguments.metrics)
 
 
 if __name__ == "__main__":
