@@ -269,3 +269,13 @@ def test_an_asyncio_call_is_retried_and_cancelled_without_holding_up_others(stan
 
     assert asyncio.run(main())
     assert len(stand_in.requests) == 4
+
+
+@pytest.mark.parametrize("existing", ["skip", "error"])
+def test_a_server_that_does_not_know_existing_is_given_nothing_to_replace(
+    stand_in, connect, existing
+):
+    with pytest.raises(FailedPreconditionError, match="too old"):
+        connect().collection("c").upsert("a", [1], existing=existing)
+    (request,) = map(items_pb2.UpsertRequest.FromString, stand_in.requests)
+    assert not request.HasField("items")

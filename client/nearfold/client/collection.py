@@ -86,11 +86,14 @@ class AsyncCollection:
 
         def request(part: slice, writer: items_pb2.Writer) -> bytes:
             message = items_pb2.UpsertRequest(collection=self.name, existing=rule, writer=writer)
-            message.items.ids.extend(names[part])
-            message.items.payloads.extend(texts[part])
-            return wire.with_vectors(message, rows[part], "items", "vectors")
+            field = "items" if existing == "replace" else "conditional_items"
+            getattr(message, field).ids.extend(names[part])
+            getattr(message, field).payloads.extend(texts[part])
+            return wire.with_vectors(message, rows[part], field, "vectors")
 
         replies = await writes.send(self._link, parts, request, items_pb2.UpsertResponse)
+        if names and existing != "replace":
+            writes.check_understood(replies, existing)
         return sum(
             (Upserted(each.added, each.replaced, each.skipped) for each in replies), Upserted()
         )
@@ -229,7 +232,7 @@ class AsyncCollection:
         """
         request = sessions_pb2.StartSessionRequest(
             collection=self.name,
-            examples=await starting_examples(vector, like, self.info),
+            examples=starting_examples(vector, like),
             relevant=await examples_of("relevant", relevant, self.info),
             irrelevant=await examples_of("irrelevant", irrelevant, self.info),
         )

@@ -46,7 +46,7 @@ async def withdrawals_of(given: Examples | None, info: Describe) -> list[Example
     return [_example(value) for value in values]
 
 
-async def starting_examples(vectors: Any, like: Ids | None, _: Describe) -> list[Example]:
+def starting_examples(vectors: Any, like: Ids | None) -> list[Example]:
     """Here bare integers are a vector's values, since ids come as `like`."""
     if isinstance(vectors, ID_TYPES):
         raise InvalidArgumentError(f"{vectors!r} is not a vector; give an id as like=")

@@ -11,10 +11,10 @@ from google.protobuf.message import Message
 from numpy.typing import NDArray
 
 from nearfold.client import limits
-from nearfold.client.errors import InvalidArgumentError, NearfoldError
+from nearfold.client.errors import FailedPreconditionError, InvalidArgumentError, NearfoldError
 from nearfold.client.inputs import named, quoted
 from nearfold.client.link import Link
-from nearfold.v1.items_pb2 import Writer
+from nearfold.v1.items_pb2 import UpsertResponse, Writer
 
 _Reply = TypeVar("_Reply", bound=Message)
 
@@ -62,6 +62,14 @@ async def send(
                 )
             raise
     return replies
+
+
+def check_understood(replies: Sequence[UpsertResponse], existing: str) -> None:
+    """A server that does not know `conditional_items` stores nothing, and counts nothing."""
+    if not all(reply.added or reply.skipped for reply in replies):
+        raise FailedPreconditionError(
+            f'the server is too old for existing="{existing}", and stored nothing; upgrade it'
+        )
 
 
 def check_distinct(ids: Sequence[str]) -> None:
