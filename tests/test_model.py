@@ -296,7 +296,7 @@ def test_the_engine_agrees_with_a_dictionary(kind):
     )
     # A scan of so few rows is cheaper than any index. Overpricing it sends searches through FAISS.
     with (
-        patch("nearfold.index.nearest.scan_cost", lambda rows, dim: 1e4 * rows),
+        patch("nearfold.index.nearest.scan_cost", lambda rows, *_: 1e4 * rows),
         patch.object(Lists, "entries", autospec=True, side_effect=Lists.entries) as faiss_search,
     ):
         run_state_machine_as_test(seed(kind)(lambda: History(kind, tally)), settings=options)

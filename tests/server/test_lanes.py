@@ -96,6 +96,7 @@ def test_calls_past_the_queue_are_shed_and_the_rest_are_answered(serve):
 def test_a_call_is_shed_for_queueing_too_long_but_not_for_arriving_slowly(serve):
     server = serve("Get", held := Held(), slots=1)
     with stalled(server.channel, GET, 1, then=named("slow")) as (slow,):
+        eventually(lambda: server.lane.waiting() and server.lane._free == 1)
         first = server.get.future(named("first"))
         eventually(lambda: held.begun)
         queued = server.get.future(named("queued"))

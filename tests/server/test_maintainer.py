@@ -6,9 +6,10 @@ from contextlib import contextmanager
 import pytest
 
 from nearfold.index import maintenance
-from nearfold.index.maintenance import Maintenance
+from nearfold.index.maintenance import Task
 from nearfold.index.storage.activity import Activity
 from nearfold.index.storage.scrubber import Scrubber
+from nearfold.index.tasks import run_build
 from nearfold.server import inventory, maintainer, schedule
 from nearfold.server.board import Board
 from nearfold.server.chores import Chores
@@ -89,15 +90,15 @@ def test_a_restart_opens_only_the_collections_that_have_changed(database, mainta
 def test_long_tasks_hold_up_neither_small_collections_nor_session_expiry(
     database, maintained, monkeypatch
 ):
-    running, swept, go_on, build = [], [], threading.Event(), Maintenance._build
+    running, swept, go_on, build = [], [], threading.Event(), run_build
 
-    def held(self, *arguments):
-        if self._record.name.startswith("large"):
-            running.append(self._record.name)
+    def held(record, *arguments):
+        if record.name.startswith("large"):
+            running.append(record.name)
             go_on.wait()
-        build(self, *arguments)
+        build(record, *arguments)
 
-    monkeypatch.setattr(Maintenance, "_build", held)
+    monkeypatch.setitem(maintenance._RUN, Task.BUILD, held)
     monkeypatch.setattr(maintainer, "_SWEEP_SECONDS", 0)
     monkeypatch.setattr(maintainer, "is_large", lambda each: each.name.startswith("large"))
     for name in "large1", "large2", "large3":
@@ -117,17 +118,17 @@ def test_long_tasks_hold_up_neither_small_collections_nor_session_expiry(
 @pytest.mark.parametrize("left", [Activity("building"), Activity("building", 0, "died", crashes=2)])
 def test_a_collection_whose_task_crashed_builds_alone(database, maintained, monkeypatch, left):
     running, overlaps, looks = set(), [], []
-    build, turn = Maintenance._build, maintainer.Maintainer._turn
+    build, turn = run_build, maintainer.Maintainer._turn
 
-    def watched(self, *arguments):
-        running.add(self._record.name)
+    def watched(record, *arguments):
+        running.add(record.name)
         seen = len(looks)
         eventually(lambda: len(overlaps) == 2 or len(running) > 1 or len(looks) > seen + 12)
         overlaps.append(set(running))
-        build(self, *arguments)
-        running.remove(self._record.name)
+        build(record, *arguments)
+        running.remove(record.name)
 
-    monkeypatch.setattr(Maintenance, "_build", watched)
+    monkeypatch.setitem(maintenance._RUN, Task.BUILD, watched)
     monkeypatch.setattr(
         maintainer.Maintainer, "_turn", lambda *each: looks.append(1) or turn(*each)
     )

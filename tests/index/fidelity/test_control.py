@@ -10,7 +10,7 @@ from nearfold.index.fidelity.findings import NONE, ROW, window
 from nearfold.index.storage.schema import read_part
 from tests.index.fidelity.indexed import add, ask, build, indexed
 from tests.index.stores import joined
-from tests.reference import clustered, recall
+from tests.reference import DRIFT_TOLERANCE, clustered, recall
 
 VECTORS, _ = clustered(2000, dim=16)
 
@@ -173,5 +173,5 @@ def test_real_recall_returns_to_its_target_after_queries_turn_strange(database):
         fresh = audit_searches(collection.monitor.searches.take(), with_projection=False)
         findings = window([findings, fresh], time.monotonic())
         control.steer(findings, time.monotonic(), shedding=False)
-    assert recalls[0] < 0.76
+    assert recalls[0] < 0.8 - 2 * DRIFT_TOLERANCE
     assert np.mean(recalls[-3:]) >= 0.8
