@@ -100,6 +100,13 @@ def test_a_few_long_vectors_under_dot_are_scanned_and_cost_the_index_nothing(dat
     assert twins.recall_near("ordinary") >= PROMISED
 
 
+def test_queries_of_another_model_find_the_long_vectors_under_dot(database):
+    twins = Twins(database, "dot", 0)
+    twins.add("longer", 900)
+    maintain(twins.collection)
+    assert twins.recall_near("another model") >= PROMISED
+
+
 def test_rows_that_only_defeat_the_index_together_are_left_to_scans(database):
     twins = Twins(database, "l2", 0)
     for _ in range(10):

@@ -49,7 +49,7 @@ class Scope:
         return self.generation.effort(k, target_recall, self.boost) if self.generation else None
 
     def unlisted(self, coverage: Coverage) -> Slots:
-        """The allowed slots that are in no list: outliers, and rows that are yet to be added."""
+        """The allowed slots that the lists do not cover: outliers, and rows past the coverage."""
         slots = coverage.outliers
         if coverage.length < self.allowed.length:
             slots = np.append(slots, np.arange(coverage.length, self.allowed.length))

@@ -106,10 +106,8 @@ def fold(
     old.lists.cover(old.lists.length)
     # The held-out rows stand for the older ones, and newer ones join them in proportion.
     live, rng = rows.live.slots, np.random.default_rng(0)
-    newer, older = (
-        rng.permutation(live[live >= since]),
-        old.held_out[rows.live.contains(old.held_out)],
-    )
+    newer = rng.permutation(live[live >= since])
+    older = old.held_out[rows.live.contains(old.held_out)]
     size = min(_QUERIES, len(live) // 3)
     taken = newer[: round(size * len(newer) / len(live))]
     drawn = np.concatenate([taken, older, rng.permutation(live)[:size]])
@@ -149,7 +147,7 @@ def _calibrated(
     """Takes, for each k and target, the greatest effort that any group of queries needs.
 
     Rows from slot `since` on may be of new kinds, and too few to show among the rest. Where they
-    are served badly, they are withdrawn from the lists if they are few, and otherwise calibrated
+    are served badly, the newest few are withdrawn from the lists, and the others are calibrated
     on as a group of their own.
     """
     tables: list[Floats] = []
@@ -160,12 +158,13 @@ def _calibrated(
 
     generation = with_groups([*truths, Truth.of_queries(rows, queries)] if len(queries) else truths)
     _compile_search(rows, generation)
-    failed = underserved(rows, generation, since)
-    if len(failed) and len(rows.vectors) - failed.min() <= most_unlisted(rows.live.count):
-        lists.withdraw(np.arange(failed.min(), len(rows.vectors)))
-        failed = underserved(rows, generation, since)
-    if not len(failed):
-        return generation
-    return with_groups(
-        Truth.of_stored(rows, np.random.default_rng(0).permutation(failed)[:_QUERIES])
+    failed, newest = (
+        underserved(rows, generation, since),
+        lists.length - most_unlisted(rows.live.count),
     )
+    if len(older := np.random.default_rng(0).permutation(failed[failed < newest])):
+        generation = with_groups(Truth.of_stored(rows, older[:_QUERIES]))
+        failed = underserved(rows, generation, since)
+    if len(failed := failed[failed >= newest]):
+        lists.withdraw(np.arange(failed.min(), lists.length))
+    return generation

@@ -29,6 +29,7 @@ _FIRST_TRUST = 0.3  # A first judgement rests on few candidates, so only this sh
 _LATER_LID = 0.8  # Of the limit, for later judgements. Queries at the limit miss the target.
 _SLOPE_ERRORS = 0.75  # Standard errors added to a slope, so that its noise widens few searches.
 _STEEPEST_SLOPE = 1.5
+_LEAST_NOISE = 1e-12  # About the square of float32's rounding error.
 _CLEAR_LEAD = 4.0  # Gaps by which unlisted rows beat every candidate, when the index cannot matter.
 
 
@@ -38,7 +39,7 @@ class Limits(NamedTuple):
     lid: float
     overlap: float
     resolved: float
-    """The distance of the k-th hit down to which the codes resolve as well as they usually do."""
+    """The resolution below which the estimates are noisier than the LID allows for."""
 
 
 @kernel
@@ -51,7 +52,11 @@ def difficulties(
     kth: Floats,
     k: int,
 ) -> Floats:
-    """Each query's LID, overlap and distance to the k-th hit, in shape (queries, 3).
+    """Each query's LID, overlap and resolution, in shape (queries, 3).
+
+    The resolution is inversely proportional to the variance of the estimates' noise, as a share of
+    the LID's numerator. The codes' noise falls only with the root of a distance, so that is the
+    distance to the k-th hit. Under dot, the noise is measured on the candidates.
 
     Args:
         metric: A value of `METRIC_CODES`.
@@ -77,11 +82,11 @@ def difficulties(
 
         hit = _in_units(metric, unit, kth[row])
         known = min(count, measured.shape[1])
-        slope, spread, nearest = _regress(metric, unit, scores[row], measured[row, :known])
+        slope, noise, spread, nearest = _regress(metric, unit, scores[row], measured[row, :known])
         if nearest - hit > _CLEAR_LEAD * max(gap, spread) or (hit == 0 and metric != DOT):
             result[row, 0], result[row, 1], result[row, 2] = 0.0, -np.inf, np.inf
         elif metric == DOT:
-            result[row, 0], result[row, 2] = 1 / (gap * slope), 1.0
+            result[row, 0], result[row, 2] = 1 / (gap * slope), 1 / max(noise, _LEAST_NOISE)
             result[row, 1] = (estimate - edges[row, 0]) / edges[row, 1]
         else:  # Within a cluster that the codes cannot resolve, the estimate is their error.
             result[row, 2] = max(hit, estimate)
@@ -92,7 +97,7 @@ def difficulties(
 
 @kernel
 def coded_lids(difficulty: Floats, resolved: float) -> Floats:
-    """The LIDs as the codes make them: their noise falls only with the root of the distance."""
+    """The LIDs, raised by the noise of those queries whose resolution is below `resolved`."""
     lids = np.empty(len(difficulty))
     for row in range(len(lids)):
         lids[row] = difficulty[row, 0] * np.sqrt(max(1.0, resolved / difficulty[row, 2]))
@@ -120,11 +125,12 @@ def doublings(difficulty: Floats, lid: float, overlap: float, resolved: float, d
 @kernel
 def _regress(
     metric: int, unit: float, scores: Vectors, measured: Floats
-) -> tuple[float, float, float]:
+) -> tuple[float, float, float, float]:
     """How candidates' true distances follow FAISS's estimates.
 
-    Returns the slope of the one on the other, and the true distances' deviation and minimum. The
-    slope is near 0 when the estimates hold only error, and the gaps between them mean nothing.
+    Returns the slope of the one on the other, the variance that it leaves unexplained, and the
+    true distances' deviation and minimum. The slope is near 0 when the estimates hold only error,
+    and the gaps between them mean nothing.
     """
     count, nearest = len(measured), np.inf
     first = _in_units(metric, unit, measured[0])
@@ -134,11 +140,11 @@ def _regress(
         x_sum, y_sum, nearest = x_sum + x, y_sum + y, min(nearest, y)
         xx, xy, yy = xx + x * x, xy + x * y, yy + y * y
     xx, xy, yy = xx - x_sum**2 / count, xy - x_sum * y_sum / count, yy - y_sum**2 / count
-    slope = 0.0
+    slope = noise = 0.0
     if xx > 0:
-        error = np.sqrt(max(yy - xy**2 / xx, 0.0) / (xx * count))
-        slope = min(max(xy / xx + _SLOPE_ERRORS * error, 0.0), _STEEPEST_SLOPE)
-    return slope, np.sqrt(max(yy, 0.0) / count), first + nearest
+        noise = max(yy - xy**2 / xx, 0.0) / count
+        slope = min(max(xy / xx + _SLOPE_ERRORS * np.sqrt(noise / xx), 0.0), _STEEPEST_SLOPE)
+    return slope, noise, np.sqrt(max(yy, 0.0) / count), first + nearest
 
 
 @kernel

@@ -20,7 +20,7 @@ _PAST_OVERLAP = 0.025
 shares would save a few percent of the time, and let through too many queries of unlike kinds."""
 
 _MOST_LID = 2.5  # Times the median. A collection may have a large part that is far harder.
-_UNRESOLVED = 0.25  # The share of queries whose k-th hit is nearer than `Limits.resolved`.
+_UNRESOLVED = 0.25  # The share of queries whose resolution is below `Limits.resolved`.
 _NO_LIMIT = 1e30  # Finite, so that it can be interpolated.
 _USUAL_CANDIDATES = 5  # For each of k hits.
 _MOST_MEASURED = 256  # Candidates. A slope is known well enough from this many.
