@@ -29,6 +29,7 @@ _FIRST_TRUST = 0.3  # A first judgement rests on few candidates, so only this sh
 _LATER_LID = 0.8  # Of the limit, for later judgements. Queries at the limit miss the target.
 _SLOPE_ERRORS = 0.75  # Standard errors added to a slope, so that its noise widens few searches.
 _STEEPEST_SLOPE = 1.5
+_FILTER_POWER = 0.08  # A filter lowers an ordinary query's LID by about its share to this power.
 _LEAST_NOISE = 1e-12  # About the square of float32's rounding error.
 _CLEAR_LEAD = 4.0  # Gaps by which unlisted rows beat every candidate, when the index cannot matter.
 
@@ -92,6 +93,7 @@ def difficulties(
             result[row, 2] = max(hit, estimate)
             result[row, 0] = result[row, 2] / (gap * slope)
             result[row, 1] = np.log(max(estimate, 0.0) / edges[row, 0])
+        result[row, 0] /= edges[row, 2] ** _FILTER_POWER
     return result
 
 

@@ -23,7 +23,8 @@ Probes = tuple[Vectors, Ints, Vectors, Floats]
 1. Its coordinates, then ones for the term's codes.
 2. Its lists, padded with -1.
 3. Each list's part of the score, which makes that the negated estimate of distance.
-4. Its edge, which is the distance of the lists that it does not probe, and its length.
+4. Its edge, which is the distance of the lists that it does not probe; its length; and the share
+   of its lists' entries that are allowed.
 """
 
 MASS_POWER = 0.7
@@ -200,7 +201,7 @@ def choose_lists(
     queries = np.ones((len(points), points.shape[1] + 2 * TERM_CODES), np.float32)
     chosen, taken = np.empty((len(points), count + 1), np.int64), np.empty(len(points), np.int64)
     costs, widest = np.empty(count, np.float32), 1
-    halves, edges = np.zeros(len(points), np.float32), np.empty((len(points), 2))
+    halves, edges = np.zeros(len(points), np.float32), np.empty((len(points), 3))
     for row in range(len(points)):
         square = np.float32(0)
         for column in range(points.shape[1]):
@@ -223,10 +224,12 @@ def choose_lists(
     lists, scanned = np.empty((len(points), widest), np.int64), 0.0
     biases = np.empty((len(points), widest), np.float32)
     for row in range(len(points)):
+        size = weight = 0.0
         for i in range(taken[row]):
             number = lists[row, i] = chosen[row, i]
             biases[row, i] = aligned[row, number] - offsets[1, number] - halves[row]
-            scanned += sizes[number]
+            size, weight = size + sizes[number], weight + weights[number]
+        scanned, edges[row, 2] = scanned + size, (weight + 1) / (size + 1)
         for i in range(taken[row], widest):
             lists[row, i], biases[row, i] = -1, biases[row, 0]
     return (queries, lists, biases, edges), scanned / len(points)
