@@ -12,7 +12,7 @@ from nearfold.client import Client, Collection
 
 STORED, QUERIES, K = 30_000, 500, 10
 SHARES = (1, 0.49, 0.1)
-SEED = 8
+SEED = 9
 ROWS_PER_SECOND, SECONDS = 200, 40
 BATCH = 100
 

@@ -11,6 +11,7 @@ from nearfold.index.candidates.lists import Lists, distinct
 from nearfold.index.candidates.space import Space
 from nearfold.index.candidates.truth import Truth, positions
 from nearfold.index.jit import read_only
+from nearfold.index.metric import Metric
 from nearfold.index.ranking import METRIC_CODES, measure
 from nearfold.index.storage.rows import Rows
 
@@ -19,6 +20,7 @@ _PAST_OVERLAP = 0.025
 """The shares of ordinary queries that lie past each limit, and so are searched again. Smaller
 shares would save a few percent of the time, and let through too many queries of unlike kinds."""
 
+_DOT_CAUTION = 0.02  # Less overlap under dot, where a centroid says less about its list's best row.
 _MOST_LID = 2.5  # Times the median. A collection may have a large part that is far harder.
 _UNRESOLVED = 0.25  # The share of queries whose resolution is below `Limits.resolved`.
 _NO_LIMIT = 1e30  # Finite, so that it can be interpolated.
@@ -59,7 +61,9 @@ class Replay:
         return hard if hard.all() else ~hard
 
     def limits(self, search: DeepSearch, k: int, reach: float, candidates: int) -> Limits:
-        return _limits(self._difficulties(search, k, reach, candidates))
+        limits = _limits(self._difficulties(search, k, reach, candidates))
+        caution = _DOT_CAUTION if self._rows.metric is Metric.DOT else 0.0
+        return limits._replace(overlap=limits.overlap - caution)
 
     def _difficulties(self, search: DeepSearch, k: int, reach: float, candidates: int) -> Floats:
         rows, queries = self._rows, read_only(self._truth.queries)
