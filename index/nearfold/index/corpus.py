@@ -7,9 +7,11 @@ import numpy as np
 from nearfold.index.arrays import Floats, Ints, Slots, Vectors
 from nearfold.index.metric import Metric, lengths
 from nearfold.index.nearest import Scope
-from nearfold.index.ranking import best
+from nearfold.index.ranking import best, measure
+from nearfold.index.scan import exact
 
 _POOL_RECALL = 0.95  # At 0.8, a user who marks little loses a tenth of each page.
+_RIM_ROWS = 9  # The index's order is rough, so no one row tells how far its last candidates lie.
 _SORTED_ROWS = 2000  # Sorting this many costs less than the heap that breaks ties.
 _LENGTHS_SAMPLED = 256  # Rows of another length that these all miss are about 1% or fewer.
 _SAME_LENGTH = 0.002  # Wide enough for unit vectors that were once rounded to 16 bits.
@@ -43,7 +45,12 @@ class Corpus:
             answer = scope.nearest(points, count, _POOL_RECALL).slots, np.empty(0, np.int64)
         candidates, unlisted = answer
         found = np.unique(candidates) if len(points) > 1 else candidates[0]
-        return np.append(found, unlisted) if len(unlisted) else found
+        if not len(unlisted):
+            return found
+        # Scoring a row costs many times what measuring it does, so only those as near are kept.
+        reach = np.median(measure(scope.rows, points, candidates[:, -_RIM_ROWS:]), axis=1)
+        nearest = exact(scope.rows, points, unlisted, min(count, len(unlisted)))
+        return np.append(found, np.unique(nearest.slots[nearest.distances <= reach[:, None]]))
 
     def vectors(self, slots: Slots) -> Vectors:
         return self.scope.rows.metric.for_feedback(self.scope.rows.vectors.take(slots, 0))

@@ -42,4 +42,4 @@ def _refresh(database: Database, chores: Chores) -> None:
     database.close_idle()
     for collection in database.cache:
         with chores.attempt(f'indexing new items of "{collection.name}"'):
-            collection.generation.refresh()
+            collection.generation.refresh(sparing=True)

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from dataclasses import dataclass
 
 from nearfold.index.candidates.admission import admit
@@ -12,6 +13,7 @@ from nearfold.index.storage.view import View
 
 _ROWS_PER_SLICE = 64  # Searches wait while a slice is added, for a few microseconds a row.
 _SLICES_PER_TURN = 32
+_SECONDS_BETWEEN_TRIALS = 2.0  # A trial costs about the same for a few rows as for a turn's worth.
 
 _log = logging.getLogger(__name__)
 
@@ -31,6 +33,7 @@ class CurrentGeneration:
         self._unreadable: Published | None = None
         self._switching = threading.Lock()
         self._refreshing = threading.Lock()
+        self._next_trial = 0.0
 
     def for_view(self, view: View) -> Loaded:
         """Any generation of the view's epoch is right for it, so this waits only for the first."""
@@ -41,8 +44,11 @@ class CurrentGeneration:
         loaded = self._loaded
         return loaded if loaded.epoch == view.state.epoch else Loaded(view.state.epoch, None, None)
 
-    def refresh(self) -> None:
-        """Takes up the newest generation and adds every newer row to it. Searches go on."""
+    def refresh(self, *, sparing: bool = False) -> None:
+        """Takes up the newest generation and adds every newer row to it. Searches go on.
+
+        If `sparing`, a trickle of rows is put on trial only now and then.
+        """
         with self._refreshing:
             view = self._record.view()
             serving = newest = self.for_view(view)
@@ -57,13 +63,24 @@ class CurrentGeneration:
                 if newest is not serving:  # It takes over once it has caught up.
                     length = view.state.length
                     _extend(newest, view, 1, 2 * _SLICES_PER_TURN * _ROWS_PER_SLICE)
+                    self._try(newest, view, sparing)
                 _extend(serving, view, _SLICES_PER_TURN, _ROWS_PER_SLICE)
+                self._try(serving, view, sparing)
                 if not newest.generation or newest.generation.lists.length >= length:
                     break
                 view = self._record.quick_view()
             with self._switching:
                 if self._loaded is serving:
                     self._loaded = newest
+
+    def _try(self, loaded: Loaded, view: View, sparing: bool) -> None:
+        """Puts the rows that have been added on trial."""
+        if not (generation := loaded.generation):
+            return
+        waiting, now = generation.lists.length - generation.lists.coverage.length, time.monotonic()
+        if not sparing or now >= self._next_trial or waiting >= _SLICES_PER_TURN * _ROWS_PER_SLICE:
+            self._next_trial = now + _SECONDS_BETWEEN_TRIALS
+            admit(view.rows, generation)
 
     def _lacks_first(self, view: View) -> bool:
         loaded, state = self._loaded, view.state
@@ -84,4 +101,3 @@ def _extend(loaded: Loaded, view: View, slices: int, rows_per_slice: int) -> Non
     if generation := loaded.generation:
         for _ in range(slices):
             index_more(generation.encoder, generation.lists, view.rows, rows_per_slice)
-        admit(view.rows, generation)

@@ -25,11 +25,11 @@ of it. And the samples are too few to carve m into many peaks.
 """
 
 WAVES = 5
-WAVE_POOLS = 4
+WAVE_POOLS = 3
 """The first wave asks for this many pools of rows, and each next one for twice as many. The last is
 one that brings no more into the best two pages than the target lets one page miss."""
 
-SHORTEST_PAGE = 20
+SHORTEST_PAGE = 10
 """A shorter page shows too little of what is missing, so the search is judged by one this long."""
 
 PROBES = 8
