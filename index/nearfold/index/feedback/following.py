@@ -16,10 +16,11 @@ STRAYS = 5.0
 MOST_STRAYS = 0.2
 NEARBY = 0.4
 FEW_SAMPLES = 128
+FEW_DIMENSIONS = 32
 """One search is enough when three things hold. Little of the page lies outside the first `CORE` of
 its rows, so the score surely falls off in the index's order: `STRAYS` times the share that the
 target lets a page miss, and at most `MOST_STRAYS`. The relevant samples all lead to within `NEARBY`
-of it. And the samples are too few to carve m into many peaks.
+of it. And m cannot have many peaks: the samples are few, and the dimensions are not.
 
 `NEARBY` and `APART` are squared distances, as shares of that to the middle rows of the search.
 """
@@ -74,6 +75,7 @@ def follow(model: Aqk, corpus: Corpus, k: int, count: int, target_recall: float)
     if (
         len(probes) == 1
         and len(model.relevant) <= FEW_SAMPLES
+        and model.examples.shape[1] > FEW_DIMENSIONS
         and np.count_nonzero((page > CORE * count) & (page < count)) <= strays * k
         and squared_from(starts[0], starts).max() <= NEARBY * radius
     ):
