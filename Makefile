@@ -15,8 +15,9 @@ test: .venv/installed
 # The oldest versions that pyproject.toml allows, on the tests that lean on each library the most.
 LOWEST := .tools/lowest
 LOWEST_TESTS := tests/cli/files tests/cli/test_demo.py tests/cli/test_evaluate.py \
-	tests/cli/test_main.py tests/index/candidates tests/index/storage/test_record.py \
-	tests/server/test_gateway.py tests/server/test_lanes.py tests/server/test_slow_callers.py
+	tests/cli/test_main.py tests/index/candidates tests/index/storage/test_collection_store.py \
+	tests/server/gateway/test_app.py tests/server/rpc/test_admission.py \
+	tests/server/rpc/test_slow_callers.py
 test-lowest: $(LOWEST)/installed
 	NUMBA_CACHE_DIR=$(abspath $(LOWEST))/kernels $(LOWEST)/bin/pytest $(LOWEST_TESTS)
 

@@ -15,8 +15,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks.datasets import Dataset, load
-from nearfold.index.feedback import SAMPLE_SIZE, Background, Evidence, Method, fit
-from nearfold.index.fidelity.precision import average_precision, precision_recall
+from benchmarks.precision import average_precision, precision_recall
+from nearfold.index.feedback import SAMPLE_SIZE, CollectionStats, Evidence, Method, fit
 
 SETS = ("kth-tips", "segmentation", "vowel", "letter")
 ROUNDS = 4
@@ -51,15 +51,13 @@ def settings(spread: float) -> dict[str, list[Method]]:
     }
 
 
-def play(method: Method, background: Background, items: Dataset, query: Dataset) -> np.ndarray:
+def play(method: Method, stats: CollectionStats, items: Dataset, query: Dataset) -> np.ndarray:
     """For each round, the average precision and then the precision at each of `RECALLS`."""
     wanted = items.labels == query.labels[0]
     marked = np.empty(0, int)
     measures = []
     for _ in range(ROUNDS + 1):
-        model = fit(
-            method, Evidence(query.vectors, items.vectors[marked], wanted[marked]), background
-        )
+        model = fit(method, Evidence(query.vectors, items.vectors[marked], wanted[marked]), stats)
         order = model.score(items.vectors)[0].argsort(kind="stable")
         precision, recall = precision_recall(wanted[order])
         measures.append(
@@ -84,14 +82,14 @@ def divide(data: Dataset, queries: int) -> tuple[np.ndarray, np.ndarray, np.ndar
 def measure(data: Dataset, queries: int) -> tuple[dict[str, Result], float]:
     """Each method's results, every query under a setting chosen without it; and the spread."""
     items, tests, tuning = divide(data, queries)
-    background = Background.of(data.vectors[items[:SAMPLE_SIZE]])
+    stats = CollectionStats.of(data.vectors[items[:SAMPLE_SIZE]])
 
     def played(method: Method, rows: np.ndarray) -> np.ndarray:
         sessions = ((data.take(items[items != row]), data.take(np.array([row]))) for row in rows)
-        return np.array([play(method, background, *session) for session in sessions])
+        return np.array([play(method, stats, *session) for session in sessions])
 
     results = {}
-    for name, methods in settings(background.spread).items():
+    for name, methods in settings(stats.spread).items():
         trials = np.array([played(method, tuning if len(tuning) else tests) for method in methods])
         merit = trials[:, :, 1:, 0].mean(axis=2)
         if len(tuning):
@@ -103,7 +101,7 @@ def measure(data: Dataset, queries: int) -> tuple[dict[str, Result], float]:
             measures = trials[chosen, np.arange(len(tests))]
         usual = methods[np.bincount(chosen).argmax()]
         results[name] = Result(measures[..., 0], measures[..., 1:], usual)
-    return results, background.spread
+    return results, stats.spread
 
 
 def report(name: str, results: dict[str, Result], spread: float) -> None:

@@ -26,11 +26,11 @@ from benchmarks.common import print_markdown
 from nearfold.client import AsyncClient, Client
 from nearfold.client.link import Link
 from nearfold.index.database import Database
-from nearfold.index.storage.folder import DataFolder
+from nearfold.index.storage.data_folder import DataFolder
 from nearfold.server import Server
 from nearfold.server.config import Config
+from nearfold.server.rpc.transcoding import all_methods, path_of
 from nearfold.server.services import services_of
-from nearfold.server.transcoding import all_methods, path_of
 
 NAME = "bench"
 SIZES = {"small": (3000, 64), "large": (300_000, 256)}

@@ -20,6 +20,7 @@ from matplotlib.figure import Figure
 from benchmarks.common import print_markdown
 from benchmarks.datasets import Dataset, load
 from benchmarks.feedback_rivals import Qdrant, Ranker, Rows, Svm, searcher_of
+from benchmarks.precision import average_precision
 from nearfold.cli.simulation import (
     ORDINARY,
     USERS,
@@ -33,7 +34,6 @@ from nearfold.cli.simulation import (
     without_feedback,
 )
 from nearfold.client import Client, Collection, Session
-from nearfold.index.fidelity.precision import average_precision
 from nearfold.server import Server
 
 SETS = ("cifar100-resnet18", "letter", "segmentation", "vowel", "brodatz", "kth-tips")

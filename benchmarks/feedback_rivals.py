@@ -12,7 +12,7 @@ from sklearn.svm import SVC
 
 from benchmarks.datasets import Dataset
 from nearfold.cli.simulation import PAGE, Need, Pages, Searcher
-from nearfold.index.metric import Metric
+from nearfold.index.kernels.metric import Metric
 
 Rows = Sequence[int]
 Ranker = Callable[[Rows, Rows, Rows, int], Rows]

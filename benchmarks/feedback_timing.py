@@ -20,20 +20,19 @@ from benchmarks.common import print_markdown
 from benchmarks.datasets import Dataset, load
 from benchmarks.feedback_rivals import Qdrant
 from nearfold.cli.simulation import PAGE
-from nearfold.index.collection import Collection
+from nearfold.index.collection.local import LocalCollection
 from nearfold.index.database import Database
 from nearfold.index.errors import NotFoundError
 from nearfold.index.feedback import Method
-from nearfold.index.items import Parts
-from nearfold.index.learning import Mark
-from nearfold.index.maintenance import Maintenance
-from nearfold.index.metric import Metric
-from nearfold.index.options import SearchOptions
-from nearfold.index.search import search_from
-from nearfold.index.settings import Settings
-from nearfold.index.storage.folder import DataFolder
+from nearfold.index.kernels.metric import Metric
+from nearfold.index.maintenance.planner import Maintenance
+from nearfold.index.query.marks import Mark
+from nearfold.index.query.search import search_from
+from nearfold.index.storage.data_folder import DataFolder
+from nearfold.index.values.options import Include, SearchOptions
+from nearfold.index.values.settings import Settings
 
-ASKED = {"method": Method(), "options": SearchOptions(k=PAGE), "parts": Parts(payloads=False)}
+ASKED = {"method": Method(), "options": SearchOptions(k=PAGE), "include": Include(payloads=False)}
 WARM_UP = 10
 _ROWS_PER_UPSERT = 20_000
 
@@ -41,7 +40,7 @@ Calls = dict[str, Callable[[], object]]
 
 
 @contextmanager
-def engine(data: Dataset, path: Path) -> Iterator[tuple[Database, Collection]]:
+def engine(data: Dataset, path: Path) -> Iterator[tuple[Database, LocalCollection]]:
     folder = DataFolder(path)
     with folder.claim(), closing(Database(folder)) as database:
         try:
@@ -55,13 +54,13 @@ def engine(data: Dataset, path: Path) -> Iterator[tuple[Database, Collection]]:
         items.generation.refresh()
         if items.info().unindexed:
             items.ask_for_build()
-            Maintenance(items.record).tend()
+            Maintenance(items.store).tend()
             items.generation.refresh()
         yield database, items
 
 
 def second_round(
-    data: Dataset, database: Database, items: Collection, qdrant: Qdrant | None, row: int
+    data: Dataset, database: Database, items: LocalCollection, qdrant: Qdrant | None, row: int
 ) -> Calls:
     """Plays a session up to its 40th mark. Returns the ways to get the page that follows."""
 

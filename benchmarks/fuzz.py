@@ -31,7 +31,7 @@ from grpc_reflection.v1alpha import reflection_pb2
 
 from nearfold.client import Client
 from nearfold.server import Server
-from nearfold.server.transcoding import all_methods, path_of
+from nearfold.server.rpc.transcoding import all_methods, path_of
 
 METHODS = [
     *all_methods(),

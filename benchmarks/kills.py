@@ -22,7 +22,7 @@ import numpy as np
 
 from benchmarks.common import print_markdown
 from nearfold.client import Client, UnavailableError
-from nearfold.index.storage.activity import Activity
+from nearfold.index.storage.task_status import TaskStatus
 
 VICTIMS = ("every process", "a worker", "the maintainer", "the supervisor")
 AIMS = ("writing", "building", "compacting")
@@ -181,7 +181,7 @@ def _kill_during(server, home, writers, victim, aim, rng):
                 collection.build_index(queries)
 
     def on_target():
-        activity = Activity.read(home)
+        activity = TaskStatus.read(home)
         assert activity.crashes or not activity.error, activity.error  # Earlier kills show too.
         return aim == "writing" or (activity.task == aim and activity.progress >= progress)
 
@@ -197,7 +197,7 @@ def _kill_during(server, home, writers, victim, aim, rng):
             _until(on_target)
             assert server.pids("every process") == everyone, "a process died by itself"
             time.sleep(delay)
-            task = Activity.read(home).task
+            task = TaskStatus.read(home).task
             for pid in pids:
                 with suppress(ProcessLookupError):  # A child may already have followed its parent.
                     os.kill(pid, signal.SIGKILL)

@@ -20,9 +20,10 @@ from google.protobuf.message_factory import GetMessageClass
 
 from nearfold.client import Client
 from nearfold.index import limits
-from nearfold.server import Server, filters
-from nearfold.server.parsing import MAX_LIST_LENGTH, MAX_REQUEST_BYTES
-from nearfold.server.transcoding import all_methods, path_of
+from nearfold.server import Server
+from nearfold.server.rpc.parsing import MAX_LIST_LENGTH, MAX_REQUEST_BYTES
+from nearfold.server.rpc.transcoding import all_methods, path_of
+from nearfold.server.services import decode_filter
 
 _METHODS = {method.name: method for method in all_methods()}
 _DIM, _ROWS = 16, 10_000
@@ -58,8 +59,8 @@ def _cases(over: int) -> Iterator[tuple[str, str, dict[str, Any]]]:
     yield "reply size", "Get", {"ids": ["large"] * (fitting + 100_000 * over)}
     depth = limits.MAX_PAYLOAD_DEPTH + over
     yield "payload depth", "Upsert", _item("deep", '{"a":' * depth + "1" + "}" * depth)
-    yield "filter depth", "Count", {"filter": _nested(filters.MAX_DEPTH + over)}
-    values = {"values": [{"integer": n} for n in range(filters.MAX_VALUES + over)]}
+    yield "filter depth", "Count", {"filter": _nested(decode_filter.MAX_DEPTH + over)}
+    values = {"values": [{"integer": n} for n in range(decode_filter.MAX_VALUES + over)]}
     yield "filter values", "Count", {"filter": {"field": "n", "one_of": values}}
     marks = [{"id": str(n)} for n in range(limits.MAX_MARKS + over)]
     yield "marks", "StartSession", {"examples": [{"vector": _VECTOR}], "relevant": marks}

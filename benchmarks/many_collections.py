@@ -19,12 +19,12 @@ import numpy as np
 import psutil
 
 from nearfold.client import Client
-from nearfold.index.collection_cache import IDLE_SECONDS
+from nearfold.index.collection.cache import IDLE_SECONDS
 from nearfold.index.database import Database
-from nearfold.index.metric import Metric
-from nearfold.index.settings import Settings
+from nearfold.index.kernels.metric import Metric
 from nearfold.index.storage import catalog
-from nearfold.index.storage.folder import DataFolder
+from nearfold.index.storage.data_folder import DataFolder
+from nearfold.index.values.settings import Settings
 from nearfold.server import Server
 
 _DIM, _ITEMS = 16, 10
@@ -41,7 +41,7 @@ def _fill(path: Path, count: int) -> None:
             first.upsert([str(row) for row in range(_ITEMS)], _VECTORS[:_ITEMS])
         names = {uuid.uuid4().hex: f"c{number}" for number in range(1, count)}
         for uid in names:
-            shutil.copytree(first.record.folder, folder.collections / uid)
+            shutil.copytree(first.store.folder, folder.collections / uid)
         with closing(folder), folder.catalog.write() as connection:
             catalog.enter(connection, names)
 

@@ -6,7 +6,7 @@ from time import process_time
 from benchmarks.datasets import load
 from benchmarks.reducers import fidelity, pca
 from nearfold.index.fidelity import summarize
-from nearfold.index.metric import Metric
+from nearfold.index.kernels.metric import Metric
 from nearfold.index.projection import Sample
 
 DIMENSIONS = (16, 64, 128)

@@ -17,7 +17,7 @@ from benchmarks.common import print_markdown, rows_of
 from benchmarks.truth import Truth
 from nearfold.client import Client, Collection
 from nearfold.index.database import Database
-from nearfold.index.storage.folder import DataFolder
+from nearfold.index.storage.data_folder import DataFolder
 from nearfold.server import Server
 
 K, QUERIES, TENANTS = 10, 200, 2000
@@ -176,13 +176,16 @@ def every_list_milliseconds(shop: Shop, folder: str) -> float:
     """What probing every list under a filter costs, in the engine: no call can ask for it."""
     with closing(Database(DataFolder(Path(folder)))) as database:
         collection = database.collection("shop")
-        view = collection.record.view()
+        view = collection.store.view()
         allowed = view.rows.live.without(np.flatnonzero(shop.prices > 0.01))
-        scope, durations = collection.scope_of(view, allowed), []
-        candidates = scope.effort(K, 0.99).candidates
+        searcher, durations = collection.searcher_of(view, allowed), []
+        candidates = searcher.effort(K, 0.99).candidates
         for query in shop.queries[:50]:
             started = perf_counter()
-            lists, points = scope.generation.lists, scope.generation.space.place(query[None])
+            lists, points = (
+                searcher.generation.lists,
+                searcher.generation.transform.place(query[None]),
+            )
             lists.entries(
                 lists.choose(points, allowed, np.inf)[0], allowed, candidates, lists.coverage
             )

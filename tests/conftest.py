@@ -6,7 +6,7 @@ from hypothesis import settings
 
 from nearfold.client import Client, FailedPreconditionError, NotFoundError
 from nearfold.index.database import Database
-from nearfold.index.storage.folder import DataFolder
+from nearfold.index.storage.data_folder import DataFolder
 from nearfold.server import Server
 from tests.server.cluster.nodes import Nodes
 

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from nearfold.index.candidates.building import build
-from nearfold.index.metric import Metric
-from nearfold.index.nearest import Scope
-from nearfold.index.settings import Settings
-from nearfold.index.storage.ids import END, Ids
-from nearfold.index.storage.rows import Rows
-from nearfold.index.storage.selection import Selection
+from nearfold.index.candidates.searcher import Searcher
+from nearfold.index.candidates.training.build import build
+from nearfold.index.kernels.bitmap import Bitmap
+from nearfold.index.kernels.ids import END, Ids
+from nearfold.index.kernels.metric import Metric
+from nearfold.index.kernels.rows import Rows
+from nearfold.index.values.settings import Settings
 
 
 def rows_of(vectors, metric="l2", ids=None):
@@ -17,10 +17,10 @@ def rows_of(vectors, metric="l2", ids=None):
     stored = np.array(vectors, np.float32)
     stored.flags.writeable = False
     names = Ids().extended(count, np.arange(count), closed)
-    return Rows(Metric(metric), stored, names, Selection.everything(count))
+    return Rows(Metric(metric), stored, names, Bitmap.everything(count))
 
 
 def indexed(vectors, metric="l2", **settings):
     rows = rows_of(vectors, metric)
     settings = Settings(dim=rows.vectors.shape[1], metric=rows.metric, **settings)
-    return Scope(rows, rows.live, build(rows, settings, rows.vectors[:0], lambda _: None))
+    return Searcher(rows, rows.live, build(rows, settings, rows.vectors[:0], lambda _: None))

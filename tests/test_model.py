@@ -21,15 +21,14 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from nearfold.index.candidates.lists import Lists
+from nearfold.index.candidates.ivf import IvfIndex
+from nearfold.index.collection.snapshot import write_snapshot
 from nearfold.index.errors import AlreadyExistsError, InvalidInputError, NotFoundError
-from nearfold.index.items import Parts
-from nearfold.index.metric import Metric
-from nearfold.index.options import EXACT, SearchOptions
-from nearfold.index.search import search
-from nearfold.index.settings import Settings
-from nearfold.index.snapshot import write_snapshot
-from nearfold.index.storage.writes import Existing
+from nearfold.index.kernels.metric import Metric
+from nearfold.index.query.search import search
+from nearfold.index.values.options import EXACT, Include, SearchOptions
+from nearfold.index.values.settings import Settings
+from nearfold.index.values.writes import Existing
 from tests.index.stores import items, maintain, started, where
 from tests.reference import clustered, distances, floor_for
 from tests.reference_filter import matches
@@ -222,7 +221,7 @@ class History(RuleBasedStateMachine):
     def maintain(self, refit):
         """Builds, folds or compacts, whichever is due."""
         maintain(self.collection, self.vectors(4 * refit))
-        self.tally["compacted"] += self.collection.record.view().state.epoch
+        self.tally["compacted"] += self.collection.store.view().state.epoch
         assert len(self.model) < 200 or self.collection.info().index
 
     @rule()
@@ -242,7 +241,7 @@ class History(RuleBasedStateMachine):
 
     @rule(ids=some_ids)
     def get(self, ids):
-        got = self.collection.get(ids, Parts(vectors=True))
+        got = self.collection.get(ids, Include(vectors=True))
         assert got.ids == [key for key in ids if key in self.model]
         for key, vector, payload in zip(got.ids, got.vectors, got.payloads, strict=True):
             assert (vector.tobytes(), json.loads(payload)) == self.model[key]
@@ -261,7 +260,7 @@ class History(RuleBasedStateMachine):
     def search(self, dictionary, k, recall):
         keys, queries = self.matching(dictionary), self.vectors(4)
         options = SearchOptions(k=k, target_recall=recall, where=where(dictionary))
-        hits, k = search(self.collection, queries, options, Parts()), min(k, len(keys))
+        hits, k = search(self.collection, queries, options, Include()), min(k, len(keys))
         assert hits.counts == [k] * len(queries)
         if not k:
             return
@@ -296,8 +295,10 @@ def test_the_engine_agrees_with_a_dictionary(kind):
     )
     # A scan of so few rows is cheaper than any index. Overpricing it sends searches through FAISS.
     with (
-        patch("nearfold.index.nearest.scan_cost", lambda rows, *_: 1e4 * rows),
-        patch.object(Lists, "entries", autospec=True, side_effect=Lists.entries) as faiss_search,
+        patch("nearfold.index.candidates.searcher.scan_cost", lambda rows, *_: 1e4 * rows),
+        patch.object(
+            IvfIndex, "entries", autospec=True, side_effect=IvfIndex.entries
+        ) as faiss_search,
     ):
         run_state_machine_as_test(seed(kind)(lambda: History(kind, tally)), settings=options)
     assert tally["right"] >= floor_for(0.99) * tally["hits"]

@@ -56,8 +56,8 @@ class Hnswlib:
         return index
 
     def _empty(self) -> Any:
-        space = "l2" if self._problem.metric == "l2" else "ip"
-        return self._hnswlib.Index(space, self._problem.dim)
+        transform = "l2" if self._problem.metric == "l2" else "ip"
+        return self._hnswlib.Index(transform, self._problem.dim)
 
     def _build(self, path: Path) -> None:
         index = self._empty()

@@ -14,22 +14,22 @@ from benchmarks.speed.graph_peers import ROWS_PER_WRITE
 from benchmarks.speed.problem import K, Problem
 from benchmarks.speed.results import Figure
 from benchmarks.speed.timing import Trial, search_trial
-from nearfold.index.collection import Collection
+from nearfold.index.collection.local import LocalCollection
 from nearfold.index.database import Database
-from nearfold.index.items import Hits, Parts
-from nearfold.index.maintenance import Maintenance
-from nearfold.index.metric import Metric
-from nearfold.index.options import SearchOptions
-from nearfold.index.search import search
-from nearfold.index.settings import Settings
-from nearfold.index.storage.folder import DataFolder
+from nearfold.index.kernels.metric import Metric
+from nearfold.index.maintenance.planner import Maintenance
+from nearfold.index.query.search import search
+from nearfold.index.storage.data_folder import DataFolder
+from nearfold.index.values.options import Include, SearchOptions
+from nearfold.index.values.results import Hits
+from nearfold.index.values.settings import Settings
 
 COLLECTION = "bench"
 
 
 @dataclass(frozen=True)
 class Built:
-    collection: Collection
+    collection: LocalCollection
     seconds: float
     """Of CPU, to fit, index and calibrate."""
 
@@ -46,20 +46,20 @@ def built(problem: Problem) -> Iterator[Built]:
                 collection.upsert([str(start + row) for row in range(len(rows))], rows)
             collection.ask_for_build()
             began = process_time()
-            Maintenance(collection.record).tend()
+            Maintenance(collection.store).tend()
             collection.generation.refresh()
             yield Built(collection, process_time() - began)
 
 
-def index_bytes(collection: Collection) -> int:
+def index_bytes(collection: LocalCollection) -> int:
     """Codes, row numbers, centroids, projection and calibration: the generation's whole file."""
-    (path,) = collection.record.folder.glob("generation-*")
+    (path,) = collection.store.folder.glob("generation-*")
     return path.stat().st_size
 
 
-def trial(problem: Problem, collection: Collection, figure: Figure) -> Trial:
+def trial(problem: Problem, collection: LocalCollection, figure: Figure) -> Trial:
     options = SearchOptions(k=K, target_recall=figure.target_recall)
-    find = partial(search, collection, options=options, parts=Parts(payloads=False))
+    find = partial(search, collection, options=options, include=Include(payloads=False))
     find(problem.queries)  # Loads kernels and maps pages, as loading an index does for a peer.
 
     def judge(answers: list[Hits]) -> float:

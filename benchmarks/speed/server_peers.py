@@ -149,8 +149,12 @@ class Chroma:
     def ingest(self, folder: Path) -> float:
         """Seconds until every add has returned, and a query after them."""
         rows = self._problem.peer_rows
-        space = "l2" if self._problem.metric == "l2" else "ip"
-        hnsw = {"space": space, "max_neighbors": LINKS, "ef_construction": DATABASE_EF_CONSTRUCTION}
+        transform = "l2" if self._problem.metric == "l2" else "ip"
+        hnsw = {
+            "space": transform,
+            "max_neighbors": LINKS,
+            "ef_construction": DATABASE_EF_CONSTRUCTION,
+        }
         with self._serve(folder) as server:
             settings = {"name": COLLECTION, "configuration": {"hnsw": hnsw}}
             path = _collection(server, "POST", "", settings)

@@ -23,7 +23,7 @@ from benchmarks.speed.server_peers import Chroma, Redis
 from benchmarks.speed.sweep import frontier
 from benchmarks.speed.timing import MEASURED_CPU, Trial, interleave, pinned
 from nearfold.index.database import Database
-from nearfold.index.storage.folder import DataFolder
+from nearfold.index.storage.data_folder import DataFolder
 from nearfold.v1 import search_pb2
 
 CALLERS = 32

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from nearfold.client import InvalidArgumentError, NotFoundError, limits, writes
 from nearfold.index import limits as server_limits
-from nearfold.server import parsing
+from nearfold.server.rpc import parsing
 
 COUNT = 200
 VECTORS = np.random.default_rng(0).normal(size=(COUNT, 8)).astype(np.float32)

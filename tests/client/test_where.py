@@ -7,7 +7,7 @@ import pytest
 
 from nearfold.client.errors import InvalidArgumentError
 from nearfold.client.where import MAX_NESTING, to_filter
-from nearfold.server.filters import from_proto
+from nearfold.server.services.decode_filter import from_proto
 from nearfold.v1.filter_pb2 import Filter
 
 

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from nearfold.index.errors import DamagedError
-from nearfold.index.storage.folder import DataFolder
-from nearfold.index.storage.record import Record
+from nearfold.index.storage.collection_store import CollectionStore
+from nearfold.index.storage.data_folder import DataFolder
 from tests.formats.test_format_1 import EXPECTED, STORED
-from tests.index.power import Recorder, write_tree
+from tests.index.storage.power import Recorder, write_tree
 from tests.index.stores import flip, items, started
 
 
@@ -61,7 +61,7 @@ def photos_in(folder):
 
 def test_processes_that_open_an_old_collection_at_once_migrate_it_once(old):
     def opened(_):
-        return Record(photos_in(old).parent, "photos", DataFolder(old).reserve)
+        return CollectionStore(photos_in(old).parent, "photos", DataFolder(old).reserve)
 
     with DataFolder(old).claim(), ThreadPoolExecutor(4) as pool:
         records = list(pool.map(opened, range(4)))

@@ -7,14 +7,13 @@ import numpy as np
 
 from nearfold.client.where import to_filter
 from nearfold.index.database import Database
-from nearfold.index.items import Parts
-from nearfold.index.maintenance import Maintenance
-from nearfold.index.metric import Metric
-from nearfold.index.options import SearchOptions
-from nearfold.index.search import search
-from nearfold.index.settings import Settings
-from nearfold.index.storage.folder import DataFolder
-from nearfold.server.filters import from_proto
+from nearfold.index.kernels.metric import Metric
+from nearfold.index.maintenance.planner import Maintenance
+from nearfold.index.query.search import search
+from nearfold.index.storage.data_folder import DataFolder
+from nearfold.index.values.options import Include, SearchOptions
+from nearfold.index.values.settings import Settings
+from nearfold.server.services.decode_filter import from_proto
 
 DIM = 8
 SETTINGS = Settings(dim=DIM, metric=Metric.L2, reduced_dim=4, m=10)
@@ -57,8 +56,8 @@ def names(start, stop, step=1):
 
 def maintain(collection, queries=()):
     """Does all the maintenance that is due, now."""
-    ticket, maintenance = collection.ask_for_build(queries), Maintenance(collection.record)
-    while collection.record.view().state.builds_done < ticket:
+    ticket, maintenance = collection.ask_for_build(queries), Maintenance(collection.store)
+    while collection.store.view().state.builds_done < ticket:
         maintenance.tend()
         assert not collection.info().activity.error
     collection.generation.refresh()
@@ -68,7 +67,7 @@ def items(collection, dictionary=None, page_size=1000):
     """Id -> (the vector's bytes, the payload), in the order that a scroll gives them."""
     found, token = {}, ""
     while True:
-        page, token = collection.scroll(where(dictionary), Parts(vectors=True), page_size, token)
+        page, token = collection.scroll(where(dictionary), Include(vectors=True), page_size, token)
         assert not found.keys() & page.ids
         for key, vector, payload in zip(page.ids, page.vectors, page.payloads, strict=True):
             found[key] = vector.tobytes(), json.loads(payload)
@@ -77,7 +76,7 @@ def items(collection, dictionary=None, page_size=1000):
 
 
 def nearest(collection, vector, **options):
-    return search(collection, [vector], SearchOptions(**options), Parts()).items.ids
+    return search(collection, [vector], SearchOptions(**options), Include()).items.ids
 
 
 def files(folder, pattern="*"):

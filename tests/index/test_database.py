@@ -7,15 +7,15 @@ from unittest.mock import patch
 
 import pytest
 
-from nearfold.index import collection_cache
+from nearfold.index.collection import cache
+from nearfold.index.collection.snapshot import write_snapshot
 from nearfold.index.errors import (
     AlreadyExistsError,
     InvalidInputError,
     NotFoundError,
     NotReadyError,
 )
-from nearfold.index.snapshot import write_snapshot
-from nearfold.index.storage.record import Record
+from nearfold.index.storage.collection_store import CollectionStore
 from tests.index.stores import SETTINGS, add, files, filled, items, joined, maintain, nearest, where
 
 
@@ -31,7 +31,7 @@ def held_open(folder):
 def test_a_drop_removes_the_files_and_every_process_lets_go_of_them(database):
     photos = filled(database, 300)
     maintain(photos)
-    uid = photos.record.folder.name
+    uid = photos.store.folder.name
     del photos
     with joined(database.folder.path) as other:
         assert len(items(other.collection("photos"))) == 300
@@ -51,7 +51,7 @@ def test_a_write_in_flight_cannot_bring_a_dropped_collection_back(database):
     with pytest.raises(NotFoundError, match="dropped"):
         add(old, 5, 6)
     assert new.count() == 0
-    assert files(database.folder.collections) == [new.record.folder.name]
+    assert files(database.folder.collections) == [new.store.folder.name]
 
 
 def test_a_sweep_spares_a_restore_in_progress(database):
@@ -68,7 +68,7 @@ def test_the_loser_of_a_race_for_a_name_leaves_nothing(database):
     photos = filled(database, 5)
     with patch.object(database.catalog, "check_free"), pytest.raises(AlreadyExistsError):
         database.create("photos", SETTINGS)
-    assert files(database.folder.collections) == [photos.record.folder.name]
+    assert files(database.folder.collections) == [photos.store.folder.name]
     assert not files(database.folder.path / "nearfold.scratch")
 
 
@@ -144,7 +144,7 @@ def test_only_small_collections_close_when_idle_and_they_push_no_large_one_out(
 ):
     database.cache.capacity = 3
     filled(database, 5000, "large")
-    monkeypatch.setattr(collection_cache, "IDLE_SECONDS", 0)
+    monkeypatch.setattr(cache, "IDLE_SECONDS", 0)
     filled(database, 5, "small")
     database.close_idle()
     assert [each.name for each in database.cache] == ["large"]
@@ -158,15 +158,15 @@ def test_a_collection_that_is_slow_to_open_holds_up_no_other(database):
         filled(database, 5, name)
     opening, go_on = threading.Event(), threading.Event()
 
-    def record(folder, name, reserve):
+    def store(folder, name, reserve):
         if name == "slow":
             opening.set()
             assert go_on.wait(60)
-        return Record(folder, name, reserve)
+        return CollectionStore(folder, name, reserve)
 
     with (
         joined(database.folder.path) as second,
-        patch("nearfold.index.database.Record", record),
+        patch("nearfold.index.database.CollectionStore", store),
         ThreadPoolExecutor() as pool,
     ):
         slow = [pool.submit(second.collection, "slow") for _ in range(2)]

@@ -14,9 +14,9 @@ from nearfold.cli.output import UserError
 from nearfold.client import Collection, Info
 from nearfold.client.inputs import Where
 from nearfold.index.arrays import Floats, Vectors
-from nearfold.index.candidates.space import Space
+from nearfold.index.candidates.transform import IndexTransform
 from nearfold.index.fidelity import Summary, compare, summarize
-from nearfold.index.metric import Metric
+from nearfold.index.kernels.metric import Metric
 from nearfold.index.projection import Form, Sample
 
 ITEMS = 20_000
@@ -53,8 +53,8 @@ class Curves:
 
         def fidelity(dimension: int) -> Summary:
             projection = sample.fit(dimension, cast(Form, info.projection))
-            space = Space.around(metric, projection, embedded[:_SPACE_ROWS], rng)
-            reduced = _distances(metric, space.place_queries(queries), space.place(vectors))
+            transform = IndexTransform.around(metric, projection, embedded[:_SPACE_ROWS], rng)
+            reduced = _distances(metric, transform.place_queries(queries), transform.place(vectors))
             found = np.take_along_axis(distances, reduced.argsort(axis=1)[:, :k], axis=1)
             return summarize(compare(truth, found))
 

@@ -72,7 +72,7 @@ def serve(
     Example: NEARFOLD_API_KEY=... nearfold serve --data /var/lib/nearfold --listen 0.0.0.0:7450
     """
     from nearfold.server import Server, StartError, logs
-    from nearfold.server.cpus import usable_cpus
+    from nearfold.server.resources import usable_cpus
 
     if log_format not in (None, "text", "json"):
         raise UserError("--log-format must be text or json")

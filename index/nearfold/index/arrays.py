@@ -13,5 +13,5 @@ Flags = NDArray[np.bool_]
 Slots = NDArray[np.int64]
 """Positions in a collection's vector file. They hold only within one view of the collection."""
 
-Bitmap = NDArray[np.uint8]
+PackedBits = NDArray[np.uint8]
 """One bit a slot, least significant first, as `faiss.IDSelectorBitmap` reads it."""

@@ -1,7 +1,8 @@
 """Lets long work be stopped, or paced, between its steps, without a parameter on every call."""
 
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 
 from nearfold.index.errors import CancelledError
@@ -24,3 +25,21 @@ def checkpoint() -> None:
     """Raises `CancelledError` if the current work is no longer wanted."""
     if not _wanted.get()():
         raise CancelledError("the call was cancelled, or ran past its deadline")
+
+
+while_waiting: ContextVar[Callable[[], AbstractContextManager[None]]] = ContextVar(
+    "while_waiting", default=nullcontext
+)
+"""What surrounds each wait. A server sets it for each call, to let other calls run meanwhile."""
+
+
+def wait_until(is_done: Callable[[], bool], poll_seconds: float) -> None:
+    """Polls `is_done`, for as long as the current work is wanted."""
+    if is_done():
+        return
+    with while_waiting.get()():
+        while True:
+            checkpoint()
+            time.sleep(poll_seconds)
+            if is_done():
+                return

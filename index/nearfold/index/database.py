@@ -9,18 +9,18 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
-from nearfold.index.collection import Collection
-from nearfold.index.collection_cache import CollectionCache
-from nearfold.index.contract import BaseCollection
+from nearfold.index.collection.base import BaseCollection
+from nearfold.index.collection.cache import CollectionCache
+from nearfold.index.collection.local import LocalCollection
+from nearfold.index.collection.snapshot import restore_snapshot
 from nearfold.index.errors import DamagedError, DiskError, NotFoundError, NotReadyError
-from nearfold.index.sessions import Sessions
-from nearfold.index.settings import Settings
-from nearfold.index.snapshot import restore_snapshot
+from nearfold.index.sessions.service import Sessions
 from nearfold.index.storage.catalog import Catalog, Entry
-from nearfold.index.storage.files import sync_folder, writing_to
-from nearfold.index.storage.folder import DataFolder
-from nearfold.index.storage.record import Record
-from nearfold.index.storage.sessions import SessionStore
+from nearfold.index.storage.collection_store import CollectionStore
+from nearfold.index.storage.data_folder import DataFolder
+from nearfold.index.storage.disk.files import sync_folder, writing_to
+from nearfold.index.storage.session_store import LocalSessionStore
+from nearfold.index.values.settings import Settings
 
 _log = logging.getLogger(__name__)
 
@@ -60,18 +60,18 @@ class Database:
     def __init__(self, folder: DataFolder) -> None:
         self.folder = folder
         self.catalog = Catalog(folder.catalog)
-        self.session_store = SessionStore(folder.sessions)
+        self.session_store = LocalSessionStore(folder.sessions)
         self.sessions = Sessions(self.session_store, self._by_uid)
         self.cache = CollectionCache()
         self._damage: dict[str, str] = {}
         """By uid, the error of each collection that could not be opened."""
         self._listed: tuple[object, dict[str, Entry]] = None, {}
 
-    def collection(self, name: str) -> Collection:
+    def collection(self, name: str) -> LocalCollection:
         """Takes a collection's name or an alias."""
         return self.opened(self.catalog.resolve(name))
 
-    def opened(self, entry: Entry) -> Collection:
+    def opened(self, entry: Entry) -> LocalCollection:
         return self.cache.get(entry.uid) or self.cache.open(entry.uid, partial(self._load, entry))
 
     def entries(self) -> dict[str, Entry]:
@@ -81,7 +81,7 @@ class Database:
             listed = self._listed = version, {each.uid: each for each in self.catalog.entries()}
         return listed[1]
 
-    def collections(self, most: int | None = None) -> list[Collection]:
+    def collections(self, most: int | None = None) -> list[LocalCollection]:
         """Opens the collections that are whole, or the `most` largest, and closes dropped ones."""
         self.close_idle()
         found = []
@@ -99,23 +99,25 @@ class Database:
                 self.cache.discard(uid)
         self.cache.close_idle()
 
-    def create(self, name: str, settings: Settings, shards: int | None = None) -> Collection:
+    def create(self, name: str, settings: Settings, shards: int | None = None) -> LocalCollection:
         _check_whole(shards)
         reserve = self.folder.reserve
-        return self._add(name, lambda folder: Record.create(folder, name, settings, reserve))
+        return self._add(
+            name, lambda folder: CollectionStore.create(folder, name, settings, reserve)
+        )
 
     def restore(
         self, name: str, snapshot: Iterable[bytes], shards: int | None = None
-    ) -> Collection:
+    ) -> LocalCollection:
         _check_whole(shards)
         reserve = self.folder.reserve
 
         @contextmanager
-        def create(folder: Path, settings: Settings) -> Iterator[Collection]:
-            Record.create(folder, name, settings, reserve)
-            record = Record(folder, name, reserve)
-            with closing(record.sqlite):
-                yield Collection(record)
+        def create(folder: Path, settings: Settings) -> Iterator[LocalCollection]:
+            CollectionStore.create(folder, name, settings, reserve)
+            store = CollectionStore(folder, name, reserve)
+            with closing(store.sqlite):
+                yield LocalCollection(store)
 
         def fill(folder: Path) -> None:
             restore_snapshot(snapshot, folder.parent, partial(create, folder))
@@ -142,7 +144,7 @@ class Database:
         self.cache.close()
         self.folder.close()
 
-    def _add(self, name: str, fill: Callable[[Path], None]) -> Collection:
+    def _add(self, name: str, fill: Callable[[Path], None]) -> LocalCollection:
         self.catalog.check_free(name)
         self.folder.reserve.keep()
         with self.folder.scratch() as scratch:
@@ -161,14 +163,14 @@ class Database:
                 raise
         return self.opened(entry)
 
-    def _by_uid(self, uid: str) -> Collection:
+    def _by_uid(self, uid: str) -> LocalCollection:
         return self.opened(self.catalog.by_uid(uid))
 
-    def _load(self, entry: Entry) -> Collection:
+    def _load(self, entry: Entry) -> LocalCollection:
         if entry.uid not in self._damage:
             folder = self.folder.collections / entry.uid
             try:
-                return Collection(Record(folder, entry.name, self.folder.reserve))
+                return LocalCollection(CollectionStore(folder, entry.name, self.folder.reserve))
             except NotFoundError:
                 self.catalog.by_uid(entry.uid)  # Raises if it was indeed dropped.
                 damage = f'collection "{entry.name}" is damaged: its folder {entry.uid} is missing'

@@ -1,5 +1,5 @@
 """gRPC in front of the engine, and the processes that run it."""
 
-from nearfold.server.supervisor import Server, StartError
+from nearfold.server.processes.supervisor import Server, StartError
 
 __all__ = ["Server", "StartError"]

@@ -8,7 +8,6 @@ when it is ready, which is empty, and one with the reason if it fails.
 import fcntl
 import logging
 import os
-import resource
 import shutil
 import signal
 import subprocess
@@ -24,8 +23,9 @@ import msgspec
 from nearfold.index.errors import EngineError
 from nearfold.server import logs
 from nearfold.server.config import Config
+from nearfold.server.resources import raise_file_limit
 
-MAINTAINER = "nearfold.server.maintainer"
+MAINTAINER = "nearfold.server.background.maintainer"
 
 DRAIN_SECONDS = 10.0
 """How long calls in progress have to finish when a child is told to stop."""
@@ -143,13 +143,6 @@ def run_as_child(main: Callable[[Config], None]) -> None:
             _log.exception("the process failed")
         _report(str(error) or type(error).__name__)
         os._exit(1)  # Its other threads must not keep it half alive.
-
-
-def raise_file_limit() -> None:
-    """The limit decides how many collections stay open."""
-    with suppress(ValueError):
-        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def report_ready() -> None:

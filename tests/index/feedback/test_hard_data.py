@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
-from nearfold.index.feedback import Background, Evidence, Method, fit, rank
-from tests.index.feedback.corpus import ArrayCorpus
+from nearfold.index.feedback import CollectionStats, Evidence, Method, fit, rank
+from tests.index.feedback.source import ArrayCorpus
 
 NAMES = ["aqk", "aqk-parzen", "mars", "pfrl"]
 METHODS = [
@@ -22,14 +22,14 @@ MARKS = ROWS[1:31, 0] * ROWS[0, 0] > 0
 
 
 def scores_of(method, rows, sample=None):
-    background = Background.of(rows if sample is None else sample)
-    return fit(method, Evidence(rows[:1], rows[1:31], MARKS), background).score(rows[31:])[0]
+    stats = CollectionStats.of(rows if sample is None else sample)
+    return fit(method, Evidence(rows[:1], rows[1:31], MARKS), stats).score(rows[31:])[0]
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_one_example_alone_ranks_as_a_plain_search_however_far_the_items(name):
     rows = (ROWS * np.logspace(0, 30, len(ROWS))[:, None]).astype(np.float32)
-    model = fit(Method(name), Evidence(rows[:1], rows[:0], MARKS[:0]), Background.of(ROWS))
+    model = fit(Method(name), Evidence(rows[:1], rows[:0], MARKS[:0]), CollectionStats.of(ROWS))
     slots, _, _ = rank(model, ArrayCorpus(rows), len(rows))
     np.testing.assert_array_equal(slots, cdist(rows, rows[:1])[:, 0].argsort())
 
@@ -49,7 +49,7 @@ def test_a_wild_row_in_the_sample_does_not_set_the_scale():
 @pytest.mark.parametrize("name", NAMES)
 def test_copies_of_a_vector_tie_in_any_batch(name):
     rows = np.random.default_rng(0).normal(size=(200, 70)).astype(np.float32)
-    model = fit(Method(name), Evidence(rows[:1], rows[1:31], MARKS), Background.of(rows))
+    model = fit(Method(name), Evidence(rows[:1], rows[1:31], MARKS), CollectionStats.of(rows))
     one_by_one = [model.score(row[None])[0][0] for row in rows[31:]]
     np.testing.assert_array_equal(model.score(rows[31:])[0], one_by_one)
 
@@ -69,7 +69,7 @@ def test_pages_are_full_and_finite(method, dim, distinct, scale, sampled, exampl
     kinds = (scale * rng.uniform(-1, 1, (distinct, dim))).astype(np.float32)
     rows = kinds[rng.integers(distinct, size=900)]
     evidence = Evidence(rows[:examples], rows[: len(marks)], np.array(marks, bool))
-    model = fit(method, evidence, Background.of(rows[:sampled]))
+    model = fit(method, evidence, CollectionStats.of(rows[:sampled]))
     slots, scores, relevance = rank(model, ArrayCorpus(rows), 10)
     assert len(set(slots)) == 10
     assert np.isfinite(scores).all()
@@ -80,6 +80,8 @@ def test_pages_are_full_and_finite(method, dim, distinct, scale, sampled, exampl
 def test_two_thousand_marks_teach_the_concept():
     rows = np.random.default_rng(0).normal(size=(3000, 6)).astype(np.float32)
     wanted = rows[:, 0] * rows[:, 1] * rows[0, 0] * rows[0, 1] > 0
-    model = fit(Method(), Evidence(rows[:1], rows[1:2001], wanted[1:2001]), Background.of(rows))
+    model = fit(
+        Method(), Evidence(rows[:1], rows[1:2001], wanted[1:2001]), CollectionStats.of(rows)
+    )
     slots, _, _ = rank(model, ArrayCorpus(rows, hidden=range(2001)), 20)
     assert wanted[slots].all()

@@ -6,10 +6,11 @@ from scipy.spatial.distance import cdist
 from scipy.stats import rankdata
 
 from nearfold.index.errors import InvalidInputError
-from nearfold.index.feedback import Background, Evidence, Method, aqk, fit
+from nearfold.index.feedback import CollectionStats, Evidence, Method, fit
+from nearfold.index.feedback.methods import aqk
 
 ROWS = np.random.default_rng(0).normal(size=(300, 5)).astype(np.float32)
-BACKGROUND = Background.of(ROWS)
+BACKGROUND = CollectionStats.of(ROWS)
 EVIDENCE = Evidence(ROWS[:1], ROWS[1:21], ROWS[1:21, 0] * ROWS[0, 0] > 0)
 ITEMS = ROWS[21:]
 QUERY = ROWS[0].astype(float)
@@ -42,9 +43,9 @@ def parzen_factor(x, tau, form):
 
 def test_the_default_is_equation_9_with_a_kernel_ridge_factor():
     model = fit(Method(), EVIDENCE, BACKGROUND)
-    ruler = model.anchors.ruler
-    matrix = np.eye(5) + ruler.axes.T @ ruler.stretch @ ruler.axes
-    root = np.linalg.cholesky(matrix) / (ruler.unit * BACKGROUND.spread)
+    local_metric = model.anchors.local_metric
+    matrix = np.eye(5) + local_metric.axes.T @ local_metric.stretch @ local_metric.axes
+    root = np.linalg.cholesky(matrix) / (local_metric.unit * BACKGROUND.spread)
     samples, relevant = EVIDENCE.samples()
 
     def on_sphere(x):

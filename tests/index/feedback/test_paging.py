@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 from nearfold.index.feedback import (
-    Background,
+    CollectionStats,
     Evidence,
     Method,
     contenders,
@@ -15,13 +15,13 @@ from nearfold.index.feedback import (
     rank,
     relevant_slots,
 )
-from tests.index.feedback.corpus import ArrayCorpus
+from tests.index.feedback.source import ArrayCorpus
 from tests.reference import floor_for
 
 _rng = np.random.default_rng(0)
 LABELS = _rng.integers(30, size=8000)
 ROWS = (0.55 * _rng.normal(size=(30, 40))[LABELS] + _rng.normal(size=(8000, 40))).astype(np.float32)
-BACKGROUND = Background.of(ROWS[:2000])
+BACKGROUND = CollectionStats.of(ROWS[:2000])
 
 USERS = {
     "marks all": lambda truth, rng: dict(enumerate(truth)),
@@ -40,16 +40,16 @@ def play(examples, user, rounds=4, k=20):
     """Yields each round's model, corpus and page."""
     rng, marks, seen = np.random.default_rng(0), {}, list(examples)
     for _ in range(rounds + 1):
-        model, corpus = learn(examples, marks), ArrayCorpus(ROWS, seen)
-        page = rank(model, corpus, k)[0]
-        yield model, corpus, page
+        model, source = learn(examples, marks), ArrayCorpus(ROWS, seen)
+        page = rank(model, source, k)[0]
+        yield model, source, page
         seen += list(page)
         truth = np.isin(LABELS[page], LABELS[examples])
         marks |= {page[i]: flag for i, flag in user(truth, rng).items()}
 
 
-def agreement(model, corpus, page):
-    return np.isin(page, rank(model, corpus, len(page), target_recall=1)[0]).mean()
+def agreement(model, source, page):
+    return np.isin(page, rank(model, source, len(page), target_recall=1)[0]).mean()
 
 
 @pytest.mark.parametrize("user", USERS)
@@ -78,32 +78,32 @@ def test_pages_keep_their_target_where_relevance_has_many_peaks(target):
     rng = np.random.default_rng(0)
     peaks = rng.integers(120, size=20_000)
     rows = (rng.normal(size=(120, 12))[peaks] + 0.7 * rng.normal(size=(20_000, 12))).astype("f4")
-    background, agreements = Background.of(rows[:2000]), []
+    stats, agreements = CollectionStats.of(rows[:2000]), []
     for query in range(30):
         near = np.argsort(cdist(rows[query, None], rows)[0])[1:200]
         marked = near[peaks[near] % 12 == peaks[query] % 12][::25][:3]
         evidence = Evidence(rows[[query]], rows[marked], np.ones(len(marked), bool))
-        model, corpus = fit(Method(), evidence, background), ArrayCorpus(rows, [query, *near[:60]])
-        agreements.append(agreement(model, corpus, rank(model, corpus, 20, target)[0]))
+        model, source = fit(Method(), evidence, stats), ArrayCorpus(rows, [query, *near[:60]])
+        agreements.append(agreement(model, source, rank(model, source, 20, target)[0]))
     assert np.mean(agreements) >= floor_for(target)
 
 
 def test_pages_still_agree_after_500_marks():
-    *_, (model, corpus, _) = play([0], USERS["marks all"], rounds=5, k=100)
-    assert agreement(model, corpus, rank(model, corpus, 20)[0]) >= 0.95
+    *_, (model, source, _) = play([0], USERS["marks all"], rounds=5, k=100)
+    assert agreement(model, source, rank(model, source, 20)[0]) >= 0.95
 
 
 def test_candidates_follow_marks_that_lie_far_from_the_example():
     other = np.flatnonzero((LABELS[0] + 1) % 30 == LABELS)[:10]
-    model, corpus = learn([0], dict.fromkeys(other, True)), ArrayCorpus(ROWS, [0, *other])
-    page = rank(model, corpus, 20)[0]
-    assert agreement(model, corpus, page) >= 0.95
-    assert np.isin(page, corpus.near(ROWS[:1], 200)).mean() < 0.6
+    model, source = learn([0], dict.fromkeys(other, True)), ArrayCorpus(ROWS, [0, *other])
+    page = rank(model, source, 20)[0]
+    assert agreement(model, source, page) >= 0.95
+    assert np.isin(page, source.near(ROWS[:1], 200)).mean() < 0.6
 
 
 def test_an_ordinary_round_reads_a_small_share_of_the_rows():
     rounds = (list(play([i], USERS["marks all"], 2))[1:] for i in range(8))
-    reads = [corpus.rows_read for session in rounds for _, corpus, _ in session]
+    reads = [source.rows_read for session in rounds for _, source, _ in session]
     assert np.median(reads) < 500
 
 
@@ -111,10 +111,10 @@ def test_no_examples_kind_vanishes_when_another_gets_all_the_marks():
     examples = np.array([ROWS[label == LABELS].mean(axis=0) for label in range(3)])
     favoured = np.flatnonzero(LABELS == 0)[:30]
     model = fit(Method(), Evidence(examples, ROWS[favoured], np.ones(30, bool)), BACKGROUND)
-    corpus = ArrayCorpus(ROWS, favoured)
-    by_score_alone = corpus.slots()[model.score(ROWS[corpus.slots()])[0].argsort()[:24]]
+    source = ArrayCorpus(ROWS, favoured)
+    by_score_alone = source.slots()[model.score(ROWS[source.slots()])[0].argsort()[:24]]
     assert np.isin(LABELS[by_score_alone], [1, 2]).sum() <= 1
-    page = rank(model, corpus, 24)[0]
+    page = rank(model, source, 24)[0]
     assert np.bincount(cdist(ROWS[page], examples).argmin(axis=1), minlength=3).min() >= 2
     assert {0, 1, 2} <= set(LABELS[page])
 
@@ -129,16 +129,16 @@ def test_a_page_holds_k_rows_or_all_there_are(method, examples, size, k):
 
 
 def test_a_scan_makes_up_for_an_index_that_finds_too_little():
-    model, corpus = learn([0], {10: True, 11: False}), ArrayCorpus(ROWS)
-    corpus.near = lambda points, count: np.empty(0, np.int64)
-    assert agreement(model, corpus, rank(model, corpus, 20)[0]) == 1
+    model, source = learn([0], {10: True, 11: False}), ArrayCorpus(ROWS)
+    source.near = lambda points, count: np.empty(0, np.int64)
+    assert agreement(model, source, rank(model, source, 20)[0]) == 1
 
 
 def test_relevant_slots_are_exactly_those_that_reach_the_bound():
-    *_, (model, corpus, _) = play([0], USERS["marks all"])
-    slots, relevance = map(np.concatenate, zip(*relevant_slots(model, corpus, 0.7), strict=True))
+    *_, (model, source, _) = play([0], USERS["marks all"])
+    slots, relevance = map(np.concatenate, zip(*relevant_slots(model, source, 0.7), strict=True))
     everything = model.score(ROWS)[1]
-    np.testing.assert_array_equal(slots, corpus.slots()[everything[corpus.slots()] >= 0.7])
+    np.testing.assert_array_equal(slots, source.slots()[everything[source.slots()] >= 0.7])
     assert relevance == pytest.approx(everything[slots])
     assert (LABELS[slots] == LABELS[0]).mean() > 0.75
 
@@ -159,7 +159,7 @@ def test_the_parts_contenders_hold_the_page_of_the_whole(
     rows, owners = ROWS[rng.integers(distinct, size=300)], rng.integers(parts, size=300)
     model = learn(list(range(examples)), dict(enumerate(marks, 10)), method)
     corpora = [ArrayCorpus(rows, everything[owners != part]) for part in range(parts)]
-    sent = [contenders(model, corpus, k, target_recall=1) for corpus in corpora]
+    sent = [contenders(model, source, k, target_recall=1) for source in corpora]
     merged = ArrayCorpus(rows, np.delete(everything, np.concatenate(sent)))
     whole = rank(model, ArrayCorpus(rows), k, target_recall=1)
     np.testing.assert_array_equal(rank(model, merged, k, target_recall=1)[0], whole[0])
@@ -168,5 +168,5 @@ def test_the_parts_contenders_hold_the_page_of_the_whole(
 
 @pytest.mark.parametrize("examples", [[0], [0, 1]])
 def test_contenders_found_through_the_index_hold_the_served_page(examples):
-    *_, (model, corpus, page) = play(examples, USERS["marks all"], rounds=2)
-    assert set(page) <= set(contenders(model, corpus, 20))
+    *_, (model, source, page) = play(examples, USERS["marks all"], rounds=2)
+    assert set(page) <= set(contenders(model, source, 20))

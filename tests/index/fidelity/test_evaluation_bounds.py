@@ -5,9 +5,9 @@ import pytest
 
 from nearfold.index.cancellation import only_while
 from nearfold.index.errors import CancelledError
-from nearfold.index.fidelity.evaluation import evaluate
-from nearfold.index.options import SearchOptions
-from tests.index.fidelity.indexed import indexed
+from nearfold.index.query.evaluate import evaluate
+from nearfold.index.values.options import SearchOptions
+from tests.index.monitor.indexed import indexed
 from tests.reference import clustered
 
 

@@ -5,15 +5,14 @@ import shutil
 
 import pytest
 
+from nearfold.index.collection.snapshot import write_snapshot
 from nearfold.index.errors import DamagedError
 from nearfold.index.feedback import Method
-from nearfold.index.items import Parts
-from nearfold.index.learning import Mark
-from nearfold.index.maintenance import Maintenance
-from nearfold.index.options import SearchOptions
-from nearfold.index.snapshot import write_snapshot
+from nearfold.index.maintenance.planner import Maintenance
+from nearfold.index.query.marks import Mark
 from nearfold.index.storage.compaction import Compaction
 from nearfold.index.storage.scrubber import Scrubber
+from nearfold.index.values.options import Include, SearchOptions
 from tests.index.stores import add, files, filled, flip, items, maintain, nearest, started
 
 PAGE = 4096
@@ -28,7 +27,7 @@ def original(tmp_path_factory):
         photos = filled(database, 300)
         add(photos, 300, 301, text="x" * 3 * PAGE)
         maintain(photos)
-        return path, photos.record.folder.relative_to(path), items(photos)
+        return path, photos.store.folder.relative_to(path), items(photos)
 
 
 @pytest.fixture
@@ -99,7 +98,7 @@ def test_a_log_that_lost_acknowledged_commits_is_named(database, tmp_path, harm)
     photos = filled(database, 10)
     photos.delete(["3"])
     copy = shutil.copytree(database.folder.path, tmp_path / "crashed")
-    home = copy / "collections" / photos.record.folder.name
+    home = copy / "collections" / photos.store.folder.name
     harm(home / "record.db-wal")
     with started(copy) as restarted, pytest.raises(DamagedError, match="db-wal has lost commits"):
         restarted.collection("photos")
@@ -109,7 +108,7 @@ def test_a_log_that_lost_acknowledged_commits_is_named(database, tmp_path, harm)
 
 
 def start_session(database):
-    options = {"method": Method(), "options": SearchOptions(), "parts": Parts()}
+    options = {"method": Method(), "options": SearchOptions(), "include": Include()}
     return database.sessions.start(database.collection("photos"), [Mark("0")], **options)
 
 
@@ -147,7 +146,7 @@ def test_a_log_damaged_in_use_is_not_copied_under_new_checksums(tmp_path, checkp
     with started(tmp_path) as database:
         photos = filled(database, 10)
         add(photos, 10, 11, text="x" * 3 * PAGE + "swordfish" + "x" * 2 * PAGE)
-        log = photos.record.folder / "record.db-wal"
+        log = photos.store.folder / "record.db-wal"
         flip(log, log.read_bytes().index(b"swordfish"))
         if checkpoint == "writing":
             add(photos, 11, 16, text="x" * 1_000_000)
@@ -162,7 +161,7 @@ def test_damage_to_a_page_that_the_log_holds_again_loses_nothing(tmp_path):
         photos = filled(database, 1)
         add(photos, 1, 2, text="swordfish")
         add(photos, 2, 3)
-        before, log = items(photos), photos.record.folder / "record.db-wal"
+        before, log = items(photos), photos.store.folder / "record.db-wal"
         flip(log, log.read_bytes().index(b"swordfish"))
     assert not log.exists()
     with started(tmp_path) as database:
@@ -185,7 +184,7 @@ def test_the_notes_beside_the_record_can_be_lost(original, home, tmp_path, harm)
 def test_a_damaged_generation_is_rebuilt(home, tmp_path, harm, while_running):
     with started(tmp_path) as database:
         photos = database.collection("photos")
-        maintenance = Maintenance(photos.record)
+        maintenance = Maintenance(photos.store)
         if while_running:
             assert not maintenance.tend()
         harm(home / "generation-1.npz")
@@ -206,8 +205,8 @@ def test_a_vector_file_shortened_in_use_is_neither_padded_nor_read_past_its_end(
         for call in (
             lambda: add(photos, 400, 401),
             lambda: list(write_snapshot(photos)),
-            lambda: Scrubber().step(photos.record.view()),
-            lambda: Compaction.of(photos.record, photos.record.view()),
+            lambda: Scrubber().step(photos.store.view()),
+            lambda: Compaction.of(photos.store, photos.store.view()),
         ):
             with pytest.raises(DamagedError, match=r"vectors-0\.f32 is .*cut short"):
                 call()

@@ -10,23 +10,22 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 
-from nearfold.index.candidates.building import build
+from nearfold.index.candidates.training.build import build
+from nearfold.index.collection.snapshot import write_snapshot
 from nearfold.index.errors import DamagedError
 from nearfold.index.feedback import Method
-from nearfold.index.items import IDS_ONLY, Parts
-from nearfold.index.learning import Mark
+from nearfold.index.kernels.metric import Metric
 from nearfold.index.limits import MAX_DIM
-from nearfold.index.maintenance import Maintenance
-from nearfold.index.metric import Metric
-from nearfold.index.options import EXACT, SearchOptions
-from nearfold.index.search import search, search_from
-from nearfold.index.session_map import map_session
-from nearfold.index.snapshot import write_snapshot
+from nearfold.index.maintenance.planner import Maintenance
+from nearfold.index.query.marks import Mark
+from nearfold.index.query.search import search, search_from
+from nearfold.index.sessions.map import map_session
 from nearfold.index.storage import scrubber
 from nearfold.index.storage.checksums import KEYS, checksums_of
 from nearfold.index.storage.compaction import Compaction
 from nearfold.index.storage.damage import damage_report, sound_rows
 from nearfold.index.storage.scrubber import Scrubber
+from nearfold.index.values.options import EXACT, IDS_ONLY, Include, SearchOptions
 from tests.index.stores import (
     DIM,
     SETTINGS,
@@ -46,9 +45,9 @@ NAMED = r'collection "photos" is damaged: vectors-\d\.f32 fails its checksum; .*
 
 
 def position_of(collection, item):
-    with collection.record.read() as reading:
-        (slot,) = reading.find([item])
-    return reading.view.integrity.file.path, 4 * collection.settings.dim * int(slot)
+    with collection.store.read() as transaction:
+        (slot,) = transaction.find([item])
+    return transaction.view.integrity.file.path, 4 * collection.settings.dim * int(slot)
 
 
 def nudge(collection, item="5"):
@@ -65,12 +64,12 @@ def overwrite(collection, item="5", value=np.nan):
 
 def report(collection):
     """The damaged items that another process would name."""
-    with joined(collection.record.folder.parents[1]) as other:
-        return damage_report(other.collection("photos").record.view().rows).partition("items: ")[2]
+    with joined(collection.store.folder.parents[1]) as other:
+        return damage_report(other.collection("photos").store.view().rows).partition("items: ")[2]
 
 
 def scrub(collection):
-    Scrubber().step(collection.record.view())
+    Scrubber().step(collection.store.view())
 
 
 def test_the_checksum_is_the_documented_sum():
@@ -100,11 +99,11 @@ class Calls:
         self.session = self.start(Mark(vector=self.near)).id
 
     def start(self, example):
-        options = {"method": Method(), "options": SearchOptions(), "parts": IDS_ONLY}
+        options = {"method": Method(), "options": SearchOptions(), "include": IDS_ONLY}
         return self.sessions.start(self.photos, [example], **options)
 
-    def search(self, parts=IDS_ONLY, queries=1, **options):
-        return search(self.photos, [self.near] * queries, SearchOptions(**options), parts)
+    def search(self, include=IDS_ONLY, queries=1, **options):
+        return search(self.photos, [self.near] * queries, SearchOptions(**options), include)
 
     def search_from(self, example, *marks):
         return search_from(self.photos, example, marks, Method(), SearchOptions(), IDS_ONLY)
@@ -115,10 +114,10 @@ class Calls:
 
 
 CALLS = {
-    "get": lambda it: it.photos.get(["4", "5"], Parts(vectors=True)),
+    "get": lambda it: it.photos.get(["4", "5"], Include(vectors=True)),
     "scroll": lambda it: items(it.photos),
     "ids only": lambda it: it.search(),
-    "payloads": lambda it: it.search(Parts()),
+    "payloads": lambda it: it.search(Include()),
     "batch": lambda it: it.search(queries=20),
     "exact": lambda it: it.search(target_recall=EXACT),
     "filtered": lambda it: it.search(where=where({"n": {"$lt": 200}})),
@@ -151,8 +150,8 @@ def test_a_hit_from_the_index_is_checked(database):
     maintain(photos)
     nudge(photos)
     with (
-        patch("nearfold.index.nearest.scan_cost", return_value=np.inf),
-        patch("nearfold.index.nearest.exact", side_effect=AssertionError),
+        patch("nearfold.index.candidates.searcher.scan_cost", return_value=np.inf),
+        patch("nearfold.index.candidates.searcher.exact", side_effect=AssertionError),
         pytest.raises(DamagedError, match=NAMED),
     ):
         search(photos, vectors[5:6], SearchOptions(k=1, target_recall=0.5), IDS_ONLY)
@@ -163,8 +162,8 @@ def test_an_exact_search_fails_for_a_true_hit_that_damage_has_moved_away(databas
     calls = Calls(database)
     overwrite(calls.photos, value=value)
     with pytest.raises(DamagedError, match=NAMED):
-        calls.search(Parts(), target_recall=EXACT)
-    assert len(calls.search(Parts(), target_recall=EXACT, exclude=("5",)).items.ids) == 10
+        calls.search(Include(), target_recall=EXACT)
+    assert len(calls.search(Include(), target_recall=EXACT, exclude=("5",)).items.ids) == 10
 
 
 def test_a_search_that_a_nan_leaves_short_names_the_item(database):
@@ -182,7 +181,7 @@ def test_searches_pass_over_known_damage_only_within_their_target(database, metr
     overwrite(photos)
     scrub(photos)
     assert nearest(photos, vectors[5]) == expected
-    page = search_from(photos, Mark("0"), [Mark("1")], Method(), SearchOptions(), Parts())
+    page = search_from(photos, Mark("0"), [Mark("1")], Method(), SearchOptions(), Include())
     assert np.isfinite(page.relevance).all()
     for options in {"target_recall": 0.999}, {"where": where({"n": {"$lt": 50}})}:
         with pytest.raises(DamagedError, match=NAMED):
@@ -195,8 +194,8 @@ def test_a_damaged_item_is_still_counted_and_has_its_payload(database):
     overwrite(photos)
     scrub(photos)
     assert photos.count() == 10
-    assert photos.get(["5"], Parts()).payloads == ['{"n": 5}']
-    assert photos.scroll(None, Parts(), 100, "")[0].ids == names(0, 10)
+    assert photos.get(["5"], Include()).payloads == ['{"n": 5}']
+    assert photos.scroll(None, Include(), 100, "")[0].ids == names(0, 10)
 
 
 @pytest.mark.parametrize(
@@ -230,13 +229,13 @@ def test_a_compaction_carries_damage_over_as_damage(database, known):
     if known:
         scrub(photos)
     photos.delete(["0", "1", "2", *names(10, 20)])
-    compaction = Compaction.of(photos.record, photos.record.view())
+    compaction = Compaction.of(photos.store, photos.store.view())
     with pytest.raises(DamagedError, match=NAMED):
         sound_rows(compaction.rows())
     add(photos, 30, 32)
     nudge(photos, "31")
-    with photos.record.write() as commit:
-        compaction.publish(commit, photos.record.view())
+    with photos.store.write() as commit:
+        compaction.publish(commit, photos.store.view())
     assert report(photos) == '"5"'
     scrub(photos)
     assert report(photos) == '"5", "31"'
@@ -249,11 +248,11 @@ def test_a_build_leaves_out_what_is_damaged(database):
     for item, value in ("5", np.nan), ("6", np.inf), ("7", np.nan):
         overwrite(photos, item, value)
     photos.delete(["7"])
-    rows = sound_rows(photos.record.view().rows)
+    rows = sound_rows(photos.store.view().rows)
     assert rows.ids.take(rows.live.slots) == [*names(0, 5), *names(8, 300)]
     assert report(photos) == '"5", "6"'
     generation = build(rows, photos.settings, np.empty((0, DIM), np.float32), lambda _: None)
-    assert np.isfinite(generation.space.projection.transform(rows.vectors[:5])).all()
+    assert np.isfinite(generation.transform.projection.transform(rows.vectors[:5])).all()
 
 
 def test_a_search_for_ids_alone_follows_the_same_rules(database):
@@ -276,7 +275,7 @@ def test_a_nan_that_no_check_has_found_displaces_no_hit_of_a_batch(database):
 def test_maintenance_scrubs_and_info_names_the_item_until_it_is_repaired(database):
     photos = filled(database, 10)
     nudge(photos)
-    Maintenance(photos.record).tend()
+    Maintenance(photos.store).tend()
     assert re.match(NAMED, photos.info().activity.error)
     add(photos, 5, 6)
     assert not photos.info().activity.error
@@ -294,7 +293,7 @@ def test_maintenance_checks_what_it_fits_to(database, task, projection):
     overwrite(photos)
     photos.ask_for_build()
     with patch.object(Scrubber, "step"):
-        assert Maintenance(photos.record).tend()
+        assert Maintenance(photos.store).tend()
     photos.generation.refresh()
     info = photos.info()
     assert (info.activity.task, info.unindexed, info.deleted) == ("", 0, 0)
@@ -309,7 +308,7 @@ def test_scrubbing_covers_every_row_in_bounded_steps_and_rests(database, monkeyp
         nudge(photos, item)
     with patch.object(scrubber, "time") as clock:
         for clock.monotonic.return_value in (0, 0.5, 1, 2, 3, 20):
-            steps.step(photos.record.view())
+            steps.step(photos.store.view())
             found.append(report(photos).count('"') // 2)
             if clock.monotonic() == 2:
                 nudge(photos, "0")

@@ -4,10 +4,10 @@ from contextlib import contextmanager
 
 import pytest
 
+from nearfold.index.collection.snapshot import write_snapshot
 from nearfold.index.errors import DiskError
-from nearfold.index.maintenance import Maintenance
-from nearfold.index.snapshot import write_snapshot
-from nearfold.index.storage.reserve import RESERVE_BYTES
+from nearfold.index.maintenance.planner import Maintenance
+from nearfold.index.storage.disk.reserve import RESERVE_BYTES
 from tests.index.stores import (
     SETTINGS,
     add,
@@ -79,9 +79,9 @@ def test_a_refused_compaction_is_reported_and_leaves_the_old_files(database):
     collection.delete(names(0, 150))
     collection.ask_for_build()
     with files_limited_to(1 << 20):
-        Maintenance(collection.record).tend()
+        Maintenance(collection.store).tend()
     assert "cannot write vectors-1.f32" in collection.info().activity.error
-    assert files(collection.record.folder, "vectors-*") == ["vectors-0.f32"]
+    assert files(collection.store.folder, "vectors-*") == ["vectors-0.f32"]
     maintain(collection)
     assert len(items(collection)) == 150
 
@@ -102,14 +102,14 @@ def test_deletes_spend_the_reserve_and_writes_wait_until_a_drop_restores_it(data
 
 
 def test_compaction_waits_for_room_without_filling_the_disk(database, fill_disk, monkeypatch):
-    monkeypatch.setattr("nearfold.index.maintenance._QUIET_SECONDS", 0)
-    monkeypatch.setattr("nearfold.index.maintenance._RETRY_SECONDS", -3600)
+    monkeypatch.setattr("nearfold.index.maintenance.planner._QUIET_SECONDS", 0)
+    monkeypatch.setattr("nearfold.index.maintenance.planner._RETRY_SECONDS", -3600)
     collection = filled(database, 250, settings=of_dim(8192))
     fill_disk()
     collection.delete(names(0, 60))
-    Maintenance(collection.record).tend()
+    Maintenance(collection.store).tend()
     assert "compacting needs 6228960 bytes" in collection.info().activity.error
     collection.delete(names(60, 200))
-    assert Maintenance(collection.record).tend()
+    assert Maintenance(collection.store).tend()
     add(collection, 0, 1)
     assert collection.count() == 51

@@ -10,12 +10,12 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 
+from nearfold.index.collection.snapshot import write_snapshot
 from nearfold.index.feedback import Method
-from nearfold.index.items import Items, Parts
-from nearfold.index.learning import Mark
-from nearfold.index.options import SearchOptions
-from nearfold.index.snapshot import write_snapshot
-from nearfold.index.storage import wal
+from nearfold.index.query.marks import Mark
+from nearfold.index.storage.disk import wal
+from nearfold.index.values.options import Include, SearchOptions
+from nearfold.index.values.results import Items
 from tests.index.stores import DIM, SETTINGS, add, filled, items, joined, maintain, names, where
 
 LONG_LOG = 256 << 10
@@ -32,17 +32,17 @@ def short_logs(monkeypatch):
 def patch_heavily(collection, after_each=lambda: None):
     """Writes some megabytes of log from another process, and returns the largest size seen."""
     peak = 0
-    with joined(collection.record.folder.parents[1]) as other:
+    with joined(collection.store.folder.parents[1]) as other:
         for number in range(80):
             text = json.dumps({"n": None, "text": str(number) * 500})
             other.collection("photos").patch(names(number % 5, 100, 5), [text] * 20)
-            peak = max(peak, collection.record.sqlite.log.size())
+            peak = max(peak, collection.store.sqlite.log.size())
             after_each()
     return peak
 
 
 def test_a_paused_snapshot_keeps_its_commit_but_not_the_log(database, short_logs, monkeypatch):
-    monkeypatch.setattr("nearfold.index.moment._STEP_BYTES", 1000)
+    monkeypatch.setattr("nearfold.index.collection.reader._STEP_BYTES", 1000)
     photos = filled(database, 100)
     before, stream = items(photos), write_snapshot(photos)
     first = next(stream)
@@ -53,8 +53,8 @@ def test_a_paused_snapshot_keeps_its_commit_but_not_the_log(database, short_logs
 def test_a_paused_session_scroll_keeps_its_commit_but_not_the_log(database, short_logs):
     photos = filled(database, 100)
     options = {"method": Method(), "options": SearchOptions(where=where({"n": {"$lt": 50}}))}
-    session = database.sessions.start(photos, [Mark("0")], parts=Parts(), **options)
-    stream = database.sessions.scroll(session.id, 0, Parts())
+    session = database.sessions.start(photos, [Mark("0")], include=Include(), **options)
+    stream = database.sessions.scroll(session.id, 0, Include())
     first = next(stream)
     assert patch_heavily(photos) < 2 * LONG_LOG
     found = Items.joined([hits.items for hits in (first, *stream)])
@@ -67,7 +67,7 @@ def test_reads_that_always_overlap_do_not_keep_the_log(database, short_logs):
 
     def replace_the_older():
         reads.append(ExitStack())
-        reads[-1].enter_context(photos.record.read())
+        reads[-1].enter_context(photos.store.read())
         reads.pop(0).close()
 
     assert patch_heavily(photos, replace_the_older) < 2 * LONG_LOG
@@ -78,7 +78,7 @@ def test_reads_that_always_overlap_do_not_keep_the_log(database, short_logs):
 def test_nor_do_overlapping_reads_of_sessions(database, short_logs):
     """Each read ends only when a writer sleeps to wait for it, or once the next has begun."""
     store, reads, peak = database.folder.sessions, [ExitStack()], 0
-    options = {"method": Method(), "options": SearchOptions(), "parts": Parts()}
+    options = {"method": Method(), "options": SearchOptions(), "include": Include()}
     session = database.sessions.start(filled(database, 5), [Mark("0")], **options)
 
     def replace_the_older(*_):
@@ -99,7 +99,7 @@ def test_nor_do_overlapping_reads_of_sessions(database, short_logs):
 def test_a_reader_that_never_lets_go_holds_up_few_writes(database, short_logs, monkeypatch, caplog):
     monkeypatch.setattr(wal, "_READER_WAIT_SECONDS", 0.01)
     photos = filled(database, 100)
-    with photos.record.sqlite.connection() as stopped:
+    with photos.store.sqlite.connection() as stopped:
         stopped.execute("BEGIN; SELECT * FROM state").fetchall()
         assert patch_heavily(photos) > 4 * LONG_LOG
     assert 1 <= caplog.text.count('a reader keeps the log of collection "photos"') <= 6
@@ -136,24 +136,26 @@ def test_a_renewed_reading_answers_as_of_its_commit(database, monkeypatch, seed)
     photos.patch(names(0, 150, 2), ['{"stamp": 0}'] * 75)
     held.update({str(n): {"n": n, "stamp": 0} for n in range(0, 150, 2)})
     for _ in range(3):
-        with photos.record.read() as reading:
+        with photos.store.read() as transaction:
             then = dict(sorted(held.items()))
             for _ in range(8):
                 write()
                 if rng.random() < 0.6:
-                    reading.renew()
-            reading.renew()
-            assert reading._transaction[0] == photos.record.view().seq
-            slots, take = reading.find(ids), reading.rows.ids.take
+                    transaction.renew()
+            transaction.renew()
+            assert transaction._position[0] == photos.store.view().seq
+            slots, take = transaction.find(ids), transaction.rows.ids.take
             assert take(slots[slots >= 0]) == [item for item in ids if item in then]
-            slots = reading.after("", reading.rows.live, 1000)
-            payloads = reading.payloads_of(slots)
+            slots = transaction.after("", transaction.rows.live, 1000)
+            payloads = transaction.payloads_of(slots)
             assert list(zip(take(slots), map(json.loads, payloads), strict=True)) == [*then.items()]
-            assert list(reading.payload_sizes(slots)) == [len(text.encode()) for text in payloads]
+            assert list(transaction.payload_sizes(slots)) == [
+                len(text.encode()) for text in payloads
+            ]
             for field, value in ("stamp", 0), ("of", "a\0b"), ("n", 77):
-                matching = reading.matching(where({field: value}))
+                matching = transaction.matching(where({field: value}))
                 expected = [item for item in then if item > "2" and then[item].get(field) == value]
-                assert take(reading.after("2", matching, 20)) == expected[:20]
+                assert take(transaction.after("2", matching, 20)) == expected[:20]
 
 
 def test_a_reading_that_is_closed_within_its_renewal_gives_its_connection_back(
@@ -162,27 +164,27 @@ def test_a_reading_that_is_closed_within_its_renewal_gives_its_connection_back(
     """The cycle collector can end an abandoned stream on any thread, at any point."""
     photos = filled(database, 5)
     with closing(ExitStack()) as abandoned:
-        reading = abandoned.enter_context(photos.record.read())
+        transaction = abandoned.enter_context(photos.store.read())
         photos.delete(["1"])
-        monkeypatch.setattr(reading, "_changed", lambda *_: abandoned.close() or np.arange(5))
+        monkeypatch.setattr(transaction, "_changed", lambda *_: abandoned.close() or np.arange(5))
         monkeypatch.setattr(wal.WriteAheadLog, "is_growing", lambda _: True)
-        reading.renew()
-    photos.record.sqlite.empty_log()
-    assert photos.record.sqlite.log.size() == 0
+        transaction.renew()
+    photos.store.sqlite.empty_log()
+    assert photos.store.sqlite.log.size() == 0
 
 
 @pytest.mark.parametrize("compacts", [False, True])
 def test_a_costly_renewal_waits_until_the_read_has_proved_long(database, monkeypatch, compacts):
     photos, clock = filled(database, 100), SimpleNamespace(monotonic=lambda: 0, sleep=time.sleep)
-    monkeypatch.setattr("nearfold.index.storage.reading.time", clock)
-    with photos.record.read() as reading:
+    monkeypatch.setattr("nearfold.index.storage.transaction.time", clock)
+    with photos.store.read() as transaction:
         photos.delete(names(0, 50))
         if compacts:
             maintain(photos)
         monkeypatch.setattr(wal.WriteAheadLog, "is_growing", lambda _: True)
-        reading.renew()
-        assert reading._transaction[0] == reading.seq
+        transaction.renew()
+        assert transaction._position[0] == transaction.seq
         clock.monotonic = lambda: 1
-        reading.renew()
-        assert reading._transaction[0] == photos.record.view().seq
-        assert json.loads(reading.payloads_of(np.array([7]))[0]) == {"n": 7}
+        transaction.renew()
+        assert transaction._position[0] == photos.store.view().seq
+        assert json.loads(transaction.payloads_of(np.array([7]))[0]) == {"n": 7}

@@ -6,11 +6,10 @@ import pytest
 
 from nearfold.index.cancellation import only_while
 from nearfold.index.errors import CancelledError, FencedError, InvalidInputError
-from nearfold.index.items import Parts
 from nearfold.index.storage import fencing
-from nearfold.index.storage.fencing import Writer
 from nearfold.index.storage.patching import patched
-from nearfold.index.storage.writes import Delete, Patch, Upsert
+from nearfold.index.values.options import Include
+from nearfold.index.values.writes import Delete, Patch, Upsert, Writer
 from tests.index.stores import DIM, add, filled, items, started, where
 
 WRITES = [
@@ -29,7 +28,7 @@ def test_a_write_whose_caller_leaves_while_it_is_being_made_is_dropped(database,
         photos.apply(write)
     assert items(photos) == before
     vectors = add(photos, 3, 4)
-    assert np.array_equal(photos.get(["3"], Parts(vectors=True)).vectors, vectors)
+    assert np.array_equal(photos.get(["3"], Include(vectors=True)).vectors, vectors)
 
 
 def test_a_write_below_the_fence_is_refused_after_a_restart_too(tmp_path):
@@ -54,8 +53,8 @@ def test_only_the_writers_that_failed_last_are_remembered(database, monkeypatch)
     photos = filled(database, 1)
     for name, fence in (("a", 1), ("b", 1), ("a", 2), ("c", 1)):
         photos.apply(Delete(), Writer(name, fence + 1, fence))
-    with photos.record.read() as reading:
-        names = {name for (name,) in reading.connection.execute("SELECT name FROM parts")}
+    with photos.store.read() as transaction:
+        names = {name for (name,) in transaction.connection.execute("SELECT name FROM parts")}
     assert names == {"name", "settings", "writer/a", "writer/c"}
 
 

@@ -63,7 +63,7 @@ class Nodes:
             ray_node=name,
             environment=tuple(self.environment.items()),
         )
-        self._running[name] = Child("nearfold.server.cluster.node", config)
+        self._running[name] = Child("nearfold.server.cluster.local_node", config)
         assert self._running[name].wait_until_ready() == ""
 
     def kill(self, name):

@@ -42,7 +42,7 @@ def test_a_local_cluster_keeps_to_loopback_and_ends_with_its_server(tmp_path):
 
 
 def test_one_machine_never_imports_ray():
-    modules = "nearfold.cli.main, nearfold.server.worker, nearfold.server.gateway"
+    modules = "nearfold.cli.main, nearfold.server.processes.worker, nearfold.server.gateway.app"
     code = f"import sys, {modules}; sys.exit('ray' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 

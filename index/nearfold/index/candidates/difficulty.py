@@ -19,8 +19,8 @@ import numpy as np
 
 from nearfold.index.arrays import Floats, Ints, Slots, Vectors
 from nearfold.index.jit import kernel
-from nearfold.index.metric import lengths
-from nearfold.index.ranking import DOT, L2
+from nearfold.index.kernels.distance import DOT, L2
+from nearfold.index.kernels.metric import lengths
 
 _LID_GROWTH = 3.0  # A LID of 1 + x times the limit needs exp(3 x) times the effort,
 _OVERLAP_GROWTH = 12.0  # and an overlap that is x past its limit needs exp(12 x) times as much.
@@ -34,7 +34,7 @@ _LEAST_NOISE = 1e-12  # About the square of float32's rounding error.
 _CLEAR_LEAD = 4.0  # Gaps by which unlisted rows beat every candidate, when the index cannot matter.
 
 
-class Limits(NamedTuple):
+class RetryThresholds(NamedTuple):
     """The difficulty up to which a calibrated effort can be trusted."""
 
     lid: float
@@ -61,7 +61,7 @@ def difficulties(
 
     Args:
         metric: A value of `METRIC_CODES`.
-        scale: The `Space`'s.
+        scale: The `IndexTransform`'s.
         candidates: A `Ranking` without repeats.
         measured: (queries, any) the true distances of the first candidates, or of all.
         kth: (queries,) the true distance of the k-th hit, which need not be a candidate.

@@ -11,12 +11,12 @@ import numpy as np
 
 from nearfold.index.arrays import Floats
 from nearfold.index.candidates.codebook import TERM_CODES
-from nearfold.index.candidates.difficulty import Limits
-from nearfold.index.candidates.lists import MOST_ENTRIES
+from nearfold.index.candidates.difficulty import RetryThresholds
+from nearfold.index.candidates.ivf import MOST_ENTRIES
 from nearfold.index.candidates.probing import MASS_POWER
-from nearfold.index.scan import SCREEN_FROM
+from nearfold.index.kernels.exact import SCREEN_FROM
+from nearfold.index.values.options import DEFAULT_RECALL
 
-DEFAULT_RECALL = 0.99
 KS = (1, 3, 10, 30, 100)
 TARGETS = (0.5, 0.8, 0.9, 0.95, 0.98, 0.99, 0.995, 0.999)
 """Where the effort is measured. Other k are interpolated, and other targets rounded up."""
@@ -55,7 +55,7 @@ class Effort:
     """How far to probe. See `probing`."""
     candidates: int
     """How many of FAISS's best entries to re-rank."""
-    limits: Limits
+    limits: RetryThresholds
     """A query that is harder than this is searched again, with more effort."""
     doublings: int = 0
     """How often the effort has been doubled for that reason."""
@@ -104,6 +104,6 @@ def _effort(table: Floats, k: int, target_recall: float, percent: int) -> Effort
     # Past the table, effort grows in step with k, which is faster than it needs to.
     beyond = max(1.0, k / KS[-1])
     candidates = max(MOST_ENTRIES * k, ceil(cell[Column.CANDIDATES] * beyond))
-    limits = Limits(cell[Column.LID], cell[Column.OVERLAP], cell[Column.RESOLVED])
+    limits = RetryThresholds(cell[Column.LID], cell[Column.OVERLAP], cell[Column.RESOLVED])
     effort = Effort(cell[Column.REACH] * beyond**MASS_POWER, candidates, limits)
     return effort.times(max(1.0, percent / 100))

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from nearfold.index.arrays import Floats, Vectors
 from nearfold.index.candidates.quantizer import Entries, Quantizer
-from nearfold.index.candidates.space import Space
-from nearfold.index.metric import Metric, lengths
+from nearfold.index.candidates.transform import IndexTransform
+from nearfold.index.kernels.metric import Metric, lengths
 
 _FENCE_WIDTH = 2.0
 """A fence lies past a high quantile by this many times that quantile's distance from the median.
@@ -37,40 +37,49 @@ def fence_share(rows: int) -> float:
 class Encoder:
     """The fitted part of a generation: all that it takes to index a row."""
 
-    space: Space
+    transform: IndexTransform
     quantizer: Quantizer
     fences: Floats
     """Shape (2,): the largest reconstruction error, and under dot the greatest length, allowed."""
 
     @classmethod
     def fenced(
-        cls, space: Space, quantizer: Quantizer, sample: Iterable[Vectors], share: float
+        cls,
+        transform: IndexTransform,
+        quantizer: Quantizer,
+        sample: Iterable[Vectors],
+        share: float,
     ) -> Self:
         """Sets fences that at most `share` of a sample, given in blocks, falls outside."""
-        misfits = np.vstack([_encode(space, quantizer, block)[1] for block in sample])
+        misfits = np.vstack([_encode(transform, quantizer, block)[1] for block in sample])
         median, high = np.quantile(misfits, [0.5, 1 - share], axis=0, method="lower")
         fences = np.maximum(high + _FENCE_WIDTH * (high - median), _NARROWEST_FENCE * high)
-        return cls(space, quantizer, fences)
+        return cls(transform, quantizer, fences)
 
     def encode(self, vectors: Vectors) -> Entries:
-        entries, misfits = _encode(self.space, self.quantizer, vectors)
+        entries, misfits = _encode(self.transform, self.quantizer, vectors)
         (outliers,) = np.nonzero((misfits > self.fences).any(axis=1))
         return entries.without(outliers) if len(outliers) else entries
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
-        return self.space.to_arrays() | self.quantizer.to_arrays() | {"fences": self.fences}
+        return self.transform.to_arrays() | self.quantizer.to_arrays() | {"fences": self.fences}
 
     @classmethod
     def from_arrays(cls, metric: Metric, arrays: dict[str, NDArray[Any]]) -> Self:
-        space, quantizer = Space.from_arrays(metric, arrays), Quantizer.from_arrays(arrays)
-        return cls(space, quantizer, arrays["fences"])
+        transform, quantizer = (
+            IndexTransform.from_arrays(metric, arrays),
+            Quantizer.from_arrays(arrays),
+        )
+        return cls(transform, quantizer, arrays["fences"])
 
 
-def _encode(space: Space, quantizer: Quantizer, vectors: Vectors) -> tuple[Entries, Floats]:
+def _encode(
+    transform: IndexTransform, quantizer: Quantizer, vectors: Vectors
+) -> tuple[Entries, Floats]:
     """Entries for all of (n, dim) vectors, and the (n, 2) measures that the fences bound."""
-    entries, coding_errors = quantizer.encode(space.place(vectors))
+    entries, coding_errors = quantizer.encode(transform.place(vectors))
     misfits = np.zeros((len(vectors), 2))
-    misfits[:, 0] = space.discarded(vectors) + coding_errors
-    if space.metric is Metric.DOT:
+    misfits[:, 0] = transform.discarded(vectors) + coding_errors
+    if transform.metric is Metric.DOT:
         misfits[:, 1] = lengths(vectors)
     return entries, misfits

@@ -13,7 +13,7 @@ filters: lists without allowed rows add no mass, so the search goes on past them
 
 import numpy as np
 
-from nearfold.index.arrays import Bitmap, Floats, Ints, Slots, Vectors
+from nearfold.index.arrays import Floats, Ints, PackedBits, Slots, Vectors
 from nearfold.index.candidates.codebook import TERM_CODES
 from nearfold.index.jit import kernel, products
 
@@ -41,7 +41,7 @@ _USUAL_LISTS = 8  # Only a first guess, from which the gap is doubled or halved.
 
 
 @kernel
-def allowed_rows(sizes: Vectors, witnesses: Slots, allowed: Bitmap) -> Vectors:
+def allowed_rows(sizes: Vectors, witnesses: Slots, allowed: PackedBits) -> Vectors:
     """Estimates each list's allowed rows, from the share allowed of a sample of its members."""
     weights = np.empty_like(sizes)
     for number in range(len(sizes)):

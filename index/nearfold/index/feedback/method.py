@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from typing import get_args
 
 from nearfold.index.errors import InvalidInputError
-from nearfold.index.feedback.aqk import Aqk
-from nearfold.index.feedback.background import Background
-from nearfold.index.feedback.mars import Mars
+from nearfold.index.feedback.methods.aqk import Aqk
+from nearfold.index.feedback.methods.mars import Mars
+from nearfold.index.feedback.methods.parzen import Factor, Parzen
+from nearfold.index.feedback.methods.pfrl import Pfrl
+from nearfold.index.feedback.methods.plain import Nearest
 from nearfold.index.feedback.model import Evidence, Model
-from nearfold.index.feedback.nearest import Nearest
-from nearfold.index.feedback.parzen import Factor, Parzen
-from nearfold.index.feedback.pfrl import Pfrl
+from nearfold.index.feedback.stats import CollectionStats
 
 _METHODS: dict[str, tuple[Callable[..., Model], tuple[str, ...]]] = {
     "aqk": (Aqk.fit, ()),
@@ -85,9 +85,9 @@ def _check(key: str, value: float | str) -> None:
         raise InvalidInputError(f"{key} is {value!r}; it must be {kind} from {low:g} to {high:g}")
 
 
-def fit(method: Method, evidence: Evidence, background: Background) -> Model:
+def fit(method: Method, evidence: Evidence, stats: CollectionStats) -> Model:
     """Learns from the evidence. One example and no marks is a plain search under every method."""
     if len(evidence.examples) == 1 and not len(evidence.marked):
-        return Nearest(evidence.examples, background.spread)
+        return Nearest(evidence.examples, stats.spread)
     fit_method, _ = _METHODS[method.name]
-    return fit_method(evidence, background, **method.parameters)
+    return fit_method(evidence, stats, **method.parameters)

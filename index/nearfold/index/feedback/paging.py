@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator
 
 from nearfold.index.arrays import Floats, Slots
-from nearfold.index.feedback.aqk import Aqk
-from nearfold.index.feedback.following import follow
+from nearfold.index.feedback.methods.aqk import Aqk
+from nearfold.index.feedback.methods.aqk_retrieval import follow
 from nearfold.index.feedback.model import Model
-from nearfold.index.feedback.pool import Corpus, Pool, blocks
+from nearfold.index.feedback.pool import CandidateSource, Pool, blocks
 
 POOL_ROWS = 300
 POOL_ROWS_PER_RESULT = 5
@@ -22,48 +22,52 @@ values, scoring a row costs as much as `_VALUES_PER_ROW` more."""
 
 
 def rank(
-    model: Model, corpus: Corpus, k: int, target_recall: float = POOL_RECALL
+    model: Model, source: CandidateSource, k: int, target_recall: float = POOL_RECALL
 ) -> tuple[Slots, Floats, Floats]:
     """The best min(k, corpus.size) rows in order, with their scores and their relevance.
 
     Only the default method can use the index. A `target_recall` of 1 scores every row.
     """
-    pool = _pool(model, corpus, k, target_recall)
-    page = pool.page(model, corpus, k)
+    pool = _pool(model, source, k, target_recall)
+    page = pool.page(model, source, k)
     return pool.slots[page], pool.scores[page], pool.relevance[page]
 
 
-def contenders(model: Model, corpus: Corpus, k: int, target_recall: float = POOL_RECALL) -> Slots:
+def contenders(
+    model: Model, source: CandidateSource, k: int, target_recall: float = POOL_RECALL
+) -> Slots:
     """The rows of one part of a collection that may be on a page of the whole, in no order.
 
     An exhaustive `rank` of all the parts' contenders gives that page.
     """
-    pool = _pool(model, corpus, k, target_recall)
-    return pool.slots[pool.contenders(model, corpus, k)]
+    pool = _pool(model, source, k, target_recall)
+    return pool.slots[pool.contenders(model, source, k)]
 
 
-def relevant_slots(model: Model, corpus: Corpus, bound: float) -> Iterator[tuple[Slots, Floats]]:
+def relevant_slots(
+    model: Model, source: CandidateSource, bound: float
+) -> Iterator[tuple[Slots, Floats]]:
     """Every row whose relevance is at least `bound`, with that relevance, a block at a time.
 
-    Rows come in the order of `corpus.slots()`. A block may be empty.
+    Rows come in the order of `source.slots()`. A block may be empty.
     """
-    slots = corpus.slots()
+    slots = source.slots()
     for block in blocks(model, slots):
-        _, relevance = model.score(corpus.vectors(slots[block]))
+        _, relevance = model.score(source.vectors(slots[block]))
         yield slots[block][relevance >= bound], relevance[relevance >= bound]
 
 
-def _pool(model: Model, corpus: Corpus, k: int, target_recall: float) -> Pool:
+def _pool(model: Model, source: CandidateSource, k: int, target_recall: float) -> Pool:
     growth = max(1.0, (1 - POOL_RECALL) / (1 - target_recall)) if target_recall < 1 else math.inf
     count = growth * max(POOL_ROWS, POOL_ROWS_PER_RESULT * k)
-    values = corpus.size * (model.examples.shape[1] + _VALUES_PER_ROW)
+    values = source.size * (model.examples.shape[1] + _VALUES_PER_ROW)
     searchable = (
-        corpus.indexed and min(values / _SCANNED_VALUES_PER_POOL_ROW, corpus.size / 4) > count
+        source.indexed and min(values / _SCANNED_VALUES_PER_POOL_ROW, source.size / 4) > count
     )
     if searchable and isinstance(model, Aqk):
-        pool = follow(model, corpus, k, round(count), target_recall)
+        pool = follow(model, source, k, round(count), target_recall)
     else:
-        pool = Pool.of(model, corpus, corpus.slots())
-    if len(pool.slots) < min(k, corpus.size):  # The index came up short.
-        pool = Pool.of(model, corpus, corpus.slots())
+        pool = Pool.of(model, source, source.slots())
+    if len(pool.slots) < min(k, source.size):  # The index came up short.
+        pool = Pool.of(model, source, source.slots())
     return pool

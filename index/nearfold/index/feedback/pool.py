@@ -19,7 +19,7 @@ _BLOCK_ROWS = 1024
 """Together they bound a block's memory, however long the vectors and however many the marks."""
 
 
-class Corpus(Protocol):
+class CandidateSource(Protocol):
     """The rows that may appear on a page. Filtered, marked and seen rows are already left out."""
 
     @property
@@ -69,11 +69,11 @@ class Pool:
     distances: Floats
 
     @classmethod
-    def of(cls, model: Model, corpus: Corpus, slots: Slots) -> Self:
+    def of(cls, model: Model, source: CandidateSource, slots: Slots) -> Self:
         scores, relevance, distances = np.zeros((3, len(slots)))
         kinds = np.zeros(len(slots), np.int64)
         for block in blocks(model, slots):
-            vectors = corpus.vectors(slots[block])
+            vectors = source.vectors(slots[block])
             scores[block], relevance[block] = model.score(vectors)
             if len(model.examples) > 1:
                 kinds[block], distances[block] = nearest_example(vectors, model.examples)
@@ -83,7 +83,7 @@ class Pool:
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
         return type(self)(*map(np.concatenate, pairs))
 
-    def page(self, model: Model, corpus: Corpus, k: int) -> Ints:
+    def page(self, model: Model, source: CandidateSource, k: int) -> Ints:
         """Positions of the best k rows, in order of score.
 
         A quarter of the page is shared equally among the examples. Otherwise the kind that scores a
@@ -91,29 +91,31 @@ class Pool:
         """
         everything = np.arange(len(self.slots))
         if len(model.examples) == 1:
-            return self._best(corpus, everything, k)
-        share, shortlists = _share(model, k), self._shortlists(model, corpus, k)
-        kept = np.concatenate([self._best(corpus, shortlist, share) for shortlist in shortlists])
-        others = self._best(corpus, np.delete(everything, kept), k - len(kept))
-        return self._best(corpus, np.concatenate([kept, others]), k)
+            return self._best(source, everything, k)
+        share, shortlists = _share(model, k), self._shortlists(model, source, k)
+        kept = np.concatenate([self._best(source, shortlist, share) for shortlist in shortlists])
+        others = self._best(source, np.delete(everything, kept), k - len(kept))
+        return self._best(source, np.concatenate([kept, others]), k)
 
-    def contenders(self, model: Model, corpus: Corpus, k: int) -> Ints:
+    def contenders(self, model: Model, source: CandidateSource, k: int) -> Ints:
         """Positions of the rows that `page` could pick, whatever other rows joined the pool."""
-        leaders = self._best(corpus, np.arange(len(self.slots)), k)
+        leaders = self._best(source, np.arange(len(self.slots)), k)
         if len(model.examples) == 1:
             return leaders
-        return np.unique(np.concatenate([leaders, *self._shortlists(model, corpus, k)]))
+        return np.unique(np.concatenate([leaders, *self._shortlists(model, source, k)]))
 
-    def _shortlists(self, model: Model, corpus: Corpus, k: int) -> list[Ints]:
+    def _shortlists(self, model: Model, source: CandidateSource, k: int) -> list[Ints]:
         length = SHORTLIST * _share(model, k)
         kinds = (np.flatnonzero(self.kinds == kind) for kind in range(len(model.examples)))
-        return [self._best(corpus, kind, length, self.distances) for kind in kinds]
+        return [self._best(source, kind, length, self.distances) for kind in kinds]
 
-    def _best(self, corpus: Corpus, among: Ints, count: int, by: Floats | None = None) -> Ints:
+    def _best(
+        self, source: CandidateSource, among: Ints, count: int, by: Floats | None = None
+    ) -> Ints:
         if count <= 0 or not len(among):
             return among[:0]
         values = (self.scores if by is None else by)[among]
-        return among[corpus.best(self.slots[among], values, min(count, len(among)))]
+        return among[source.best(self.slots[among], values, min(count, len(among)))]
 
 
 def _share(model: Model, k: int) -> int:

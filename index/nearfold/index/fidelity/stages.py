@@ -9,11 +9,12 @@ import numpy as np
 
 from nearfold.index.arrays import Floats, Slots, Vectors
 from nearfold.index.candidates.generation import Generation
-from nearfold.index.metric import Metric
-from nearfold.index.nearest import Scope
-from nearfold.index.options import EXACT, SearchOptions
-from nearfold.index.ranking import Neighbours, measure
-from nearfold.index.scan import blocks
+from nearfold.index.candidates.searcher import Searcher
+from nearfold.index.kernels.distance import measure
+from nearfold.index.kernels.exact import blocks
+from nearfold.index.kernels.metric import Metric
+from nearfold.index.kernels.topk import Neighbours
+from nearfold.index.values.options import EXACT, SearchOptions
 
 _QUERIES_PER_PASS = 1000
 
@@ -49,11 +50,11 @@ Answers = dict[Stage | None, Found]
 """Exact search is under None."""
 
 
-def answers_of(scope: Scope, queries: Vectors, own: Slots, options: SearchOptions) -> Answers:
+def answers_of(searcher: Searcher, queries: Vectors, own: Slots, options: SearchOptions) -> Answers:
     """No query finds its `own` slot, if it has one."""
     own = own if len(own) else np.full(len(queries), -1)
     steps = np.array_split(np.arange(len(own)), len(own) // (_QUERIES_PER_PASS + 1) + 1)
-    passes = [_answers(scope, queries[step], own[step], options) for step in steps]
+    passes = [_answers(searcher, queries[step], own[step], options) for step in steps]
     return {
         stage: Found(
             np.vstack([answers[stage].distances for answers in passes]),
@@ -63,35 +64,37 @@ def answers_of(scope: Scope, queries: Vectors, own: Slots, options: SearchOption
     }
 
 
-def _answers(scope: Scope, queries: Vectors, own: Slots, options: SearchOptions) -> Answers:
-    k, generation = options.k + bool((own >= 0).any()), scope.generation
+def _answers(searcher: Searcher, queries: Vectors, own: Slots, options: SearchOptions) -> Answers:
+    k, generation = options.k + bool((own >= 0).any()), searcher.generation
 
     def found(ranked: Neighbours) -> Found:
         absent = (ranked.slots < 0) | (ranked.slots == own[:, None])
-        distances = measure(scope.rows, queries, np.where(absent, -1, ranked.slots))
+        distances = measure(searcher.rows, queries, np.where(absent, -1, ranked.slots))
         whole = Found(distances, np.where(absent, np.inf, ranked.distances))
-        return Found.best_of([whole], min(options.k, scope.allowed.count))
+        return Found.best_of([whole], min(options.k, searcher.allowed.count))
 
-    answers: Answers = {None: found(scope.nearest(queries, k, EXACT))}
+    answers: Answers = {None: found(searcher.nearest(queries, k, EXACT))}
     if generation and len(queries):
-        projected = nearest_projected(scope, generation, queries, k)
+        projected = nearest_projected(searcher, generation, queries, k)
         # In the projection's own units, which shards share; each has a scale of its own.
-        power = 1 if scope.rows.metric is Metric.DOT else 2
-        scores = projected.distances * generation.space.scale**power
+        power = 1 if searcher.rows.metric is Metric.DOT else 2
+        scores = projected.distances * generation.transform.scale**power
         answers[Stage.PROJECTION] = found(Neighbours(projected.slots, scores))
         # FAISS's order stays. The scores only settle how many of the first k each shard gives.
-        candidates = by_candidates(scope, generation, queries, k, options.target_recall)
+        candidates = by_candidates(searcher, generation, queries, k, options.target_recall)
         answers[Stage.CANDIDATES] = found(Neighbours(candidates, scores))
-    answers[Stage.RESULTS] = found(scope.nearest(queries, k, options.target_recall))
+    answers[Stage.RESULTS] = found(searcher.nearest(queries, k, options.target_recall))
     return answers
 
 
-def nearest_projected(scope: Scope, generation: Generation, queries: Vectors, k: int) -> Neighbours:
+def nearest_projected(
+    searcher: Searcher, generation: Generation, queries: Vectors, k: int
+) -> Neighbours:
     """The k nearest in the reduced space, with scores that order them but are not distances."""
-    rows, found = scope.rows, Neighbours.none(len(queries), k)
-    points = generation.space.place_queries(queries).astype(np.float64)
-    for block in blocks(scope.allowed.slots, max(queries.shape)):
-        placed = generation.space.place(rows.vectors[block]).astype(np.float64)
+    rows, found = searcher.rows, Neighbours.none(len(queries), k)
+    points = generation.transform.place_queries(queries).astype(np.float64)
+    for block in blocks(searcher.allowed.slots, max(queries.shape)):
+        placed = generation.transform.place(rows.vectors[block]).astype(np.float64)
         scores = points @ -placed.T
         if rows.metric is not Metric.DOT:
             scores += np.vecdot(placed, placed) / 2
@@ -101,10 +104,10 @@ def nearest_projected(scope: Scope, generation: Generation, queries: Vectors, k:
 
 
 def by_candidates(
-    scope: Scope, generation: Generation, queries: Vectors, k: int, target_recall: float
+    searcher: Searcher, generation: Generation, queries: Vectors, k: int, target_recall: float
 ) -> Slots:
     """FAISS's first k, from the lists that a search would probe; from all, where it would scan."""
-    effort, lists = scope.effort(k, target_recall), generation.lists
-    points = generation.space.place_queries(queries)
-    probes, _ = lists.choose(points, scope.allowed, effort.reach if effort else np.inf)
-    return lists.search(probes, scope.allowed, k, lists.coverage_to(lists.length))
+    effort, lists = searcher.effort(k, target_recall), generation.lists
+    points = generation.transform.place_queries(queries)
+    probes, _ = lists.choose(points, searcher.allowed, effort.reach if effort else np.inf)
+    return lists.search(probes, searcher.allowed, k, lists.coverage_to(lists.length))

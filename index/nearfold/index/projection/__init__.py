@@ -4,7 +4,7 @@ Equation numbers are those of Wu, Manjunath and Shin, "Dimensionality Reduction 
 Retrieval".
 """
 
-from nearfold.index.projection.contract import Form, Projection, projection_from_arrays
+from nearfold.index.projection.base import Form, Projection, projection_from_arrays
 from nearfold.index.projection.free import FreeProjection
 from nearfold.index.projection.linear import LinearProjection
 from nearfold.index.projection.sample import Sample

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from nearfold.index.arrays import Floats, Ints, Vectors
-from nearfold.index.projection.contract import Form, Projection
+from nearfold.index.projection.base import Form, Projection
 from nearfold.index.projection.free import FreeProjection
 from nearfold.index.projection.linear import LinearProjection
 from nearfold.index.projection.majorization import fit_images, fit_matrix

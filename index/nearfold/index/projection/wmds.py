@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from nearfold.index.arrays import Vectors
 from nearfold.index.errors import InvalidInputError, NotReadyError
-from nearfold.index.projection.contract import Form, Projection
+from nearfold.index.projection.base import Form, Projection
 from nearfold.index.projection.sample import Sample
 
 LARGEST_VALUE = 1e34

@@ -14,7 +14,7 @@ from nearfold.index.errors import (
     NotReadyError,
     quoted,
 )
-from nearfold.index.storage.sqlite import Sqlite
+from nearfold.index.storage.disk.sqlite import Sqlite
 
 SCHEMA = """
 CREATE TABLE collections(uid TEXT PRIMARY KEY, name TEXT NOT NULL UNIQUE) STRICT;

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from nearfold.index.arrays import Ints, Slots, Vectors
 from nearfold.index.jit import kernel, read_only
+from nearfold.index.kernels.ids import Text, gather
 from nearfold.index.limits import MAX_DIM
-from nearfold.index.storage.ids import Text, gather
 
 Checksums = NDArray[np.uint64]
 

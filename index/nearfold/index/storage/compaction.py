@@ -11,12 +11,11 @@ import numpy as np
 from nearfold.index.arrays import Vectors
 from nearfold.index.cancellation import checkpoint
 from nearfold.index.errors import DiskError
+from nearfold.index.kernels.bitmap import Bitmap
 from nearfold.index.storage.checksums import Checksums, write_checksums
-from nearfold.index.storage.integrity import Integrity
-from nearfold.index.storage.record import Commit, Record
-from nearfold.index.storage.rows import Rows
-from nearfold.index.storage.schema import Numbering, write_serials
-from nearfold.index.storage.selection import Selection
+from nearfold.index.storage.collection_store import CollectionStore, Commit
+from nearfold.index.storage.integrity import Integrity, StoredRows
+from nearfold.index.storage.schema import SlotMap, write_serials
 from nearfold.index.storage.vector_file import VectorFile
 from nearfold.index.storage.view import View, vector_path
 
@@ -33,15 +32,15 @@ class Compaction:
     _length: int = 0
 
     @classmethod
-    def of(cls, record: Record, view: View) -> Self:
+    def of(cls, store: CollectionStore, view: View) -> Self:
         """Copies the view's live rows."""
-        needed = (4 * record.settings.dim + _CHECKSUM_BYTES) * view.rows.live.count
-        record.reserve.spend_if_short(needed)
-        if (free := record.reserve.free_bytes()) < needed:  # Trying would fail others' writes too.
+        needed = (4 * store.settings.dim + _CHECKSUM_BYTES) * view.rows.live.count
+        store.reserve.spend_if_short(needed)
+        if (free := store.reserve.free_bytes()) < needed:  # Trying would fail others' writes too.
             raise DiskError(f"compacting needs {needed} bytes of free disk, and there are {free}")
         if view.integrity.file.is_cut_short(view.state.length):
-            raise record.sqlite.damaged(view.integrity.file.path, "is cut short")
-        file = VectorFile(vector_path(record.folder, view.state.epoch + 1), record.settings.dim)
+            raise store.sqlite.damaged(view.integrity.file.path, "is cut short")
+        file = VectorFile(vector_path(store.folder, view.state.epoch + 1), store.settings.dim)
         file.create()
         compaction = cls(view, file)
         live, step = view.rows.live.slots, compaction._rows_per_copy
@@ -50,17 +49,17 @@ class Compaction:
             compaction._append(view.rows.vectors[live[start : start + step]])
         return compaction
 
-    def rows(self) -> Rows:
+    def rows(self) -> StoredRows:
         """The rows that were kept, under their new slots."""
         old, integrity = self._source.rows, self._source.integrity
         kept, damaged = old.live.count, np.searchsorted(old.live.slots, integrity.damaged)
         checksums = self._checksums(self._source)
-        return Rows(
+        return StoredRows(
             old.metric,
             self._file.rows(kept),
             old.ids.only(old.live.slots),
-            Selection.everything(kept),
-            Integrity(integrity.sqlite, self._file, self._numbering(), checksums, damaged),
+            Bitmap.everything(kept),
+            Integrity(integrity.sqlite, self._file, self._slot_map(), checksums, damaged),
         )
 
     def copy_newer(self, view: View) -> None:
@@ -73,8 +72,8 @@ class Compaction:
     def publish(self, commit: Commit, view: View) -> None:
         """Switches the record to the new file, with no generation. `view` is the commit's base."""
         self.copy_newer(view)
-        source, numbering = self._source, self._numbering()
-        write_serials(commit.connection, "kept", numbering.kept)
+        source, slot_map = self._source, self._slot_map()
+        write_serials(commit.connection, "kept", slot_map.kept)
         commit.connection.execute("DELETE FROM checksums")
         write_checksums(commit.connection, 0, self._checksums(view))
         commit.connection.execute("DELETE FROM changes WHERE seq <= ?", (source.seq,))
@@ -82,7 +81,7 @@ class Compaction:
             commit.state,
             epoch=source.state.epoch + 1,
             length=self._length,
-            dropped=numbering.dropped,
+            dropped=slot_map.dropped,
             generation=None,
         )
 
@@ -90,10 +89,10 @@ class Compaction:
     def _rows_per_copy(self) -> int:
         return _BYTES_PER_COPY // (4 * int(self._source.rows.vectors.shape[1]))
 
-    def _numbering(self) -> Numbering:
+    def _slot_map(self) -> SlotMap:
         source, live = self._source, self._source.rows.live
         dropped = source.state.dropped + live.length - live.count
-        return Numbering(source.numbering.serials(live.slots), dropped)
+        return SlotMap(source.slot_map.serials(live.slots), dropped)
 
     def _checksums(self, view: View) -> Checksums:
         """Those of the rows that were kept, and of those written from then until `view`."""

@@ -11,10 +11,10 @@ from nearfold.index.arrays import Slots
 from nearfold.index.cancellation import checkpoint
 from nearfold.index.errors import DamagedError, DiskError, NotFoundError, quoted
 from nearfold.index.jit import read_only
+from nearfold.index.kernels.bitmap import Bitmap
+from nearfold.index.kernels.ids import decoded
 from nearfold.index.storage.checksums import failing, gather_checked
-from nearfold.index.storage.ids import decoded
-from nearfold.index.storage.rows import Rows
-from nearfold.index.storage.selection import Selection
+from nearfold.index.storage.integrity import StoredRows
 
 _BYTES_PER_STEP = 64 << 20
 _EXACT_CHECK_BYTES = 4 << 20  # Checking takes nearly as long as scanning: this much, 0.3 ms.
@@ -24,10 +24,8 @@ _NAMED_IN_ERROR, _NAMED_IN_REPORT = 5, 500
 _log = logging.getLogger(__name__)
 
 
-def checked_ids(rows: Rows, slots: Slots) -> list[str]:
+def checked_ids(rows: StoredRows, slots: Slots) -> list[str]:
     """The ids of items whose vectors are being served, or were measured. All must be sound."""
-    if rows.integrity is None:
-        return rows.ids.take(slots)
     ids = rows.ids
     text = gather_checked(rows.vectors, rows.integrity.checksums, ids.text, ids.starts, slots)
     if text is not None:
@@ -37,11 +35,9 @@ def checked_ids(rows: Rows, slots: Slots) -> list[str]:
     raise rows.integrity.sqlite.damaged(rows.integrity.file.path, "changed while it was read")
 
 
-def check(rows: Rows, slots: Slots) -> Slots:
+def check(rows: StoredRows, slots: Slots) -> Slots:
     """Returns those of `slots`, which must rise, that fail their checksums, and reports them."""
     integrity, failed = rows.integrity, slots[:0]
-    if integrity is None:
-        return failed
     if integrity.file.is_cut_short(len(rows.vectors)):  # Reading past its end kills the process.
         raise integrity.sqlite.damaged(integrity.file.path, "is cut short")
     step = _BYTES_PER_STEP // (4 * rows.vectors.shape[1])
@@ -57,56 +53,49 @@ def check(rows: Rows, slots: Slots) -> Slots:
     return failed
 
 
-def require_sound(rows: Rows, slots: Slots) -> None:
+def require_sound(rows: StoredRows, slots: Slots) -> None:
     if len(failed := check(rows, slots)):
         raise _error(rows, failed)
 
 
-def searchable(rows: Rows, allowed: Selection, target_recall: float) -> Selection:
+def searchable(rows: StoredRows, allowed: Bitmap, target_recall: float) -> Bitmap:
     """`allowed` without the items that are known to be damaged.
 
     Any of those might be a true hit. So a search may pass over them only while their share is
     within the misses that its target allows, and an exact search never.
     """
-    if rows.integrity is None:
-        return allowed
     damaged = rows.integrity.damaged
     if target_recall == 1 and 4 * rows.vectors.shape[1] * allowed.count <= _EXACT_CHECK_BYTES:
         damaged = check(rows, allowed.slots)
     return _without(rows, allowed, damaged, target_recall) if len(damaged) else allowed
 
 
-def sound_rows(rows: Rows) -> Rows:
+def sound_rows(rows: StoredRows) -> StoredRows:
     """Checks every live vector, and returns the rows to build on, where damaged ones are dead."""
     damaged = check(rows, rows.live.slots)
     return replace(rows, live=_without(rows, rows.live, damaged, _BUILD_RECALL))
 
 
-def known_damage(rows: Rows) -> Slots:
-    return rows.integrity.damaged if rows.integrity else np.empty(0, np.int64)
-
-
-def damage_report(rows: Rows) -> str:
+def damage_report(rows: StoredRows) -> str:
     """Names the items that are known to be damaged, by their whole ids. Empty if there is none."""
-    if not len(damaged := known_damage(rows)):
+    if not len(damaged := rows.integrity.damaged):
         return ""
     ids = rows.ids.take(damaged[:_NAMED_IN_REPORT])
     return str(_naming(rows, [json.dumps(item, ensure_ascii=False) for item in ids], len(damaged)))
 
 
-def _without(rows: Rows, allowed: Selection, damaged: Slots, target_recall: float) -> Selection:
+def _without(rows: StoredRows, allowed: Bitmap, damaged: Slots, target_recall: float) -> Bitmap:
     damaged = damaged[allowed.contains(damaged)]
     if allowed.count - len(damaged) < target_recall * allowed.count:
         raise _error(rows, damaged)
     return allowed.without(damaged) if len(damaged) else allowed
 
 
-def _error(rows: Rows, damaged: Slots) -> DamagedError | NotFoundError:
+def _error(rows: StoredRows, damaged: Slots) -> DamagedError | NotFoundError:
     return _naming(rows, [*map(quoted, rows.ids.take(damaged[:_NAMED_IN_ERROR]))], len(damaged))
 
 
-def _naming(rows: Rows, names: list[str], count: int) -> DamagedError | NotFoundError:
-    assert rows.integrity
+def _naming(rows: StoredRows, names: list[str], count: int) -> DamagedError | NotFoundError:
     more = f" and {count - len(names)} more" if count > len(names) else ""
     how = f"fails its checksum; upsert or delete these items: {', '.join(names)}{more}"
     return rows.integrity.sqlite.damaged(rows.integrity.file.path, how)

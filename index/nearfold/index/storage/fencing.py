@@ -5,35 +5,16 @@ a write with that fence has been committed, none below it can be, except those t
 still waiting for. See docs/client.md.
 """
 
-from dataclasses import dataclass
-
 import apsw
 import msgspec
 
-from nearfold.index.checks import check_range
 from nearfold.index.errors import FencedError
-from nearfold.index.storage.record import Record
+from nearfold.index.storage.collection_store import CollectionStore
 from nearfold.index.storage.schema import read_part, write_part
+from nearfold.index.values.writes import Writer
 
 _PREFIX = "writer/"
 _WRITERS_KEPT = 4096  # Those that raised their fence last.
-_MAX_ID_BYTES = 64
-_MAX_SPARED = 100_000
-
-
-@dataclass(frozen=True)
-class Writer:
-    """The process that sent a write, and which of its earlier writes it has given up."""
-
-    id: str
-    number: int
-    fence: int = 0
-    """The writes with lower numbers are over, except those `spared`."""
-    spared: tuple[int, ...] = ()
-
-    def __post_init__(self) -> None:
-        check_range("the length of the writer's id", len(self.id.encode()), 1, _MAX_ID_BYTES)
-        check_range("the number of spared writes", len(self.spared), 0, _MAX_SPARED)
 
 
 def fence(connection: apsw.Connection, writer: Writer) -> None:
@@ -48,12 +29,12 @@ def fence(connection: apsw.Connection, writer: Writer) -> None:
         )
 
 
-def fence_alone(record: Record, writer: Writer) -> None:
+def fence_alone(store: CollectionStore, writer: Writer) -> None:
     """As `fence`, outside any write. It commits only if the fence has risen."""
-    with record.read() as reading:
-        is_new = _is_new(writer, reading.part(_PREFIX + writer.id))
+    with store.read() as transaction:
+        is_new = _is_new(writer, transaction.part(_PREFIX + writer.id))
     if is_new:
-        with record.write(freeing=True) as commit:  # It may be the first step of a delete.
+        with store.write(freeing=True) as commit:  # It may be the first step of a delete.
             fence(commit.connection, writer)
 
 

@@ -7,18 +7,19 @@ import apsw
 import numpy as np
 
 from nearfold.index.arrays import Ints, Slots
+from nearfold.index.kernels.bitmap import Bitmap
+from nearfold.index.kernels.ids import appended
+from nearfold.index.kernels.rows import Rows
 from nearfold.index.storage.checksums import Checksums, read_checksums
-from nearfold.index.storage.ids import appended
+from nearfold.index.storage.disk.sqlite import Sqlite
 from nearfold.index.storage.schema import (
-    Numbering,
+    SlotMap,
     State,
     read_serials,
     read_state,
     write_serials,
     write_state,
 )
-from nearfold.index.storage.selection import Selection
-from nearfold.index.storage.sqlite import Sqlite
 from nearfold.index.storage.vector_file import VectorFile
 
 
@@ -28,14 +29,14 @@ class Integrity:
 
     sqlite: Sqlite
     file: VectorFile
-    numbering: Numbering
+    slot_map: SlotMap
     checksums: Checksums
     """By slot. The array may be longer than the file."""
     damaged: Slots
     """The live slots that are known to fail their checksums, in rising order."""
 
     def advanced(
-        self, connection: apsw.Connection, before: State, state: State, live: Selection
+        self, connection: apsw.Connection, before: State, state: State, live: Bitmap
     ) -> Self:
         checksums, damaged = self.checksums, self.damaged
         if state.length > before.length:
@@ -44,10 +45,10 @@ class Integrity:
                 raise apsw.CorruptError
             checksums = appended(checksums, before.length, added)
         if state.damage_reports != before.damage_reports:
-            damaged = self.numbering.slots(self._in_file(read_serials(connection, "damaged")))
+            damaged = self.slot_map.slots(self._in_file(read_serials(connection, "damaged")))
         if len(damaged):
             damaged = damaged[live.contains(damaged)]
-        return type(self)(self.sqlite, self.file, self.numbering, checksums, damaged)
+        return type(self)(self.sqlite, self.file, self.slot_map, checksums, damaged)
 
     def report(self, checked: Slots, failed: Slots) -> None:
         """Commits what is new in the outcome of a check, so that every process knows of it."""
@@ -55,13 +56,20 @@ class Integrity:
             return
         with self.sqlite.write(freeing=True) as connection:
             others = np.setdiff1d(
-                read_serials(connection, "damaged"), self.numbering.serials(checked)
+                read_serials(connection, "damaged"), self.slot_map.serials(checked)
             )
-            write_serials(connection, "damaged", np.union1d(others, self.numbering.serials(failed)))
+            write_serials(connection, "damaged", np.union1d(others, self.slot_map.serials(failed)))
             _, state = read_state(connection)
             write_state(connection, replace(state, damage_reports=state.damage_reports + 1))
 
     def _in_file(self, serials: Ints) -> Ints:
         """Without those that compactions have dropped."""
-        kept = self.numbering.kept
-        return serials[(serials >= len(kept) + self.numbering.dropped) | np.isin(serials, kept)]
+        kept = self.slot_map.kept
+        return serials[(serials >= len(kept) + self.slot_map.dropped) | np.isin(serials, kept)]
+
+
+@dataclass(frozen=True)
+class StoredRows(Rows):
+    """Rows that lie in a vector file, with the checksums to check them against."""
+
+    integrity: Integrity

@@ -9,8 +9,8 @@ import msgspec
 from zlib_ng.zlib_ng import crc32
 
 from nearfold.index.storage import checksums
+from nearfold.index.storage.disk.sqlite import Sqlite, has_table
 from nearfold.index.storage.schema import read_state, write_state
-from nearfold.index.storage.sqlite import Sqlite, has_table
 from nearfold.index.storage.vector_file import VectorFile
 from nearfold.index.storage.view import vector_path
 

@@ -7,10 +7,10 @@ from typing import Any
 import msgspec
 
 from nearfold.index.cancellation import checkpoint
-from nearfold.index.checks import is_too_deep
 from nearfold.index.errors import InvalidInputError, quoted
+from nearfold.index.filters.paths import Member, Path, members_at
 from nearfold.index.limits import MAX_PAYLOAD_BYTES, MAX_PAYLOAD_DEPTH
-from nearfold.index.storage.filters.fields import Member, Path, members_at
+from nearfold.index.values.validation import is_too_deep
 
 _Object = dict[str, Any]
 

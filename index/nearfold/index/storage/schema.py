@@ -18,7 +18,7 @@ CREATE TABLE state(
 ) STRICT;
 INSERT INTO state VALUES (0, '{{}}');
 
--- Values that seldom change: "name", "settings", "kept" (see `Numbering`), "damaged" (see
+-- Values that seldom change: "name", "settings", "kept" (see `SlotMap`), "damaged" (see
 -- `Integrity`), "queries", "projection" (see `State.given_projection`) and "writer/ID", one for
 -- each writer that has raised its fence (see `fencing`).
 CREATE TABLE parts(name TEXT PRIMARY KEY, value BLOB NOT NULL) STRICT;
@@ -48,7 +48,7 @@ END
 
 
 @dataclass(frozen=True, kw_only=True)
-class Published:
+class GenerationMeta:
     """The record's entry for the current generation: enough to check it and to plan the next."""
 
     number: int
@@ -74,7 +74,7 @@ class State:
     """Rises whenever the part "damaged" is written."""
     dropped: int = 0
     """Rows that compactions have removed from the vector file, in all."""
-    generation: Published | None = None
+    generation: GenerationMeta | None = None
     generations: int = 0
     """How many have been published."""
     builds_asked: int = 0
@@ -125,7 +125,7 @@ def write_serials(connection: apsw.Connection, name: str, serials: Ints) -> None
 
 
 @dataclass(frozen=True)
-class Numbering:
+class SlotMap:
     """Maps SQLite's serials to slots in the vector file, so that compaction rewrites no item.
 
     The file starts with the rows that the last compaction `kept`. Each later row's slot is its

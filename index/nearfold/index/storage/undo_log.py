@@ -3,8 +3,8 @@
 import apsw
 
 from nearfold.index.arrays import Slots
+from nearfold.index.kernels.bitmap import Bitmap
 from nearfold.index.storage import item_table
-from nearfold.index.storage.selection import Selection
 from nearfold.index.storage.view import View
 
 _BYTES_PER_COPY = 4 << 20
@@ -17,16 +17,16 @@ class UndoLog:
     def __init__(self, view: View) -> None:
         self.table = apsw.Connection("")
         self.table.execute("CREATE TABLE items(serial INTEGER PRIMARY KEY, id UNIQUE, payload)")
-        self.saved = Selection.nothing(view.state.length)
+        self.saved = Bitmap.nothing(view.state.length)
         self._view = view
 
     def save(self, slots: Slots, old: apsw.Connection, new: apsw.Connection) -> None:
         """Saves those of `slots` that differ between two transactions, as the older has them."""
-        rows, numbering = self._view.rows, self._view.numbering
+        rows, slot_map = self._view.rows, self._view.slot_map
         slots = slots[(rows.live - self.saved).contains(slots)]
         if not len(slots):
             return
-        serials = numbering.serials(slots)
+        serials = slot_map.serials(slots)
         sizes = rows.ids.sizes(slots) + item_table.payload_sizes(old, serials)
         for some in item_table.in_steps(serials, sizes, _BYTES_PER_COPY):
             items = item_table.select(old, _AS_JSON, some)
@@ -41,4 +41,4 @@ class UndoLog:
                 (changed,),
             )
         held = self.table.execute("SELECT json_group_array(serial) FROM items").get
-        self.saved = self.saved.including(numbering.slots(item_table.integers(held)))
+        self.saved = self.saved.including(slot_map.slots(item_table.integers(held)))

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from nearfold.index.arrays import Vectors
-from nearfold.index.storage.files import opening, sync, write_durably, writing_to
+from nearfold.index.storage.disk.files import opening, sync, write_durably, writing_to
 
 # The file is kept longer than its rows, by a hole that takes no disk, so that one mapping serves
 # many appends: a new mapping has to fault every page in again.

@@ -7,16 +7,15 @@ from typing import Self
 import apsw
 import numpy as np
 
-from nearfold.index.settings import Settings
-from nearfold.index.storage.filters import ColumnCache
-from nearfold.index.storage.ids import Ids
-from nearfold.index.storage.integrity import Integrity
+from nearfold.index.filters import ColumnCache
+from nearfold.index.kernels.bitmap import Bitmap
+from nearfold.index.kernels.ids import Ids
+from nearfold.index.storage.disk.sqlite import Sqlite
+from nearfold.index.storage.integrity import Integrity, StoredRows
 from nearfold.index.storage.item_table import integers
-from nearfold.index.storage.rows import Rows
-from nearfold.index.storage.schema import Numbering, State, read_state
-from nearfold.index.storage.selection import Selection
-from nearfold.index.storage.sqlite import Sqlite
+from nearfold.index.storage.schema import SlotMap, State, read_state
 from nearfold.index.storage.vector_file import VectorFile
+from nearfold.index.values.settings import Settings
 
 _IDS_PER_READ = 1 << 17  # Even of the longest ids, this many stay under SQLite's length limit.
 
@@ -29,8 +28,8 @@ def vector_path(folder: Path, epoch: int) -> Path:
 class View:
     seq: int
     state: State
-    rows: Rows
-    numbering: Numbering
+    rows: StoredRows
+    slot_map: SlotMap
     integrity: Integrity
     columns: ColumnCache
     settings: Settings
@@ -40,10 +39,10 @@ class View:
         """Reads the collection as `connection`'s open transaction sees it."""
         _, state = read_state(connection)
         file = VectorFile(vector_path(sqlite.path.parent, state.epoch), settings.dim)
-        nothing = Rows(settings.metric, file.rows(0), Ids(), Selection.everything(0))
-        numbering = Numbering.read(connection, state)
-        unread = Integrity(sqlite, file, numbering, np.empty(0, np.uint64), np.empty(0, np.int64))
-        start = cls(-1, State(), nothing, numbering, unread, ColumnCache(), settings)
+        slot_map = SlotMap.read(connection, state)
+        unread = Integrity(sqlite, file, slot_map, np.empty(0, np.uint64), np.empty(0, np.int64))
+        nothing = StoredRows(settings.metric, file.rows(0), Ids(), Bitmap.everything(0), unread)
+        start = cls(-1, State(), nothing, slot_map, unread, ColumnCache(), settings)
         return start.advanced(connection)
 
     def advanced(self, connection: apsw.Connection) -> Self:
@@ -55,15 +54,15 @@ class View:
         gone = connection.execute(
             "SELECT json_group_array(serial) FROM changes WHERE seq > ? AND gone", (self.seq,)
         ).get
-        live = self.rows.live.grown(state.length).without(self.numbering.slots(integers(gone)))
+        live = self.rows.live.grown(state.length).without(self.slot_map.slots(integers(gone)))
         integrity = self.integrity.advanced(connection, self.state, state, live)
-        rows = Rows(self.rows.metric, integrity.file.rows(state.length), ids, live, integrity)
-        return type(self)(seq, state, rows, self.numbering, integrity, self.columns, self.settings)
+        rows = StoredRows(self.rows.metric, integrity.file.rows(state.length), ids, live, integrity)
+        return type(self)(seq, state, rows, self.slot_map, integrity, self.columns, self.settings)
 
     def _with_ids(self, connection: apsw.Connection, ids: Ids, length: int) -> Ids:
         serials, closed_ids = connection.execute(
             "SELECT json_group_array(serial), CAST(group_concat(id, x'ff') || x'ff' AS BLOB)"
             " FROM (SELECT serial, id FROM items WHERE serial BETWEEN ? AND ? ORDER BY serial)",
-            self.numbering.serials(np.array([ids.length, length - 1])).tolist(),
+            self.slot_map.serials(np.array([ids.length, length - 1])).tolist(),
         ).get
-        return ids.extended(length, self.numbering.slots(integers(serials)), closed_ids or b"")
+        return ids.extended(length, self.slot_map.slots(integers(serials)), closed_ids or b"")

@@ -16,9 +16,10 @@ from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 from nearfold.index.cancellation import checkpoint, only_while
 from nearfold.index.errors import CancelledError, EngineError, UnavailableError
 from nearfold.server import logs
-from nearfold.server.child import ENVIRONMENT, raise_file_limit
+from nearfold.server.child import ENVIRONMENT
 from nearfold.server.cluster.environment import DATA_VARIABLE
 from nearfold.server.config import Config
+from nearfold.server.resources import raise_file_limit
 
 NAMESPACE = "nearfold"
 
@@ -204,7 +205,8 @@ def attempt(
     cancel: bool = True,
     timeout: float = _JOB_SECONDS,
 ) -> list[_T | EngineError]:
-    """Runs all the jobs at once, and gives each one's result or failure. See `Shards.attempt`."""
+    """Runs all the jobs at once, and gives each one's result or failure. See
+    `Transport.attempt`."""
     deadline = math.inf if long else time.monotonic() + timeout
 
     def tried(step: Callable[..., Any], earlier: Any, *more: Any) -> Any:

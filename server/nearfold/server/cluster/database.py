@@ -12,20 +12,20 @@ from weakref import WeakValueDictionary
 import ray
 
 from nearfold.index.cancellation import only_while
-from nearfold.index.checks import check_range
+from nearfold.index.collection.snapshot import restore_snapshot
 from nearfold.index.errors import EngineError, UnavailableError
 from nearfold.index.limits import MAX_SHARDS
-from nearfold.index.sessions import Sessions
-from nearfold.index.settings import Settings
-from nearfold.index.sharded.collection import ShardedCollection
-from nearfold.index.sharded.sessions import ShardedShelf
-from nearfold.index.snapshot import restore_snapshot
+from nearfold.index.sessions.service import Sessions
+from nearfold.index.sharding.collection import ShardedCollection
+from nearfold.index.sharding.session_store import ShardedSessionStore
 from nearfold.index.storage.catalog import Entry
-from nearfold.index.storage.folder import DataFolder
+from nearfold.index.storage.data_folder import DataFolder
+from nearfold.index.values.settings import Settings
+from nearfold.index.values.validation import check_range
 from nearfold.server.cluster.actors import NAMESPACE, Actor, attempt
-from nearfold.server.cluster.catalogue import Catalogue
+from nearfold.server.cluster.catalog import ClusterCatalog
 from nearfold.server.cluster.environment import CATALOGUE_LABEL
-from nearfold.server.cluster.layout import Layout, RayShards, store_at
+from nearfold.server.cluster.placement import Placement, RayTransport, host_at
 from nearfold.server.config import Config
 
 _LEASE_SECONDS = 0.1
@@ -40,15 +40,15 @@ class RemoteNames:
     """See `Names`."""
 
     def __init__(self, config: Config) -> None:
-        self._actor = Actor("catalogue", (CATALOGUE_LABEL, "true"), Catalogue, config)
+        self._actor = Actor("catalogue", (CATALOGUE_LABEL, "true"), ClusterCatalog, config)
 
-    def ask(self, job: Callable[[Catalogue], _T], *, long: bool = False) -> _T:
+    def ask(self, job: Callable[[ClusterCatalog], _T], *, long: bool = False) -> _T:
         try:
             return self._actor.call(job, long=long)
         except UnavailableError as error:
             raise UnavailableError(f"the catalogue is down: {error}") from None
 
-    def change(self, job: Callable[[Catalogue], None]) -> None:
+    def change(self, job: Callable[[ClusterCatalog], None]) -> None:
         self.ask(job)
         time.sleep(_LEASE_SECONDS)
 
@@ -77,15 +77,15 @@ class ClusterDatabase:
             raise UnavailableError(f"cannot join Ray at {config.ray}: {error}") from None
         self.config = config.for_shards()
         self.catalog = RemoteNames(self.config)
-        self.sessions = Sessions(ShardedShelf(self._by_uid), self._by_uid)
+        self.sessions = Sessions(ShardedSessionStore(self._by_uid), self._by_uid)
         self._folder = DataFolder(Path(config.data))
         self._folder.sweep(lambda _: None)
         self._leases: dict[tuple[object, str], tuple[ShardedCollection, float]] = {}
-        self._by_layout = WeakValueDictionary[str, ShardedCollection]()
-        """By uid, so that a collection has one `Background` under all its names."""
+        self._by_placement = WeakValueDictionary[str, ShardedCollection]()
+        """By uid, so that a collection has one `CollectionStats` under all its names."""
 
     def collection(self, name: str) -> ShardedCollection:
-        return self._leased(Catalogue.resolve, name)
+        return self._leased(ClusterCatalog.resolve, name)
 
     def create(self, name: str, settings: Settings, shards: int | None) -> ShardedCollection:
         with self._adding(name, shards, settings) as collection:
@@ -102,30 +102,34 @@ class ClusterDatabase:
     def drop(self, name: str) -> None:
         self.catalog.change(lambda it: it.names.drop(name))
         with suppress(UnavailableError):  # The drop stands, and the catalogue sees to the rest.
-            self.catalog.ask(Catalogue.finish_drops, long=True)
+            self.catalog.ask(ClusterCatalog.finish_drops, long=True)
 
     def warm_up(self) -> None:
         """Starts the actors whose nodes are up, and waits until they have opened their shards."""
         with suppress(UnavailableError):
-            layouts = self.catalog.ask(Catalogue.layouts, long=True)
-            homes = {home for layout in layouts for home in layout.homes}
-            stores = [store_at(home, self.config) for home in homes]
-            attempt([(store, lambda it: it.opened.wait()) for store in stores], long=True)
+            placements = self.catalog.ask(ClusterCatalog.placements, long=True)
+            homes = {location for placement in placements for location in placement.homes}
+            hosts = [host_at(location, self.config) for location in homes]
+            attempt([(host, lambda it: it.opened.wait()) for host in hosts], long=True)
 
     def close(self) -> None:
         ray.shutdown()
 
     def _by_uid(self, uid: str) -> ShardedCollection:
-        return self._leased(Catalogue.by_uid, uid)
+        return self._leased(ClusterCatalog.by_uid, uid)
 
-    def _leased(self, look_up: Callable[[Catalogue, str], Layout], key: str) -> ShardedCollection:
+    def _leased(
+        self, look_up: Callable[[ClusterCatalog, str], Placement], key: str
+    ) -> ShardedCollection:
         now, lease = time.monotonic(), self._leases.get((look_up, key))
         if lease and now < lease[1]:
             return lease[0]
-        layout = self.catalog.ask(lambda it: look_up(it, key))
-        collection = self._by_layout.get(layout.uid)
+        placement = self.catalog.ask(lambda it: look_up(it, key))
+        collection = self._by_placement.get(placement.uid)
         if collection is None:
-            collection = self._by_layout[layout.uid] = RayShards(layout, self.config).collection()
+            collection = self._by_placement[placement.uid] = RayTransport(
+                placement, self.config
+            ).collection()
             self._leases = {
                 k: v for k, v in self._leases.copy().items() if now < v[1] + _KEPT_SECONDS
             }
@@ -139,8 +143,8 @@ class ClusterDatabase:
         """Lists the collection once the block has filled it."""
         if count is not None:
             check_range("shards", count, 1, MAX_SHARDS)
-        layout = self.catalog.ask(lambda it: it.draft(name, settings, count))
-        shards, uid = RayShards(layout, self.config), layout.uid
+        placement = self.catalog.ask(lambda it: it.draft(name, settings, count))
+        shards, uid = RayTransport(placement, self.config), placement.uid
         try:
             shards.create()
             yield shards.collection()

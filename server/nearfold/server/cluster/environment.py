@@ -7,7 +7,7 @@ import secrets
 import socket
 from pathlib import Path
 
-from nearfold.server.addresses import split
+from nearfold.server.sockets import split
 
 LOCAL = "local"
 NODE_LABEL = "nearfold/node"

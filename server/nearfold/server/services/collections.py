@@ -8,15 +8,15 @@ from typing import Any, ClassVar
 
 from google.protobuf.descriptor import ServiceDescriptor
 
-from nearfold.index.contract import BaseCollection
+from nearfold.index.collection.base import BaseCollection
+from nearfold.index.collection.snapshot import write_snapshot
 from nearfold.index.database import AnyDatabase
 from nearfold.index.errors import InvalidInputError
-from nearfold.index.metric import Metric
+from nearfold.index.kernels.metric import Metric
 from nearfold.index.projection import Form
-from nearfold.index.settings import Settings
-from nearfold.index.snapshot import write_snapshot
-from nearfold.server import requests
-from nearfold.server.copies import Copy
+from nearfold.index.values.settings import Settings
+from nearfold.server.replica.copies import Copy
+from nearfold.server.services import decode
 from nearfold.v1 import collections_pb2 as pb
 
 _METRICS = {Metric.L2: pb.METRIC_L2, Metric.COSINE: pb.METRIC_COSINE, Metric.DOT: pb.METRIC_DOT}
@@ -57,7 +57,7 @@ class CollectionService:
 
     def BuildIndex(self, request: pb.BuildIndexRequest) -> pb.BuildIndexResponse:
         collection = self._database.collection(request.collection)
-        collection.build(requests.vectors(request.queries))
+        collection.build(decode.vectors(request.queries))
         return pb.BuildIndexResponse(collection=_described(collection))
 
     def SetAlias(self, request: pb.SetAliasRequest) -> pb.SetAliasResponse:
@@ -92,7 +92,7 @@ def _settings(message: pb.CollectionSettings) -> Settings:
     form = next((name for name, code in _FORMS.items() if code == wanted), None)
     if form is None:
         raise InvalidInputError(f"projection is {wanted}, which is no ProjectionForm")
-    optional = requests.given(message, "reduced_dim", "m", "weight_threshold")
+    optional = decode.given(message, "reduced_dim", "m", "weight_threshold")
     return Settings(
         dim=message.dim,
         metric=metric,

@@ -6,15 +6,16 @@ from typing import ClassVar
 
 from google.protobuf.descriptor import ServiceDescriptor
 
-from nearfold.index.collection import Collection
+from nearfold.index.collection.local import LocalCollection
 from nearfold.index.database import AnyDatabase
 from nearfold.index.fidelity import Comparison, Estimate, Summary, summarize
-from nearfold.index.fidelity.evaluation import Evaluation, evaluate, evaluate_session
-from nearfold.index.fidelity.findings import at_stage, summaries
 from nearfold.index.fidelity.stages import Stage
-from nearfold.index.options import SearchOptions
-from nearfold.server import requests
-from nearfold.server.board import Board, effort_of
+from nearfold.index.monitor.findings import at_stage, summaries
+from nearfold.index.query.evaluate import Evaluation, evaluate
+from nearfold.index.sessions.evaluate import evaluate_session
+from nearfold.index.values.options import SearchOptions
+from nearfold.server.services import decode
+from nearfold.server.telemetry.stats import StatsFiles, effort_of
 from nearfold.v1 import fidelity_pb2 as pb
 
 
@@ -27,11 +28,11 @@ class FidelityService:
     def Evaluate(self, request: pb.EvaluateRequest) -> pb.EvaluateResponse:
         evaluation = evaluate(
             self._database.collection(request.collection),
-            requests.vectors(request.queries),
+            decode.vectors(request.queries),
             SearchOptions(
-                where=requests.where(request), **requests.given(request, "k", "target_recall")
+                where=decode.where(request), **decode.given(request, "k", "target_recall")
             ),
-            **requests.given(request, "sample"),
+            **decode.given(request, "sample"),
         )
         return pb.EvaluateResponse(report=_report(evaluation, per_query=request.per_query))
 
@@ -41,11 +42,13 @@ class FidelityService:
         return pb.EvaluateSessionResponse(report=_report(evaluation, per_query=False))
 
     def GetFidelity(self, request: pb.GetFidelityRequest) -> pb.GetFidelityResponse:
-        collection, board = self._database.collection(request.collection), Board(self._runtime)
-        findings = board.findings(collection.uid)
-        reply = pb.GetFidelityResponse(effort=effort_of(board.statuses(), collection.uid))
-        if isinstance(collection, Collection):  # If it was closed until now, none is posted yet.
-            reply.effort = max(reply.effort, collection.monitor.boost)
+        collection, stats = self._database.collection(request.collection), StatsFiles(self._runtime)
+        findings = stats.findings(collection.uid)
+        reply = pb.GetFidelityResponse(effort=effort_of(stats.statuses(), collection.uid))
+        if isinstance(
+            collection, LocalCollection
+        ):  # If it was closed until now, none is posted yet.
+            reply.effort = max(reply.effort, collection.sampler.effort_factor)
         for stage, summary in summaries(findings).items():
             getattr(reply, stage).CopyFrom(_stage(summary))
         if len(results := at_stage(findings, Stage.RESULTS)):

@@ -9,11 +9,11 @@ from google.protobuf.descriptor import ServiceDescriptor
 
 from nearfold.index.cancellation import only_while
 from nearfold.index.database import AnyDatabase
-from nearfold.index.storage.writes import Existing
-from nearfold.server import requests
-from nearfold.server.lanes import running
-from nearfold.server.replies import put_items
-from nearfold.server.stalls import StallWatch
+from nearfold.index.values.writes import Existing
+from nearfold.server.rpc.admission import running
+from nearfold.server.rpc.stalls import StallWatch
+from nearfold.server.services import decode
+from nearfold.server.services.encode import put_items
 from nearfold.v1 import items_pb2 as pb
 
 _DEFAULT_PAGE_SIZE = 1000
@@ -28,13 +28,13 @@ class ItemService:
     def Upsert(self, request: pb.UpsertRequest) -> pb.UpsertResponse:
         collection, items = (
             self._database.collection(request.collection),
-            requests.upserted(request),
+            decode.upserted(request),
         )
-        existing = requests.existing(request.existing)
-        ids, vectors = list(items.ids), requests.vectors(items.vectors)
+        existing = decode.existing(request.existing)
+        ids, vectors = list(items.ids), decode.vectors(items.vectors)
         with self._while_caller_waits():
             found = collection.upsert(
-                ids, vectors, list(items.payloads), existing, requests.writer(request)
+                ids, vectors, list(items.payloads), existing, decode.writer(request)
             )
         if existing is Existing.SKIP:
             return pb.UpsertResponse(added=len(ids) - found, skipped=found)
@@ -42,30 +42,30 @@ class ItemService:
 
     def Delete(self, request: pb.DeleteRequest) -> pb.DeleteResponse:
         collection = self._database.collection(request.collection)
-        where = requests.where(request, deleting=True)
+        where = decode.where(request, deleting=True)
         with self._while_caller_waits():
-            deleted = collection.delete(list(request.ids), where, requests.writer(request))
+            deleted = collection.delete(list(request.ids), where, decode.writer(request))
         return pb.DeleteResponse(deleted=deleted)
 
     def Patch(self, request: pb.PatchRequest) -> pb.PatchResponse:
         collection = self._database.collection(request.collection)
         with self._while_caller_waits():
-            collection.patch(list(request.ids), list(request.patches), requests.writer(request))
+            collection.patch(list(request.ids), list(request.patches), decode.writer(request))
         return pb.PatchResponse()
 
     def Get(self, request: pb.GetRequest) -> pb.GetResponse:
         collection, reply = self._database.collection(request.collection), pb.GetResponse()
-        put_items(reply.items, collection.get(list(request.ids), requests.parts(request.parts)))
+        put_items(reply.items, collection.get(list(request.ids), decode.parts(request.parts)))
         return reply
 
     def Count(self, request: pb.CountRequest) -> pb.CountResponse:
         collection = self._database.collection(request.collection)
-        return pb.CountResponse(count=collection.count(requests.where(request)))
+        return pb.CountResponse(count=collection.count(decode.where(request)))
 
     def Scroll(self, request: pb.ScrollRequest) -> pb.ScrollResponse:
         page, token = self._database.collection(request.collection).scroll(
-            requests.where(request),
-            requests.parts(request.parts),
+            decode.where(request),
+            decode.parts(request.parts),
             request.page_size if request.HasField("page_size") else _DEFAULT_PAGE_SIZE,
             request.page_token,
         )

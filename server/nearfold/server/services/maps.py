@@ -6,7 +6,7 @@ from typing import ClassVar
 from google.protobuf.descriptor import ServiceDescriptor
 
 from nearfold.index.database import AnyDatabase
-from nearfold.index.session_map import map_session
+from nearfold.index.sessions.map import map_session
 from nearfold.v1 import maps_pb2 as pb
 
 

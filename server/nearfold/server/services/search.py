@@ -8,14 +8,14 @@ from google.protobuf.descriptor import ServiceDescriptor
 
 from nearfold.index.database import AnyDatabase
 from nearfold.index.errors import InvalidInputError
-from nearfold.index.items import Hits, Parts
-from nearfold.index.learning import Mark
-from nearfold.index.options import SearchOptions
-from nearfold.index.search import search, search_from
-from nearfold.server import requests
-from nearfold.server.gathering import Gatherer
-from nearfold.server.lanes import let_others_arrive
-from nearfold.server.replies import put_hits, put_vectors
+from nearfold.index.query.marks import Mark
+from nearfold.index.query.search import search, search_from
+from nearfold.index.values.options import Include, SearchOptions
+from nearfold.index.values.results import Hits
+from nearfold.server.rpc.admission import let_others_arrive
+from nearfold.server.rpc.batching import Batcher
+from nearfold.server.services import decode
+from nearfold.server.services.encode import put_hits, put_vectors
 from nearfold.v1 import items_pb2
 from nearfold.v1 import search_pb2 as pb
 
@@ -27,7 +27,7 @@ class SearchService:
 
     def __init__(self, database: AnyDatabase) -> None:
         self._database = database
-        self._gatherer = Gatherer(self._search_alike, let_others_arrive)
+        self._gatherer = Batcher(self._search_alike, let_others_arrive)
 
     def Search(self, request: pb.SearchRequest) -> pb.SearchResponse:
         query = request.WhichOneof("query")
@@ -44,9 +44,9 @@ class SearchService:
     def SearchBatch(self, request: pb.SearchBatchRequest) -> pb.SearchBatchResponse:
         hits = search(
             self._database.collection(request.collection),
-            requests.vectors(request.vectors),
-            requests.options(request.options),
-            requests.parts(request.parts),
+            decode.vectors(request.vectors),
+            decode.options(request.options),
+            decode.parts(request.parts),
         )
         reply = pb.SearchBatchResponse(counts=hits.counts)
         put_hits(reply.hits, hits)
@@ -54,7 +54,7 @@ class SearchService:
 
     def Project(self, request: pb.ProjectRequest) -> pb.ProjectResponse:
         collection = self._database.collection(request.collection)
-        images, version = collection.project(requests.vectors(request.vectors))
+        images, version = collection.project(decode.vectors(request.vectors))
         reply = pb.ProjectResponse(projection_version=version)
         put_vectors(reply.images, images)
         return reply
@@ -62,18 +62,18 @@ class SearchService:
     def _search_from(self, request: pb.SearchRequest, query: str) -> Hits:
         return search_from(
             self._database.collection(request.collection),
-            Mark(request.like) if query == "like" else Mark(None, requests.vector(request.vector)),
-            requests.judged(request),
-            requests.method(request.method),
-            requests.options(request.options),
-            requests.parts(request.parts),
+            Mark(request.like) if query == "like" else Mark(None, decode.vector(request.vector)),
+            decode.judged(request),
+            decode.method(request.method),
+            decode.options(request.options),
+            decode.parts(request.parts),
         )
 
     def _search_alike(self, alike: Sequence[pb.SearchRequest]) -> list[Hits]:
         """Answers requests that differ only in their vectors."""
         collection, asked = self._database.collection(alike[0].collection), _asked(alike[0])
         read = _read_again if sum(map(len, asked)) <= _REMEMBERED_BYTES else _read
-        queries = [requests.vector(request.vector) for request in alike]
+        queries = [decode.vector(request.vector) for request in alike]
         return search(collection, queries, *read(*asked)).by_query()
 
 
@@ -81,10 +81,10 @@ def _asked(request: pb.SearchRequest) -> tuple[bytes, bytes]:
     return request.options.SerializeToString(), request.parts.SerializeToString()
 
 
-def _read(options: bytes, parts: bytes) -> tuple[SearchOptions, Parts]:
+def _read(options: bytes, parts: bytes) -> tuple[SearchOptions, Include]:
     return (
-        requests.options(pb.SearchOptions.FromString(options)),
-        requests.parts(items_pb2.Parts.FromString(parts)),
+        decode.options(pb.SearchOptions.FromString(options)),
+        decode.parts(items_pb2.Parts.FromString(parts)),
     )
 
 

@@ -7,13 +7,13 @@ from typing import ClassVar
 
 from google.protobuf.descriptor import ServiceDescriptor
 
-from nearfold.index.contract import BaseCollection
+from nearfold.index.collection.base import BaseCollection
 from nearfold.index.database import AnyDatabase
-from nearfold.index.learning import vectors_of
-from nearfold.index.sessions import DEFAULT_TTL, Session
-from nearfold.index.storage.sessions import StoredMark
-from nearfold.server import requests
-from nearfold.server.replies import put_hits
+from nearfold.index.query.marks import vectors_of
+from nearfold.index.sessions.service import DEFAULT_TTL, Session
+from nearfold.index.storage.session_store import StoredMark
+from nearfold.server.services import decode
+from nearfold.server.services.encode import put_hits
 from nearfold.v1 import sessions_pb2 as pb
 from nearfold.v1.search_pb2 import Example
 from nearfold.v1.vectors_pb2 import Vector
@@ -30,11 +30,11 @@ class SessionService:
         ttl = request.ttl_seconds if request.HasField("ttl_seconds") else DEFAULT_TTL
         session = self._database.sessions.start(
             self._database.collection(request.collection),
-            requests.marks(request.examples),
-            requests.judged(request),
-            method=requests.method(request.method),
-            options=requests.options(request.options),
-            parts=requests.parts(request.parts),
+            decode.marks(request.examples),
+            decode.judged(request),
+            method=decode.method(request.method),
+            options=decode.options(request.options),
+            include=decode.parts(request.parts),
             include_judged=request.include_judged,
             ttl=None if request.never_expire else ttl,
         )
@@ -45,13 +45,13 @@ class SessionService:
         examples = partial(_examples, self._database.collection(session.collection))
         return pb.GetSessionResponse(
             session=_described(session),
-            examples=examples(session.setup.examples),
+            examples=examples(session.spec.examples),
             relevant=examples([mark for mark in session.marks if mark.relevant]),
             irrelevant=examples([mark for mark in session.marks if not mark.relevant]),
         )
 
     def Feedback(self, request: pb.FeedbackRequest) -> pb.FeedbackResponse:
-        marks = requests.judged(request) + requests.marks(request.withdraw, None)
+        marks = decode.judged(request) + decode.marks(request.withdraw, None)
         session = self._database.sessions.feedback(
             request.session, marks, request.request_id, only_unseen=request.only_unseen
         )
@@ -72,7 +72,7 @@ class SessionService:
             request.min_relevance if request.HasField("min_relevance") else _DEFAULT_MIN_RELEVANCE
         )
         for hits in self._database.sessions.scroll(
-            request.session, bound, requests.parts(request.parts)
+            request.session, bound, decode.parts(request.parts)
         ):
             reply = pb.ScrollSessionResponse()
             put_hits(reply.hits, hits)

@@ -1,0 +1,78 @@
+"""Puts entries into FastScan's lists, which interleave the codes of 32 entries in a block.
+
+FAISS's own `add` picks one list for a row by itself, and its `merge_from` overruns the heap.
+"""
+
+from typing import Any
+
+import faiss
+import numpy as np
+
+from nearfold.index.arrays import Ints, Slots
+from nearfold.index.candidates.codebook import Codes
+from nearfold.index.jit import kernel
+
+BLOCK_ENTRIES = 32
+CODE_BITS = 4
+_CODE_MASK = 15
+
+
+class FastScanLists:
+    """The inverted lists of an index. Nothing may search it during `append`."""
+
+    def __init__(self, index: Any) -> None:
+        self._index, self._lists = index, index.invlists
+        self._places = _places(index.get_CodePacker())
+
+    def slots_in(self, number: int) -> Slots:
+        """FAISS's own array, valid until the list grows."""
+        size = self._lists.list_size(number)
+        if not size:
+            return np.empty(0, np.int64)
+        slots: Slots = faiss.rev_swig_ptr(self._lists.get_ids(number), size)
+        return slots
+
+    def append(self, numbers: Ints, slots: Slots, codes: Codes) -> None:
+        """Takes each entry's list, its slot, and its row of codes."""
+        lists, places, order = self._lists, self._places, numbers.argsort(kind="stable")
+        slots, codes, start = slots[order], codes[order], 0
+        for number, count in np.transpose(np.unique(numbers, return_counts=True)).tolist():
+            size = lists.list_size(number) + count
+            lists.resize(number, size)
+            block_bytes = -(-size // BLOCK_ENTRIES) * places.size // 2
+            blocks = faiss.rev_swig_ptr(lists.get_codes(number), block_bytes)
+            ids = faiss.rev_swig_ptr(lists.get_ids(number), size)
+            _put(blocks, ids, places, slots, codes, start, count)
+            start += count
+        self._index.ntotal += len(order)
+
+
+def _places(packer: Any) -> Ints:
+    """The half-byte of a block that holds each code of each entry, as FAISS's packer shows it.
+
+    Every code's number is packed, one hexadecimal digit at a time.
+    """
+    numbers = np.arange(2 * packer.block_size).reshape(BLOCK_ENTRIES, -1)
+    found = np.zeros((packer.block_size, 2), np.int64)
+    for shift in range(0, numbers.size.bit_length(), CODE_BITS):
+        digits = (numbers >> shift & _CODE_MASK).astype(np.uint8)
+        block = np.zeros(packer.block_size, np.uint8)
+        flat = digits[:, ::2] | digits[:, 1::2] << CODE_BITS
+        packer.pack_all(faiss.swig_ptr(flat), faiss.swig_ptr(block))
+        found += np.column_stack([block & _CODE_MASK, block >> CODE_BITS]).astype(np.int64) << shift
+    return found.ravel().argsort().reshape(numbers.shape)
+
+
+@kernel
+def _put(
+    blocks: Codes, ids: Slots, places: Ints, slots: Slots, codes: Codes, start: int, count: int
+) -> None:
+    """Fills the last `count` entries of a list, from `start` on in `slots` and `codes`."""
+    for i in range(count):
+        entry = len(ids) - count + i
+        ids[entry] = slots[start + i]
+        for code in range(places.shape[1]):
+            place = entry // BLOCK_ENTRIES * places.size + places[entry % BLOCK_ENTRIES, code]
+            shift = CODE_BITS * (place & 1)
+            other = blocks[place >> 1] & ~(_CODE_MASK << shift)
+            blocks[place >> 1] = other | codes[start + i, code] << shift

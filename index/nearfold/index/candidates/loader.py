@@ -1,0 +1,103 @@
+"""The generation that one process searches, kept up with the record."""
+
+import logging
+import threading
+import time
+from dataclasses import dataclass
+
+from nearfold.index.candidates.generation import Generation, index_more
+from nearfold.index.candidates.trial import admit
+from nearfold.index.storage.collection_store import CollectionStore
+from nearfold.index.storage.schema import GenerationMeta
+from nearfold.index.storage.view import View
+
+_ROWS_PER_SLICE = 64  # Searches wait while a slice is added, for a few microseconds a row.
+_SLICES_PER_TURN = 32
+_SECONDS_BETWEEN_TRIALS = 2.0  # A trial costs about the same for a few rows as for a turn's worth.
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Loaded:
+    epoch: int
+    meta: GenerationMeta | None
+    generation: Generation | None
+    """None when nothing is published, or its file is damaged. Searches then scan."""
+
+
+class GenerationLoader:
+    def __init__(self, store: CollectionStore) -> None:
+        self._store = store
+        self._loaded = Loaded(-1, None, None)
+        self._unreadable: GenerationMeta | None = None
+        self._switching = threading.Lock()
+        self._refreshing = threading.Lock()
+        self._next_trial = 0.0
+
+    def for_view(self, view: View) -> Loaded:
+        """Any generation of the view's epoch is right for it, so this waits only for the first."""
+        if self._lacks_first(view):
+            with self._switching:
+                if self._lacks_first(view):
+                    self._loaded = self._load(view)
+        loaded = self._loaded
+        return loaded if loaded.epoch == view.state.epoch else Loaded(view.state.epoch, None, None)
+
+    def refresh(self, *, sparing: bool = False) -> None:
+        """Takes up the newest generation and adds every newer row to it. Searches go on.
+
+        If `sparing`, a trickle of rows is put on trial only now and then.
+        """
+        with self._refreshing:
+            view = self._store.view()
+            serving = newest = self.for_view(view)
+            length = view.state.length
+            while view.state.epoch == serving.epoch:
+                if view.state.generation not in (newest.meta, self._unreadable):
+                    loaded = self._load(view)
+                    if loaded.generation:
+                        newest = loaded
+                    else:  # The one before it is still right, and far better than a scan.
+                        self._unreadable = loaded.meta
+                if newest is not serving:  # It takes over once it has caught up.
+                    length = view.state.length
+                    _extend(newest, view, 1, 2 * _SLICES_PER_TURN * _ROWS_PER_SLICE)
+                    self._try(newest, view, sparing)
+                _extend(serving, view, _SLICES_PER_TURN, _ROWS_PER_SLICE)
+                self._try(serving, view, sparing)
+                if not newest.generation or newest.generation.lists.length >= length:
+                    break
+                view = self._store.quick_view()
+            with self._switching:
+                if self._loaded is serving:
+                    self._loaded = newest
+
+    def _try(self, loaded: Loaded, view: View, sparing: bool) -> None:
+        """Puts the rows that have been added on trial."""
+        if not (generation := loaded.generation):
+            return
+        waiting, now = generation.lists.length - generation.lists.coverage.length, time.monotonic()
+        if not sparing or now >= self._next_trial or waiting >= _SLICES_PER_TURN * _ROWS_PER_SLICE:
+            self._next_trial = now + _SECONDS_BETWEEN_TRIALS
+            admit(view.rows, generation)
+
+    def _lacks_first(self, view: View) -> bool:
+        loaded, state = self._loaded, view.state
+        if loaded.epoch != state.epoch:
+            return loaded.epoch < state.epoch
+        return loaded.meta is None and state.generation is not None
+
+    def _load(self, view: View) -> Loaded:
+        meta, generation = view.state.generation, None
+        if meta:
+            generation = Generation.load(self._store.folder, meta, view.rows.metric)
+            if generation is None:
+                _log.warning('the newest index of "%s" cannot be read', self._store.name)
+        return Loaded(view.state.epoch, meta, generation)
+
+
+def _extend(loaded: Loaded, view: View, slices: int, rows_per_slice: int) -> None:
+    if generation := loaded.generation:
+        for _ in range(slices):
+            index_more(generation.encoder, generation.lists, view.rows, rows_per_slice)

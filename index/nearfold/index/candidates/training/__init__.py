@@ -1,0 +1,1 @@
+"""Building an index generation: choosing its dimension, and calibrating its effort."""

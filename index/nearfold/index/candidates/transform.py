@@ -1,0 +1,141 @@
+"""The coordinates that the index works in: the projection's, at unit scale and rotated."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearfold.index.arrays import Floats, Vectors
+from nearfold.index.jit import kernel, products, read_only
+from nearfold.index.kernels.metric import Metric, lengths
+from nearfold.index.projection import LinearProjection, Projection, projection_from_arrays
+
+_FARTHEST = 1e6  # Coordinates are clipped here, so that no infinity or NaN ever reaches FAISS.
+_PROJECTION = "projection."
+
+
+@dataclass(frozen=True, eq=False)
+class IndexTransform:
+    """Distances here are the projection's, up to one factor.
+
+    Coordinates come in pairs, one for each code. The first of every pair is a random mix of the
+    projection's leading axes, and the second of the rest. So all codes have as much to describe.
+    """
+
+    metric: Metric
+    projection: Projection
+    origin: Floats
+    scale: float
+    matrix: Vectors
+    """A row for each coordinate: the rotation, and a linear projection folded into it."""
+    query_matrix: Vectors
+    """Under dot: maps q so that its product with a placed x estimates q . (x - mean)."""
+
+    @classmethod
+    def around(
+        cls,
+        metric: Metric,
+        projection: Projection,
+        sample: Vectors,
+        rng: np.random.Generator,
+        codes: int = 0,
+    ) -> Self:
+        """`sample` holds typical rows, as `Metric.for_projection` gives them.
+
+        There are at least enough `codes` for two dimensions each.
+        """
+        reduced_dim = projection.reduced_dim
+        codes = max(codes, -(-reduced_dim // 2))
+        rotation = np.zeros((reduced_dim, 2 * codes))
+        for half, axes in enumerate(np.split(rotation, [codes])):
+            axes[:, half::2] = np.linalg.qr(rng.standard_normal((codes, len(axes))))[0].T
+        with np.errstate(all="ignore"):  # An outlier's image may overflow, and then is passed over.
+            images = projection.transform(sample).astype(np.float64)
+        finite = np.isfinite(images).all(axis=1, keepdims=True)
+        images, sample = np.where(finite, images, 0), np.where(finite, sample, 0)
+        scale = float(np.median(np.linalg.norm(images, axis=1))) or 1.0
+
+        if isinstance(projection, LinearProjection):
+            origin, matrix = projection.mean.astype(np.float64), projection.matrix @ rotation
+        else:
+            origin, matrix = np.zeros(reduced_dim), rotation
+        query_matrix = np.empty((0, 2 * codes))
+        if metric is Metric.DOT:
+            centred = sample - sample.mean(axis=0, dtype=np.float64)
+            query_matrix = np.linalg.lstsq(images, centred, rcond=1e-6)[0].T @ rotation
+        return cls(metric, projection, origin, scale, _single(matrix.T), _single(query_matrix.T))
+
+    @property
+    def codes(self) -> int:
+        return len(self.matrix) // 2
+
+    def place(self, vectors: Vectors) -> Vectors:
+        """The coordinates of stored vectors."""
+        to_unit = self.metric is Metric.COSINE
+        if not isinstance(self.projection, LinearProjection):
+            vectors, to_unit = self.projection.transform(self.metric.for_projection(vectors)), False
+        return _place(read_only(vectors), to_unit, self.origin, self.scale, self.matrix)
+
+    def place_queries(self, queries: Vectors) -> Vectors:
+        if self.metric is not Metric.DOT:
+            return self.place(queries)
+        return _place(read_only(queries), True, np.zeros(queries.shape[1]), 1.0, self.query_matrix)
+
+    def discarded(self, vectors: Vectors) -> Floats:
+        """The squared length of each stored vector's part that the projection cannot see."""
+        mean, to_unit = self.projection.linear.mean.astype(np.float64), self.metric is Metric.COSINE
+        centred = standardize(read_only(vectors), to_unit, mean, self.scale)
+        kept = centred @ self._basis
+        lost: Floats = np.vecdot(centred, centred) - np.vecdot(kept, kept)
+        return lost.clip(min=0)
+
+    @cached_property
+    def _basis(self) -> Vectors:
+        """Shape (dim, reduced_dim): orthonormal columns that span the projection's directions."""
+        return _single(np.linalg.qr(self.projection.linear.matrix)[0])
+
+    def to_arrays(self) -> dict[str, NDArray[Any]]:
+        return {
+            "origin": self.origin,
+            "scale": np.array(self.scale),
+            "matrix": self.matrix,
+            "query_matrix": self.query_matrix,
+            **{_PROJECTION + name: array for name, array in self.projection.to_arrays().items()},
+        }
+
+    @classmethod
+    def from_arrays(cls, metric: Metric, arrays: dict[str, NDArray[Any]]) -> Self:
+        projection = projection_from_arrays(
+            {
+                name.removeprefix(_PROJECTION): array
+                for name, array in arrays.items()
+                if name.startswith(_PROJECTION)
+            }
+        )
+        origin, scale = arrays["origin"], float(arrays["scale"])
+        return cls(metric, projection, origin, scale, arrays["matrix"], arrays["query_matrix"])
+
+
+def _single(matrix: NDArray[Any]) -> Vectors:
+    return np.ascontiguousarray(matrix, np.float32)
+
+
+@kernel
+def standardize(vectors: Vectors, to_unit: bool, origin: Floats, scale: float) -> Vectors:
+    """(vectors - origin) / scale, clipped. With `to_unit`, rows are first made of length 1."""
+    result, shrink = np.empty(vectors.shape, np.float32), 1 / scale
+    for row, length in enumerate(lengths(vectors)):
+        factor = 1 / length if to_unit and length > 0 else 1.0
+        for column in range(vectors.shape[1]):
+            value = (vectors[row, column] * factor - origin[column]) * shrink
+            result[row, column] = max(-_FARTHEST, value if value < _FARTHEST else _FARTHEST)
+    return result
+
+
+@kernel
+def _place(
+    vectors: Vectors, to_unit: bool, origin: Floats, scale: float, matrix: Vectors
+) -> Vectors:
+    return products(standardize(vectors, to_unit, origin, scale), matrix)

@@ -1,0 +1,1 @@
+"""A collection's interface, and its implementation on one folder."""

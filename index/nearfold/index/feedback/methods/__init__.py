@@ -1,0 +1,1 @@
+"""The feedback methods. Each is a `Model`, listed in `feedback.method`."""

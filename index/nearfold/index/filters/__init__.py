@@ -1,0 +1,23 @@
+"""Conditions on payloads, and the in-memory columns that answer them. See docs/filters.md."""
+
+from nearfold.index.filters.cache import ColumnCache, PinnedColumns
+from nearfold.index.filters.column import PayloadSource
+from nearfold.index.filters.paths import Path, parse_path, scalars_at, with_fields
+from nearfold.index.filters.tree import And, Exists, Filter, In, Not, Or, Range
+
+__all__ = [
+    "And",
+    "ColumnCache",
+    "Exists",
+    "Filter",
+    "In",
+    "Not",
+    "Or",
+    "Path",
+    "PayloadSource",
+    "PinnedColumns",
+    "Range",
+    "parse_path",
+    "scalars_at",
+    "with_fields",
+]

@@ -1,0 +1,171 @@
+"""The k nearest rows of each query, kept in heaps, with ties broken by id."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from nearfold.index.arrays import Floats, Ints, Slots, Vectors
+from nearfold.index.jit import kernel, read_only
+from nearfold.index.kernels.distance import COSINE, L2, METRIC_CODES, row_distance, widen_query
+from nearfold.index.kernels.ids import Ids, Text
+from nearfold.index.kernels.rows import Rows
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    """For each query, up to k slots and their distances. Slot -1, at infinity, fills a short row.
+
+    Rows are heaps, worst first, while offers are made to them; `sort` then puts the best first.
+    """
+
+    slots: Slots
+    distances: Floats
+
+    @classmethod
+    def none(cls, queries: int, k: int) -> Self:
+        return cls(np.full((queries, k), -1), np.full((queries, k), np.inf))
+
+    def offer(self, ids: Ids, slots: Slots, distances: Floats) -> None:
+        """Offers each query its row of `distances`. `slots` has a row each, or one for all."""
+        offer_to_heaps(self.slots, self.distances, ids.text, ids.starts, slots.copy(), distances)
+
+    def screen(
+        self, rows: Rows, queries: Vectors, slots: Slots, lengths: Floats, products: Vectors
+    ) -> None:
+        """Measures and offers those of `slots` that a rough dot product cannot rule out.
+
+        `lengths` are those of the slots' vectors. `products` is (queries, slots), computed in
+        float32 from queries of unit length.
+        """
+        ids, code = rows.ids, METRIC_CODES[rows.metric]
+        heaps = self.slots, self.distances, ids.text, ids.starts
+        _screen(*heaps, code, rows.vectors, read_only(queries), read_only(slots), lengths, products)
+
+    def sort(self, ids: Ids) -> None:
+        sort_heaps(self.slots, self.distances, ids.text, ids.starts)
+
+
+def best(ids: Ids, slots: Slots, scores: Floats, k: int) -> Ints:
+    """Positions of the k smallest scores of distinct slots, in order, with ties in order of id."""
+    if not len(slots):
+        return np.empty(0, np.int64)
+    found = Neighbours.none(1, min(k, len(slots)))
+    found.offer(ids, slots[None], np.asarray(scores, np.float64)[None])
+    found.sort(ids)
+    order = slots.argsort(kind="stable")
+    positions: Ints = order[np.searchsorted(slots, found.slots[0], sorter=order)]
+    return positions
+
+
+@kernel
+def _id_follows(text: Text, starts: Ints, slot: int, other: int) -> bool:
+    """Whether `slot`'s id sorts after `other`'s. UTF-8 bytes sort as their code points do."""
+    if slot < 0 or other < 0:
+        return slot < other
+    size, other_size = starts[slot + 1] - starts[slot], starts[other + 1] - starts[other]
+    for i in range(min(size, other_size) - 1):
+        if text[starts[slot] + i] != text[starts[other] + i]:
+            return bool(text[starts[slot] + i] > text[starts[other] + i])
+    return bool(size > other_size)
+
+
+@kernel
+def _sink(
+    slots: Slots,
+    distances: Floats,
+    text: Text,
+    starts: Ints,
+    row: int,
+    size: int,
+    slot: int,
+    distance: float,
+) -> None:
+    """Puts an entry in place of the worst of a heap of `size`, unless it is worse still."""
+    worst = distances[row, 0]
+    if not distance <= worst:  # Or it is NaN, from a damaged row, and would break the heap.
+        return
+    if distance == worst and _id_follows(text, starts, slot, slots[row, 0]):
+        return
+    hole = 0
+    while 2 * hole + 1 < size:
+        child = 2 * hole + 1
+        if child + 1 < size:
+            left, right = distances[row, child], distances[row, child + 1]
+            if right > left or (
+                right == left
+                and _id_follows(text, starts, slots[row, child + 1], slots[row, child])
+            ):
+                child += 1
+        below = distances[row, child]
+        if distance > below or (
+            distance == below and _id_follows(text, starts, slot, slots[row, child])
+        ):
+            break
+        slots[row, hole], distances[row, hole] = slots[row, child], below
+        hole = child
+    slots[row, hole], distances[row, hole] = slot, distance
+
+
+@kernel
+def sort_heaps(slots: Slots, distances: Floats, text: Text, starts: Ints) -> None:
+    for row in range(len(slots)):
+        for last in range(slots.shape[1] - 1, 0, -1):
+            worst = slots[row, 0], distances[row, 0]
+            _sink(slots, distances, text, starts, row, last, slots[row, last], distances[row, last])
+            slots[row, last], distances[row, last] = worst
+
+
+@kernel
+def offer_to_heaps(
+    slots: Slots, distances: Floats, text: Text, starts: Ints, offered: Slots, measured: Floats
+) -> None:
+    for row in range(len(measured)):
+        own = row % len(offered)
+        for i in range(measured.shape[1]):
+            if measured[row, i] <= distances[row, 0]:
+                _sink(
+                    slots,
+                    distances,
+                    text,
+                    starts,
+                    row,
+                    slots.shape[1],
+                    offered[own, i],
+                    measured[row, i],
+                )
+
+
+@kernel
+def _screen(
+    slots: Slots,
+    distances: Floats,
+    text: Text,
+    starts: Ints,
+    metric: int,
+    vectors: Vectors,
+    queries: Vectors,
+    block: Slots,
+    lengths: Floats,
+    products: Vectors,
+) -> None:
+    query, k = np.empty(queries.shape[1]), slots.shape[1]
+    # The most that rounding, and underflow, can take from a float32 sum of this many products.
+    rounding, underflow = (len(query) + 4) * 2.0**-23, len(query) * 2.0**-125
+    for row in range(len(queries)):
+        square = widen_query(queries, row, query)
+        length = np.sqrt(square)
+        for i in range(len(block)):
+            at_most = products[row, i] + rounding * lengths[i] + underflow
+            worst = distances[row, 0]
+            if metric == L2:
+                ruled_out = (square + lengths[i] ** 2) * (
+                    1 - 1e-12
+                ) - 2 * length * at_most > worst**2
+            elif metric == COSINE:
+                ruled_out = at_most < (1 - worst) * lengths[i]
+            else:
+                ruled_out = -length * at_most > worst
+            if not (ruled_out and np.isfinite(at_most)):
+                distance = row_distance(metric, query, square, vectors, block[i])
+                _sink(slots, distances, text, starts, row, k, block[i], distance)

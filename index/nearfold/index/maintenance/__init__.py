@@ -1,0 +1,1 @@
+"""Background work on a collection: building, folding and compacting."""

@@ -1,0 +1,36 @@
+"""A projection that a shard takes from another, and builds its index on instead of fitting one."""
+
+import io
+from dataclasses import replace
+
+import numpy as np
+
+from nearfold.index.projection import Projection, projection_from_arrays
+from nearfold.index.storage.collection_store import CollectionStore
+from nearfold.index.storage.schema import read_part, write_part
+
+
+def await_projection(store: CollectionStore) -> None:
+    """From now on the collection fits none of its own."""
+    with store.write() as commit:
+        commit.state = replace(commit.state, given_projection=0)
+
+
+def give_projection(store: CollectionStore, version: int, projection: Projection) -> None:
+    """Passes over a version that is no newer than the last."""
+    if version <= (store.view().state.given_projection or 0):
+        return
+    file = io.BytesIO()
+    np.savez(file, allow_pickle=False, **projection.to_arrays())
+    with store.write() as commit:
+        if version > (commit.state.given_projection or 0):
+            write_part(commit.connection, "projection", file.getvalue())
+            commit.state = replace(commit.state, given_projection=version)
+
+
+def given_projection(store: CollectionStore) -> tuple[int, Projection] | None:
+    with store.read() as transaction:
+        if not (version := transaction.view.state.given_projection):
+            return None
+        file = io.BytesIO(read_part(transaction.connection, "projection"))
+    return version, projection_from_arrays(dict(np.load(file, allow_pickle=False)))

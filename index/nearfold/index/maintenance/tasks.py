@@ -1,0 +1,160 @@
+"""What maintenance does to a collection. Each task works from one view, and ends in one commit."""
+
+import logging
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from nearfold.index.arrays import Slots, Vectors
+from nearfold.index.candidates.effort import scan_cost
+from nearfold.index.candidates.generation import Generation, generation_path
+from nearfold.index.candidates.training.build import (
+    FEWEST_ROWS,
+    Progress,
+    build,
+    fold,
+    most_unlisted,
+)
+from nearfold.index.errors import DamagedError, DiskError
+from nearfold.index.kernels.rows import Rows
+from nearfold.index.maintenance.shared_projection import given_projection
+from nearfold.index.storage.collection_store import CollectionStore
+from nearfold.index.storage.compaction import Compaction
+from nearfold.index.storage.damage import sound_rows
+from nearfold.index.storage.integrity import StoredRows
+from nearfold.index.storage.schema import GenerationMeta, State, read_part
+from nearfold.index.storage.view import View, vector_path
+
+_REFIT_AT = 2.0  # Times the cost of a search when the projection was fitted, growth allowed for.
+_REFIT_UNLISTED = (
+    0.5  # Of `most_unlisted`. The rest is left for the rows that come during the refit.
+)
+
+_log = logging.getLogger(__name__)
+
+
+def run_build(store: CollectionStore, view: View, progress: Progress) -> None:
+    """Fits a new generation."""
+    meta = _fit(store, view.rows, view.state, _fitted_length(view.state), progress)
+    with store.write() as commit:
+        commit.state = _refitted(commit.state, view.state, meta)
+
+
+def run_fold(store: CollectionStore, view: View, progress: Progress) -> None:
+    """Calibrates the generation on the newer rows too. If they cost too much, asks for a refit."""
+    old, rows = view.state.generation, sound_rows(view.rows)
+    generation = old and Generation.load(store.folder, old, store.settings.metric)
+    if not old or not generation:
+        raise DamagedError("its index file cannot be read")
+    generation = fold(rows, generation, old.trained_length, _queries(store), progress)
+    fresh = _save(store, generation, rows, view.state)
+    meta = replace(
+        old, number=fresh.number, size=fresh.size, checksum=fresh.checksum, length=fresh.length
+    )
+    drift = _drift(old, fresh, rows, generation.lists.coverage.outliers)
+    with store.write() as commit:
+        state = replace(commit.state, builds_done=view.state.builds_asked)
+        if drift:
+            _log.info('"%s" has drifted: %s', store.name, drift)
+            state = replace(commit.state, refits_asked=state.refits_asked + 1)
+        commit.state = _with(state, meta)
+
+
+def run_compaction(store: CollectionStore, view: View, progress: Progress) -> None:
+    """Rewrites the vector file without its dead rows, and fits a generation to the new one."""
+    compaction = Compaction.of(store, view)
+    rows, meta = compaction.rows(), None
+    if can_index(rows.live.count, view.state):
+        since = int(np.searchsorted(view.rows.live.slots, _fitted_length(view.state)))
+        meta = _fit(store, rows, view.state, since, progress)
+    compaction.copy_newer(store.view())  # Leaves little to copy under the lock.
+    with store.write(freeing=True) as commit:
+        compaction.publish(commit, store.view())
+        commit.state = _refitted(commit.state, view.state, meta)
+    remove_strays(store)
+    store.sqlite.shrink()
+
+
+def remove_strays(store: CollectionStore) -> None:
+    """Removes the files of earlier generations and epochs, and of tasks that did not finish."""
+    folder, state = store.folder, store.view().state
+    current = {vector_path(folder, state.epoch)}
+    if state.generation:
+        current.add(generation_path(folder, state.generation.number))
+    strays = {*folder.glob("vectors-*"), *folder.glob("generation-*")} - current
+    if strays:
+        # A commit makes `state` final. Until then, recovery could undo one that a killed
+        # process never synced, or bring back one that it never announced.
+        with suppress(DiskError), store.write(freeing=True):
+            pass
+    for path in strays:
+        path.unlink(missing_ok=True)
+
+
+def can_index(count: int, state: State) -> bool:
+    return count >= FEWEST_ROWS and state.given_projection != 0
+
+
+def answered(state: State, seen: State) -> State:
+    """`state`, with the requests that were pending in `seen` done."""
+    return replace(state, builds_done=seen.builds_asked, refits_done=seen.refits_asked)
+
+
+def _drift(old: GenerationMeta, folded: GenerationMeta, rows: Rows, outliers: Slots) -> str:
+    """Why a folded generation needs a refit, or an empty string."""
+    newer = int(rows.live.contains(outliers[outliers >= old.trained_length]).sum())
+    if newer > _REFIT_UNLISTED * most_unlisted(rows.live.count):
+        return f"{newer} new vectors do not fit its index, and are scanned"
+    growth = max(1, folded.trained_count / old.trained_count) ** 0.5
+    ratio = folded.trained_cost / old.trained_cost / growth
+    return f"searches cost {ratio:.1f} times as much" if ratio >= _REFIT_AT else ""
+
+
+def _fitted_length(state: State) -> int:
+    """The first slot that the generation was not fitted to. Without one, no slot counts as new."""
+    return state.generation.trained_length if state.generation else state.length
+
+
+def _fit(
+    store: CollectionStore, rows: StoredRows, state: State, since: int, progress: Progress
+) -> GenerationMeta:
+    version, projection = given_projection(store) or (None, None)
+    rows = sound_rows(rows)
+    generation = build(rows, store.settings, _queries(store), progress, projection, since)
+    meta = _save(store, generation, rows, state)
+    return replace(meta, projection_version=version) if version else meta
+
+
+def _save(
+    store: CollectionStore, generation: Generation, rows: Rows, state: State
+) -> GenerationMeta:
+    """Writes the next generation's file, and describes it as newly fitted."""
+    number, count, dim = state.generations + 1, rows.live.count, store.settings.dim
+    cost = generation.calibration.usual_cost(generation.transform.codes, dim)
+    path = generation_path(store.folder, number)
+    return GenerationMeta(
+        number=number,
+        checksum=generation.save(path),
+        size=path.stat().st_size,
+        projection_version=number,
+        length=generation.lists.length,
+        trained_length=generation.lists.length,
+        trained_count=count,
+        trained_cost=min(cost, scan_cost(count, dim)),
+    )
+
+
+def _queries(store: CollectionStore) -> Vectors:
+    with store.sqlite.connection() as connection:
+        stored = read_part(connection, "queries")
+    return np.frombuffer(stored, np.float32).reshape(-1, store.settings.dim)
+
+
+def _refitted(state: State, seen: State, meta: GenerationMeta | None) -> State:
+    """`state` with a newly fitted generation, which answers the requests pending in `seen`."""
+    return _with(replace(answered(state, seen), effort=1.0, failed_effort=0.0), meta)
+
+
+def _with(state: State, meta: GenerationMeta | None) -> State:
+    return replace(state, generation=meta, generations=state.generations + bool(meta))

@@ -1,0 +1,1 @@
+"""The query pipeline: retrieve, score and select. It runs on any `Reader`."""

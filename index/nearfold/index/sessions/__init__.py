@@ -1,0 +1,1 @@
+"""Feedback sessions: rounds of marks, and the pages that answer them."""

@@ -1,0 +1,52 @@
+"""A session laid out in a plane."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import numpy as np
+
+from nearfold.index.arrays import Vectors
+from nearfold.index.projection import WMDS
+from nearfold.index.query.marks import key_of, vectors_of
+from nearfold.index.sessions.service import SessionState
+
+_PLANE = 2
+
+
+class Role(Enum):
+    EXAMPLE = auto()
+    RELEVANT = auto()
+    IRRELEVANT = auto()
+    HIT = auto()
+
+
+@dataclass(frozen=True)
+class SessionMap:
+    ids: list[str | None]
+    roles: list[Role]
+    places: Vectors
+    """Shape (n, 2)."""
+    stress: float
+    """Eq. 1."""
+
+
+def map_session(state: SessionState) -> SessionMap:
+    """Fits free-form WMDS to the examples, the marks and the page, as feedback sees them."""
+    examples = state.spec.examples
+    starts = set(map(key_of, examples))
+    marks = [mark for key, mark in state.marks.items() if key not in starts]
+    judged = state.judged
+    unjudged = [item for item in state.last_page().items.ids if item not in judged]
+    hits, stored = state.collection.stored(state.reader, unjudged)
+
+    said = [*examples, *marks]
+    vectors = np.vstack([vectors_of(state.collection, said), stored])
+    vectors = state.collection.settings.metric.for_feedback(vectors)
+    vectors = np.pad(vectors, ((0, 0), (0, max(0, _PLANE - vectors.shape[1]))))
+    wmds = WMDS(_PLANE, form="free").fit(vectors)
+
+    roles = [Role.EXAMPLE] * len(examples)
+    roles += [Role.RELEVANT if mark.relevant else Role.IRRELEVANT for mark in marks]
+    roles += [Role.HIT] * len(hits)
+    ids = [*(mark.id for mark in said), *hits]
+    return SessionMap(ids, roles, wmds.transform(vectors), wmds.stress[-1])

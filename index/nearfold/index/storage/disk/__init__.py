@@ -1,0 +1,1 @@
+"""Durable files and SQLite databases, whatever they hold."""

@@ -1,0 +1,300 @@
+"""One SQLite database, shared by threads and processes: WAL, full sync, checksummed pages.
+
+Commits are numbered by `seq` in the table `state`, and noted in a
+`CommitMarker` beside the database.
+Checkpoints are made here and never by SQLite, so that the log is checked first, and stays short.
+"""
+
+import atexit
+import fcntl
+import os
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import apsw
+import apsw.sqlite_extra
+
+from nearfold.index.errors import DamagedError, DiskError, EngineError, NotFoundError
+from nearfold.index.storage.disk import wal
+from nearfold.index.storage.disk.commit_marker import CommitMarker
+from nearfold.index.storage.disk.files import (
+    OUT_OF_DESCRIPTORS,
+    OpenFilesError,
+    locked,
+    sync_folder,
+    write_durably,
+    writing_to,
+)
+from nearfold.index.storage.disk.reserve import DiskReserve
+
+_CHECKSUM_BYTES = 8  # What SQLite's checksum VFS keeps at the end of every page.
+_IDLE_CONNECTIONS = 8  # Each holds two descriptors and a page cache.
+_LOCK_WAIT_MS = 600_000  # Writers queue for the lock; none holds it anywhere near this long.
+_PAGES_PER_SHRINK = 256  # Bounds the log, and the wait of other writers.
+_FULL_SYNC = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON"
+_READER_WAIT_SECONDS = 0.1  # Emptying the log holds writers up while it waits for readers.
+
+_in_use: "weakref.WeakSet[Sqlite]" = weakref.WeakSet()
+
+with closing(apsw.Connection(":memory:")) as _loader:
+    apsw.sqlite_extra.load(_loader, "cksumvfs")  # Becomes the default VFS.
+
+_os = apsw.VFS("nearfold-errno", "")  # Gives the thread's errno, even where no connection was made.
+
+
+class Sqlite:
+    """Transactions on the database at `path`. Errors call it `label`."""
+
+    def __init__(self, path: Path, label: str, reserve: DiskReserve) -> None:
+        self.path = path
+        self.marker_path = path.with_suffix(".seq")
+        self.log = wal.WriteAheadLog(path.with_name(f"{path.name}-wal"), label)
+        self.label = label
+        self._reserve = reserve
+        self._idle: list[apsw.Connection] = []
+        self._closed = False
+        _in_use.add(self)
+
+    def exists(self) -> bool:
+        return self.path.exists()
+
+    def create(self, schema: str, fill: Callable[[apsw.Connection], None] | None = None) -> None:
+        """Makes the database, which appears whole or not at all."""
+        draft = self.path.with_name(f"{self.path.name}.draft")
+        with writing_to(self.path):
+            for stale in self.path.parent.glob(f"{self.path.name}[.-]*"):
+                stale.unlink()
+        write_durably(self.marker_path, CommitMarker().encode())
+        with self._explaining(), closing(apsw.Connection(str(draft))) as connection:
+            connection.reserve_bytes("main", _CHECKSUM_BYTES)
+            connection.pragma("auto_vacuum", "incremental")
+            connection.execute(f"{_FULL_SYNC}; BEGIN; {schema}").fetchall()
+            if fill:
+                fill(connection)
+            connection.execute("COMMIT; VACUUM").fetchall()
+            connection.pragma("journal_mode", "wal")
+        with writing_to(self.path):
+            draft.replace(self.path)
+            sync_folder(self.path.parent)
+
+    @contextmanager
+    def connection(self) -> Iterator[apsw.Connection]:
+        """Lends a connection for the block, and explains SQLite's errors in it."""
+        connection = self.borrow()
+        try:
+            yield connection
+        except apsw.Error as error:
+            raise self.explain(error) from error
+        finally:
+            self.give_back(connection)
+
+    def borrow(self) -> apsw.Connection:
+        """As `connection`, for one that outlasts a block. It must be given back."""
+        if self.log.damage:
+            raise DamagedError(self.log.damage)
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return self._connect()
+
+    def give_back(self, connection: apsw.Connection) -> None:
+        """Rolls back any transaction that was left open."""
+        try:
+            if connection.in_transaction:
+                connection.execute("ROLLBACK")
+        except apsw.Error as error:
+            raise self.explain(error) from error
+        # A cursor that was left half read would tie the next borrower to an old commit.
+        if self._closed or connection.txn_state() or len(self._idle) >= _IDLE_CONNECTIONS:
+            connection.close()
+        else:
+            self._idle.append(connection)
+
+    @contextmanager
+    def write(self, *, freeing: bool = False) -> Iterator[apsw.Connection]:
+        """Holds the write lock against every process, and commits durably at the block's end.
+
+        A write that is a step towards `freeing` space may use the reserve.
+        """
+        if freeing:
+            self._reserve.spend_if_short()
+        else:
+            self._reserve.keep()
+        try:
+            with self._turn_to_write() as descriptor:
+                marker = CommitMarker.read(descriptor)
+                if marker.begun > marker.done:
+                    # That commit might yet come back, to files that this write is about to change.
+                    with self._commit(descriptor, marker):
+                        pass
+                with self._commit(descriptor, marker) as connection:
+                    yield connection
+                with suppress(EngineError), self.connection() as connection:  # The commit stands.
+                    self.log.bound(connection)
+        except OpenFilesError:
+            raise
+        except DiskError:
+            if freeing:
+                self._reserve.spend()  # Under a quota, free space looks plentiful.
+            self.empty_log()  # What the failed write put there may be all the room there was.
+            raise
+
+    def wait_for_writer(self) -> None:
+        """Returns once a write that is under way has ended."""
+        with self._turn_to_write():
+            pass
+
+    def shrink(self) -> None:
+        """Gives the space of deleted rows back to the file system."""
+        unused = True
+        while unused:
+            with self.write(freeing=True) as connection:
+                connection.execute(f"PRAGMA incremental_vacuum({_PAGES_PER_SHRINK})").fetchall()
+                unused = connection.pragma("freelist_count") > 0
+            self.empty_log()
+
+    def empty_log(self) -> None:
+        """Moves the log's commits into the database file, if readers and the disk allow."""
+        with suppress(DiskError), self._turn_to_write(), self.connection() as connection:
+            self.log.checkpoint(connection, "truncate", _READER_WAIT_SECONDS)
+
+    def close(self) -> None:
+        """Closes idle connections now, and lent ones when they come back."""
+        self._closed = True
+        idle, self._idle = self._idle, []
+        with ExitStack() as stack, suppress(OSError, apsw.Error, EngineError):
+            for connection in idle:
+                stack.callback(connection.close)
+            if idle and self._empty_log_at_once(idle[0]):
+                # This lets the last connection of all remove the log and its index.
+                idle[0].config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0)
+
+    def damaged(self, path: Path, how: str) -> DamagedError | NotFoundError:
+        """The error for a file that belongs with the database, and is not as it should be."""
+        if not self.path.parent.exists():
+            return NotFoundError(f"{self.label} was dropped")
+        return DamagedError(f"{self.label} is damaged: {path.name} {how}")
+
+    @contextmanager
+    def _turn_to_write(self) -> Iterator[int]:
+        """SQLite's own lock is polled, so on its own it would let a busy process starve others."""
+        with ExitStack() as stack:
+            with writing_to(self.marker_path):
+                try:
+                    lock = locked(self.marker_path, fcntl.LOCK_EX, os.O_RDWR | os.O_CREAT)
+                    descriptor = stack.enter_context(lock)
+                except FileNotFoundError:
+                    raise self.damaged(self.marker_path, "is missing") from None
+            assert descriptor is not None
+            yield descriptor
+
+    @contextmanager
+    def _commit(self, descriptor: int, marker: CommitMarker) -> Iterator[apsw.Connection]:
+        with self.connection() as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            if not (seq := _last_commit(connection)):
+                connection.execute(
+                    "CREATE TABLE IF NOT EXISTS state(seq INTEGER NOT NULL) STRICT;"
+                    "INSERT INTO state(seq) SELECT 0 EXCEPT SELECT seq FROM state"
+                )
+            connection.execute("UPDATE state SET seq = seq + 1")
+            yield connection
+            with writing_to(self.marker_path):
+                replace(marker, begun=seq + 1).write(descriptor)
+            connection.execute("COMMIT")
+        with suppress(OSError):  # The commit stands all the same.
+            CommitMarker(seq + 1, seq + 1).write(descriptor)
+
+    def _empty_log_at_once(self, connection: apsw.Connection) -> bool:
+        with locked(self.marker_path, fcntl.LOCK_EX | fcntl.LOCK_NB) as turn:
+            if turn is None:
+                return False
+            return not self.log.size() or self.log.checkpoint(connection, "truncate", 0)
+
+    def _connect(self) -> apsw.Connection:
+        try:
+            return self._new_connection()
+        except OpenFilesError:
+            raise
+        except DiskError:
+            self._reserve.spend()  # Even to be read, a database needs room for its log's index.
+            return self._new_connection()
+
+    def _new_connection(self) -> apsw.Connection:
+        acknowledged = CommitMarker.of(
+            self.marker_path
+        ).done  # First, so that it cannot be the newer.
+        with ExitStack() as on_failure, self._explaining():
+            connection = apsw.Connection(str(self.path), flags=apsw.SQLITE_OPEN_READWRITE)
+            on_failure.callback(connection.close)
+            connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+            connection.set_busy_timeout(_LOCK_WAIT_MS)
+            connection.execute(
+                f"{_FULL_SYNC}; PRAGMA foreign_keys = ON; PRAGMA secure_delete = FAST;"
+                "PRAGMA recursive_triggers = ON;"  # So that REPLACE fires delete triggers.
+                f"PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = {wal.USUAL_BYTES}"
+            ).fetchall()
+            if connection.pragma("checksum_verification") != "1":  # As in an emptied file.
+                raise self.damaged(self.path, "has lost its header")
+            if (seq := _last_commit(connection)) < acknowledged:
+                raise self.damaged(
+                    self.log.path,
+                    f"has lost commits {seq + 1} to {acknowledged}; to go on without them, remove"
+                    f" {self.marker_path.name}",
+                )
+            on_failure.pop_all()
+        return connection
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except apsw.Error as error:
+            raise self.explain(error) from error
+
+    def explain(self, error: apsw.Error) -> EngineError | RuntimeError:
+        """What to raise for an error that SQLite has just raised on this thread."""
+        code = getattr(error, "extendedresult", None)
+        if isinstance(error, apsw.CantOpenError) and _os.xGetLastError()[0] in OUT_OF_DESCRIPTORS:
+            return OpenFilesError.at(self.path)
+        if not self.path.parent.exists() or (
+            isinstance(error, apsw.CantOpenError) and not self.path.exists()
+        ):
+            return self.damaged(self.path, "is missing")
+        if (
+            isinstance(error, apsw.CorruptError | apsw.NotADBError)
+            or code == apsw.SQLITE_IOERR_DATA
+        ):
+            return self.damaged(self.path, "fails its checks")
+        if code in (apsw.SQLITE_IOERR_READ, apsw.SQLITE_IOERR_SHORT_READ):
+            return self.damaged(self.path, "cannot be read")
+        if isinstance(
+            error, apsw.FullError | apsw.IOError | apsw.CantOpenError | apsw.ReadOnlyError
+        ):
+            # SQLite's own message is unreliable here: after a flush it reads "not an error".
+            cause = apsw.mapping_extended_result_codes.get(code or 0, type(error).__name__)
+            cause = "the disk is full" if isinstance(error, apsw.FullError) else cause
+            return DiskError(f"cannot write {self.path.name} of {self.label}: {cause}")
+        return RuntimeError(f"{self.path.name} of {self.label}: {error}")
+
+
+@atexit.register
+def _close_all() -> None:
+    """Leaves a stopped server's commits in its databases, and not in their logs."""
+    for sqlite in list(_in_use):
+        sqlite.close()
+
+
+def has_table(connection: apsw.Connection, name: str) -> bool:
+    """Unlike `Connection.table_exists`, it sees a table that another connection has just made."""
+    return bool(connection.execute("SELECT 1 FROM sqlite_schema WHERE name = ?", (name,)).get)
+
+
+def _last_commit(connection: apsw.Connection) -> int:
+    """0 before the first, which makes the table if the schema had none."""
+    if not has_table(connection, "state"):
+        return 0
+    return int(connection.execute("SELECT seq FROM state").get)

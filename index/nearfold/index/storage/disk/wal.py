@@ -1,0 +1,134 @@
+"""A database's write-ahead log: when checkpoints are made, and the check that comes before each.
+
+SQLite compares a log's checksums only in a recovery. A checkpoint copies pages unchecked, and the
+checksum VFS would then give a damaged one a good checksum in the database file. For the layout, see
+https://sqlite.org/fileformat.html#walformat.
+"""
+
+import logging
+import time
+from pathlib import Path
+
+import apsw
+import numpy as np
+from numpy.typing import NDArray
+
+from nearfold.index.arrays import Ints
+from nearfold.index.errors import DamagedError
+from nearfold.index.jit import kernel
+from nearfold.index.storage.disk.files import opening
+
+USUAL_BYTES = 4 << 20
+"""Past this, a writer makes a checkpoint if no reader is in the way."""
+
+_LONG_BYTES = 16 << 20  # Past this, it waits for the readers.
+_READER_WAIT_SECONDS = 2.0
+_POLL_SECONDS = 0.002
+_RETRY_SECONDS = 30.0
+
+# Sizes and positions, in 32-bit words. The log's header and each frame's end alike: with two words
+# of salt, and two of checksum.
+_LOG_HEADER, _FRAME_HEADER = 8, 6
+_SALT, _CHECKSUM = 2, 4
+
+_log = logging.getLogger(__name__)
+
+
+class WriteAheadLog:
+    """Its checkpoints need the turn to write. Errors call its database `label`."""
+
+    def __init__(self, path: Path, label: str) -> None:
+        self.path = path
+        self.damage = ""
+        """The error's message, once a check has failed."""
+        self._label = label
+        self._back_off = 0, 0.0
+        """After a checkpoint that readers held up: the log's size, and the time, for the next."""
+
+    def size(self) -> int:
+        try:
+            return self.path.stat().st_size
+        except OSError:
+            return 0
+
+    def is_growing(self) -> bool:
+        """Whether reads should renew their transactions. They start before any writer waits."""
+        return self.size() > _LONG_BYTES // 2
+
+    def bound(self, connection: apsw.Connection) -> None:
+        """Makes a checkpoint if one is due. Readers that always overlap never let one end unaided.
+
+        One that will not end at all, as in a stopped process, must not hold up every write.
+        """
+        size, now = self.size(), time.monotonic()
+        if size <= USUAL_BYTES or (size < self._back_off[0] and now < self._back_off[1]):
+            return
+        long = size > _LONG_BYTES
+        self._back_off = 2 * size if long else min(2 * size, _LONG_BYTES), now + _RETRY_SECONDS
+        # A log that is only restarted keeps its file, which is quicker to sync than a growing one.
+        mode, wait = ("truncate", _READER_WAIT_SECONDS) if long else ("restart", 0)
+        if self.checkpoint(connection, mode, wait):
+            self._back_off = 0, 0.0
+        elif long:
+            _log.warning("a reader keeps the log of %s at %d MiB", self._label, size >> 20)
+
+    def checkpoint(self, connection: apsw.Connection, mode: str, wait: float) -> bool:
+        """Returns whether readers allowed it within `wait` seconds."""
+        _, frames, _ = connection.execute("PRAGMA wal_checkpoint(noop)").get
+        with opening(self.path):
+            if not _is_whole(self.path, frames, connection.pragma("page_size")):
+                self.damage = f"{self._label} is damaged: {self.path.name} fails its checks"
+                raise DamagedError(self.damage)
+        # SQLite's own wait is for one read lock, which newer readers may go on sharing for ever.
+        usual, deadline = connection.pragma("busy_timeout"), time.monotonic() + wait
+        connection.set_busy_timeout(0)
+        try:
+            while connection.execute(f"PRAGMA wal_checkpoint({mode})").get[0]:
+                if time.monotonic() >= deadline:
+                    return False
+                time.sleep(_POLL_SECONDS)
+        finally:
+            connection.set_busy_timeout(usual)
+        return True
+
+
+def _is_whole(path: Path, frames: int, page_size: int) -> bool:
+    """Whether the newest copy of each page in the log's first `frames` is as it was written."""
+    if frames <= 0:
+        return True
+    width = _FRAME_HEADER + page_size // 4
+    length = _LOG_HEADER + frames * width
+    if not path.exists() or path.stat().st_size < 4 * length:
+        return False
+    words = np.asarray(np.memmap(path, np.uint32, "r", shape=length))
+    starts = np.arange(_LOG_HEADER, length, width)[::-1]
+    _, newest = np.unique(words[starts], return_index=True)  # By page number.
+    return _frames_pass(words, starts[newest], width)
+
+
+@kernel
+def _big_endian(word: np.uint32) -> np.int64:
+    value = np.int64(0)
+    for shift in range(0, 32, 8):
+        value = value << 8 | (np.int64(word) >> shift) & 0xFF
+    return value
+
+
+@kernel
+def _frames_pass(words: NDArray[np.uint32], starts: Ints, width: int) -> bool:
+    """A frame's checksum goes on from the one before it, over its first two words and its page."""
+    for start in starts:
+        before = _LOG_HEADER - _FRAME_HEADER if start == _LOG_HEADER else start - width
+        first = _big_endian(words[before + _CHECKSUM])
+        second = _big_endian(words[before + _CHECKSUM + 1])
+        for part in words[start : start + 2], words[start + _FRAME_HEADER : start + width]:
+            for at in range(0, len(part), 2):
+                first += np.int64(part[at]) + second
+                second += np.int64(part[at + 1]) + first
+        if (
+            words[start + _SALT] != words[_LOG_HEADER - _FRAME_HEADER + _SALT]
+            or first & 0xFFFFFFFF != _big_endian(words[start + _CHECKSUM])
+            or second & 0xFFFFFFFF != _big_endian(words[start + _CHECKSUM + 1])
+        ):
+            return False
+    return True

@@ -1,0 +1,55 @@
+"""Reads the items of a reply, within the limits on its size and on memory."""
+
+from nearfold.index.arrays import Slots
+from nearfold.index.errors import InvalidInputError
+from nearfold.index.filters.paths import with_fields
+from nearfold.index.limits import MAX_ID_BYTES, MAX_REPLY_BYTES, reserve_memory
+from nearfold.index.storage.damage import checked_ids
+from nearfold.index.storage.integrity import StoredRows
+from nearfold.index.storage.transaction import ReadTransaction
+from nearfold.index.values.options import Include
+from nearfold.index.values.results import Items, check_reply_size
+
+_UNMEASURED_BYTES = 4 << 20  # Payloads up to this size are read without first asking their size.
+
+
+def fetch_items(
+    transaction: ReadTransaction, slots: Slots, include: Include, *, measured: bool = True
+) -> Items:
+    """Raises `DamagedError` for a damaged vector that is asked for, or that was `measured`."""
+    rows, payloads, vectors = transaction.rows, None, None
+    if include.vectors:
+        _reserve("vectors", 4 * len(slots) * rows.vectors.shape[1])
+        vectors = transaction.view.settings.unscaled(rows.vectors[slots])
+    ids = ids_of(rows, slots, checked=measured or include.vectors)
+    if include.payloads and include.fields:
+        reserve_memory(min(int(transaction.payload_sizes(slots).sum()), MAX_REPLY_BYTES))
+        payloads, size = [], 0
+        for _, payload in transaction.each_payload(slots):
+            payloads.append(with_fields(payload, include.fields))
+            check_reply_size("payloads", size := size + len(payloads[-1]))
+    elif include.payloads:
+        payloads = _payloads(transaction, slots)
+    return Items(ids, payloads, vectors)
+
+
+def ids_of(rows: StoredRows, slots: Slots, *, checked: bool = True) -> list[str]:
+    """The ids for a reply. If `checked`, the items' vectors must pass their checksums."""
+    if len(slots) * MAX_ID_BYTES > MAX_REPLY_BYTES:
+        _reserve("ids", int(rows.ids.sizes(slots).sum()))
+    return checked_ids(rows, slots) if checked else rows.ids.take(slots)
+
+
+def _payloads(transaction: ReadTransaction, slots: Slots) -> list[str]:
+    try:
+        payloads = transaction.payloads_of(slots, _UNMEASURED_BYTES)
+    except InvalidInputError:
+        _reserve("payloads", int(transaction.payload_sizes(slots).sum()))
+        return transaction.payloads_of(slots)
+    reserve_memory(sum(map(len, payloads)))
+    return payloads
+
+
+def _reserve(what: str, size: int) -> None:
+    check_reply_size(what, size)
+    reserve_memory(size)

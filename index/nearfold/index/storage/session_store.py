@@ -1,0 +1,225 @@
+"""Feedback sessions on disk, each a list of rounds.
+
+A session holds ids and vectors, never slots, so no change to its collection can break it.
+"""
+
+import secrets
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Protocol
+
+import apsw
+import msgspec
+
+from nearfold.index.errors import DiskError, EngineError, InvalidInputError, NotFoundError
+from nearfold.index.limits import MAX_SESSIONS
+from nearfold.index.storage.disk.files import COLLECTIONS
+from nearfold.index.storage.disk.sqlite import Sqlite
+
+SCHEMA = """
+CREATE TABLE sessions(
+    key INTEGER PRIMARY KEY AUTOINCREMENT,
+    id TEXT NOT NULL UNIQUE,
+    collection TEXT NOT NULL,   -- Its uid, so that the session stays there when an alias moves.
+    ttl REAL,                   -- Seconds. NULL: it never expires.
+    expires REAL,
+    version INTEGER NOT NULL    -- Rises with every change to its rounds.
+) STRICT;
+CREATE INDEX sessions_by_expiry ON sessions(expires);
+CREATE TABLE setups(
+    key INTEGER PRIMARY KEY REFERENCES sessions ON DELETE CASCADE,
+    setup BLOB NOT NULL         -- `SessionSpec` as MessagePack.
+) STRICT;
+CREATE TABLE rounds(
+    key INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
+    number INTEGER NOT NULL,
+    round BLOB NOT NULL,        -- `Round` as MessagePack.
+    PRIMARY KEY (key, number)
+) STRICT;
+CREATE TABLE requests(
+    key INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
+    id TEXT NOT NULL,
+    PRIMARY KEY (key, id)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE total(sessions INTEGER NOT NULL) STRICT;
+INSERT INTO total VALUES (0);
+CREATE TRIGGER count_new AFTER INSERT ON sessions BEGIN
+    UPDATE total SET sessions = sessions + 1;
+END;
+CREATE TRIGGER count_gone AFTER DELETE ON sessions BEGIN
+    UPDATE total SET sessions = sessions - 1;
+END
+"""
+
+_REMOVALS_PER_COMMIT = 500
+
+
+@dataclass(frozen=True)
+class StoredMark:
+    id: str | None
+    vector: bytes
+    relevant: bool | None
+    """None withdraws an earlier mark."""
+
+
+@dataclass(frozen=True)
+class Round:
+    """The marks that were given, and the page that answered them."""
+
+    marks: list[StoredMark]
+    only_unseen: bool
+    page: list[str]
+    relevance: list[float]
+
+
+@dataclass(frozen=True)
+class StoredSession:
+    id: str
+    key: int
+    collection: str
+    ttl: float | None
+    version: int
+    setup: bytes
+    rounds: list[Round]
+
+
+class ChangedMeanwhileError(EngineError):
+    """Another caller changed the session since it was loaded. Load it again."""
+
+
+class SessionStore(Protocol):
+    """Where sessions are kept: one `LocalSessionStore`, or those of a cluster's shards."""
+
+    def create(
+        self, collection: str, ttl: float | None, setup: bytes, first: Round
+    ) -> StoredSession: ...
+
+    def load(self, session_id: str, request_id: str = "") -> tuple[StoredSession, bool]: ...
+
+    def add_round(self, session: StoredSession, request_id: str, new: Round) -> None: ...
+
+    def remove_round(self, session: StoredSession, request_id: str) -> None: ...
+
+    def keep_alive(self, session: StoredSession) -> None: ...
+
+    def remove(self, session_id: str) -> None: ...
+
+
+def new_session_id() -> str:
+    return secrets.token_hex(16)
+
+
+class LocalSessionStore:
+    def __init__(self, sqlite: Sqlite) -> None:
+        self._sqlite = sqlite
+        self._collections = sqlite.path.with_name(COLLECTIONS)
+
+    def create(
+        self, collection: str, ttl: float | None, setup: bytes, first: Round, session_id: str = ""
+    ) -> StoredSession:
+        session_id = session_id or new_session_id()
+        with self._sqlite.write() as connection:
+            # A drop removes the folder, and then takes this lock to remove the sessions.
+            if not (self._collections / collection).exists():
+                raise NotFoundError("the collection was dropped")
+            if connection.execute("SELECT sessions FROM total").get >= MAX_SESSIONS:
+                raise InvalidInputError(f"there are {MAX_SESSIONS} sessions, the limit; close some")
+            key = connection.execute(
+                "INSERT INTO sessions VALUES (NULL, ?1, ?2, ?3, ?4 + ?3, 0) RETURNING key",
+                (session_id, collection, ttl, time.time()),
+            ).get
+            connection.execute("INSERT INTO setups VALUES (?, ?)", (key, setup))
+            _insert_round(connection, key, 0, first)
+        return StoredSession(session_id, key, collection, ttl, 0, setup, [first])
+
+    def load(self, session_id: str, request_id: str = "") -> tuple[StoredSession, bool]:
+        """The session, and whether it has already carried out that request."""
+        with self._sqlite.connection() as connection:
+            row = connection.execute(
+                "BEGIN; SELECT key, collection, ttl, version, setup,"
+                " EXISTS (SELECT 1 FROM requests WHERE key = sessions.key AND requests.id = ?)"
+                " FROM sessions NATURAL JOIN setups WHERE id = ? AND coalesce(expires > ?, TRUE)",
+                (request_id, session_id, time.time()),
+            ).get
+            if row is None:
+                raise missing_session()
+            key, collection, ttl, version, setup, done = row
+            rounds = [
+                msgspec.msgpack.decode(encoded, type=Round)
+                for (encoded,) in connection.execute(
+                    "SELECT round FROM rounds WHERE key = ? ORDER BY number", (key,)
+                )
+            ]
+        return StoredSession(session_id, key, collection, ttl, version, setup, rounds), bool(done)
+
+    def add_round(self, session: StoredSession, request_id: str, new: Round) -> None:
+        with self._changing(session, request_id) as connection:
+            _insert_round(connection, session.key, len(session.rounds), new)
+
+    def remove_round(self, session: StoredSession, request_id: str) -> None:
+        with self._changing(session, request_id) as connection:
+            last = session.key, len(session.rounds) - 1
+            connection.execute("DELETE FROM rounds WHERE key = ? AND number = ?", last)
+
+    def keep_alive(self, session: StoredSession) -> None:
+        """Puts off the session's expiry, if the disk allows: reading must work on a full one."""
+        if session.ttl is None:
+            return
+        with suppress(DiskError), self._sqlite.write() as connection:
+            connection.execute(
+                "UPDATE sessions SET expires = ? + ttl WHERE key = ?", (time.time(), session.key)
+            )
+
+    def remove(self, session_id: str) -> None:
+        with self._sqlite.write(freeing=True) as connection:
+            connection.execute("DELETE FROM sessions WHERE id = ?", (session_id,))
+
+    def remove_expired(self) -> None:
+        self._remove_where("expires <= ?", [time.time()])
+
+    def remove_of_collection(self, collection: str) -> None:
+        """Its folder must be gone, so that it can get no more."""
+        self._sqlite.wait_for_writer()
+        self._remove_where("collection = ?", [collection])
+
+    def count(self) -> int:
+        with self._sqlite.connection() as connection:
+            return int(connection.execute("SELECT sessions FROM total").get)
+
+    def _remove_where(self, condition: str, values: Sequence[str | float]) -> None:
+        some = f"SELECT key FROM sessions WHERE {condition} LIMIT {_REMOVALS_PER_COMMIT}"
+        while True:
+            # A read first: on a full disk, a write would spend the reserve for nothing.
+            with self._sqlite.connection() as connection:
+                if not connection.execute(f"SELECT EXISTS ({some})", tuple(values)).get:
+                    return
+            with self._sqlite.write(freeing=True) as connection:
+                connection.execute(f"DELETE FROM sessions WHERE key IN ({some})", tuple(values))
+                connection.execute("PRAGMA incremental_vacuum").fetchall()
+
+    @contextmanager
+    def _changing(self, session: StoredSession, request_id: str) -> Iterator[apsw.Connection]:
+        with self._sqlite.write() as connection:
+            connection.execute(
+                "UPDATE sessions SET version = version + 1, expires = ? + ttl"
+                " WHERE key = ? AND version = ?",
+                (time.time(), session.key, session.version),
+            )
+            if not connection.changes():
+                raise ChangedMeanwhileError
+            if request_id:
+                connection.execute("INSERT INTO requests VALUES (?, ?)", (session.key, request_id))
+            yield connection
+
+
+def _insert_round(connection: apsw.Connection, key: int, number: int, new: Round) -> None:
+    encoded = msgspec.msgpack.encode(new)
+    connection.execute("INSERT INTO rounds VALUES (?, ?, ?)", (key, number, encoded))
+
+
+def missing_session() -> NotFoundError:
+    # The id is all that it takes to use a session, so it stays out of messages and logs.
+    return NotFoundError("there is no session with that id; it may have expired or been closed")

@@ -1,0 +1,50 @@
+"""What maintenance is doing to a collection, for other processes to see.
+
+It is no part of the record. It is written in place and unsynced, which works on a full disk.
+"""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import msgspec
+
+from nearfold.index.storage.disk.files import write_durably
+
+_FILE = "activity.json"
+_SIZE = 4096
+
+
+@dataclass(frozen=True)
+class TaskStatus:
+    task: str = ""
+    """Empty when idle."""
+    progress: float = 0.0
+    error: str = ""
+    builds_asked: int = 0
+    """The build requests that the task answers, or has failed."""
+    crashes: int = 0
+    """How many tasks in a row have ended with the death of their process."""
+    retry_at: float = 0.0
+    """After a failure, the Unix time before which only a new build request starts a task."""
+
+    @staticmethod
+    def create(folder: Path) -> None:
+        write_durably(folder / _FILE, b"{}".ljust(_SIZE))
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        try:
+            return msgspec.json.decode((folder / _FILE).read_bytes(), type=cls)
+        except (OSError, ValueError, msgspec.DecodeError):  # Missing, or caught half written.
+            return cls()
+
+    def write(self, folder: Path) -> None:
+        with suppress(OSError):
+            descriptor = os.open(folder / _FILE, os.O_WRONLY | os.O_CREAT, 0o666)
+            try:
+                os.write(descriptor, msgspec.json.encode(self).ljust(_SIZE))
+            finally:
+                os.close(descriptor)

@@ -1,0 +1,223 @@
+"""One call's look at a collection: a view, and the database as of the same commit.
+
+A read transaction keeps SQLite from emptying its log, and a call may compute for minutes or wait
+for a paused client. So while the log is growing, a thread renews the transaction of every open
+reading, and saves the items that have changed since its commit in an undo log.
+
+A renewal holds its reading up, for seconds after a compaction or a large delete. So it is put off
+until the reading has been open for as long as it would take, and a short call ends first.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from typing import TypeVar
+
+import apsw
+import numpy as np
+
+from nearfold.index.arrays import Ints, Slots
+from nearfold.index.cancellation import checkpoint
+from nearfold.index.filters import Filter, PinnedColumns
+from nearfold.index.kernels.bitmap import Bitmap
+from nearfold.index.limits import MAX_PAYLOAD_BYTES, MAX_REPLY_BYTES
+from nearfold.index.storage import item_table
+from nearfold.index.storage.disk.sqlite import Sqlite
+from nearfold.index.storage.schema import read_part, read_state
+from nearfold.index.storage.undo_log import UndoLog
+from nearfold.index.storage.view import View
+
+_PAYLOADS_PER_READ = MAX_REPLY_BYTES // MAX_PAYLOAD_BYTES - 1
+_SORT_WHEN_RARER_THAN = 1 / 16  # Below this share, sorting the matches beats walking every id.
+_RENEWAL_SECONDS = 0.025  # A writer's checkpoint waits for up to two renewals.
+_SECONDS_PER_CHANGE = 2e-6  # About what an undo log takes to compare one item.
+
+_T = TypeVar("_T")
+
+_log = logging.getLogger(__name__)
+_renewable: set["ReadTransaction"] = set()
+
+
+class ReadTransaction:
+    """It takes over a borrowed connection whose transaction is on the view's commit."""
+
+    def __init__(
+        self, sqlite: Sqlite, connection: apsw.Connection, view: View, columns: PinnedColumns
+    ) -> None:
+        self.view = view
+        self.rows = view.rows
+        self.seq = view.seq
+        self.length = view.state.length
+        self._sqlite, self._connection, self._columns = sqlite, connection, columns
+        self._position = view.seq, view.state.epoch
+        """The commit that the connection is on, and its epoch."""
+        self._undo: UndoLog | None = None
+        self._opened_at = self._renew_at = time.monotonic()
+        self._lock = threading.Lock()  # Held for each use of the connection.
+        self._closed = self._given_back = self._warned = False
+        _renewable.add(self)
+        _start_renewing()
+
+    @property
+    def connection(self) -> apsw.Connection:
+        """For a short call to run statements of its own, at once. It ends the renewals."""
+        with self._lock:
+            _renewable.discard(self)
+            return self._connection
+
+    def close(self) -> None:
+        _renewable.discard(self)
+        self._closed = True
+        self._give_back()
+
+    def part(self, name: str) -> bytes:
+        """A value of the table `parts`, which is that of a later commit after a renewal."""
+        with self._lock:
+            return read_part(self._connection, name)
+
+    def matching(self, where: Filter | None) -> Bitmap:
+        """The live items that pass the filter."""
+        live = self.rows.live
+        return live if where is None else self._columns.match(where, self) & live
+
+    def find(self, ids: Sequence[str]) -> Slots:
+        """Each id's slot, or -1 where it is not stored."""
+        with self._lock:
+            slots = item_table.find(self._connection, ids)
+            if self._undo:
+                slots[slots >= self._serials.stop] = -1
+                slots = np.maximum(slots, item_table.find(self._undo.table, ids))
+        stored = slots >= 0
+        slots[stored] = self.view.slot_map.slots(slots[stored])
+        return slots
+
+    def payloads_of(self, slots: Slots, most: int = MAX_REPLY_BYTES) -> list[str]:
+        """The JSON text of live slots. Raises `InvalidInputError` past `most` bytes."""
+        return self._column(partial(item_table.payloads, most=most), slots)
+
+    def payload_sizes(self, slots: Slots) -> Ints:
+        return np.array(self._column(item_table.payload_sizes, slots), np.int64)
+
+    def payloads(self, since: int | None = None, start: int = 0) -> Iterator[tuple[int, str]]:
+        """Slots and payloads of live items: those from `start` on, and those patched `since`."""
+        slots = np.arange(start, self.length)
+        if since is not None:
+            with self._lock:
+                compacted = self._position[1] != self.view.state.epoch
+                slots = np.union1d(self._changed(self._connection, since, compacted), slots)
+        return self.each_payload(slots[self.rows.live.contains(slots)])
+
+    def each_payload(self, slots: Slots) -> Iterator[tuple[int, str]]:
+        """Live slots with their payloads, in bounded memory."""
+        for first in range(0, len(slots), _PAYLOADS_PER_READ):
+            checkpoint()
+            some = slots[first : first + _PAYLOADS_PER_READ]
+            yield from zip(some.tolist(), self.payloads_of(some), strict=True)
+
+    def after(self, last_id: str, among: Bitmap, limit: int) -> Slots:
+        """The first `limit` slots of `among` whose ids come after `last_id`, in order of id."""
+        page, step = np.empty(0, np.int64), limit + 64
+        if not among.count:
+            return page
+        if among.count < _SORT_WHEN_RARER_THAN * self.rows.live.count:
+            return self._after(last_id, limit, self.view.slot_map.serials(among.slots))
+        while True:
+            checkpoint()
+            slots = self._after(last_id, step, self._serials)
+            page = np.concatenate([page, slots[among.contains(slots)]])
+            if len(page) >= limit or len(slots) < step:
+                return page[:limit]
+            (last_id,) = self.rows.ids.take(slots[-1:])
+
+    def renew(self) -> None:
+        """Moves to a transaction on the newest commit, if a writer may be waiting for that."""
+        try:
+            if time.monotonic() >= self._renew_at and self._sqlite.log.is_growing():
+                with self._lock:
+                    if self in _renewable:
+                        self._renew()
+        except Exception as error:  # The old transaction is as right as it was.
+            if not self._warned:
+                _log.warning("a long read of %s holds up its log: %s", self._sqlite.label, error)
+            self._warned = True
+        if self._closed:
+            self._give_back()
+
+    def _renew(self) -> None:
+        other = self._sqlite.borrow()
+        try:
+            other.execute("BEGIN")
+            (since, epoch), (seq, state) = self._position, read_state(other)
+            if seq != since:
+                changed = self._changed(other, since, state.epoch != epoch)
+                self._renew_at = self._opened_at + _SECONDS_PER_CHANGE * len(changed)
+                if time.monotonic() < self._renew_at:
+                    return
+                self._undo = self._undo or UndoLog(self.view)
+                self._undo.save(changed, self._connection, other)
+            self._connection, other = other, self._connection
+            self._position = seq, state.epoch
+        finally:
+            self._sqlite.give_back(other)
+
+    def _give_back(self) -> None:
+        """Leaves it to a renewal that is under way: the collector may call `close` within one."""
+        if self._lock.acquire(blocking=False):
+            try:
+                if not self._given_back:
+                    self._given_back, self._undo = True, None
+                    self._sqlite.give_back(self._connection)
+            finally:
+                self._lock.release()
+
+    @property
+    def _serials(self) -> range:
+        """Those that had been given out by the view's commit."""
+        return range(self.length + self.view.state.dropped)
+
+    def _changed(self, connection: apsw.Connection, since: int, compacted: bool) -> Slots:
+        """At least the live slots that a commit after `since` has patched or removed."""
+        if compacted:  # That forgets the changes before it.
+            return self.rows.live.slots
+        query = "SELECT json_group_array(serial) FROM changes WHERE seq > ?"
+        return self.view.slot_map.slots(
+            item_table.integers(connection.execute(query, (since,)).get)
+        )
+
+    def _column(self, read: Callable[[apsw.Connection, Ints], list[_T]], slots: Slots) -> list[_T]:
+        serials = self.view.slot_map.serials(slots)
+        with self._lock:
+            if not self._undo:
+                return read(self._connection, serials)
+            saved = self._undo.saved.contains(slots)
+            old = iter(read(self._undo.table, serials[saved]))
+            unchanged = iter(read(self._connection, serials[~saved]))
+        return [next(old if is_saved else unchanged) for is_saved in saved.tolist()]
+
+    def _after(self, last_id: str, limit: int, among: Ints | range) -> Slots:
+        with self._lock:
+            serials = item_table.after(self._connection, last_id, limit, among=among)
+            if not self._undo:
+                return self.view.slot_map.slots(serials)
+            saved = item_table.after(self._undo.table, last_id, limit, among=among)
+        slots = self.view.slot_map.slots(np.union1d(serials, saved))
+        ids = self.rows.ids.take(slots)
+        return slots[sorted(range(len(ids)), key=ids.__getitem__)[:limit]]
+
+
+@cache
+def _start_renewing() -> None:
+    threading.Thread(target=_keep_renewing, name="renewals", daemon=True).start()
+
+
+def _keep_renewing() -> None:
+    while True:
+        time.sleep(_RENEWAL_SECONDS)
+        _renew_all()  # A variable of this loop would keep the last reading's files open.
+
+
+def _renew_all() -> None:
+    for transaction in _renewable.copy():
+        transaction.renew()

@@ -1,0 +1,1 @@
+"""The plain values that callers send and get back, and the checks on them."""

@@ -1,0 +1,55 @@
+"""What a search asks for, besides its query."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Self
+
+from nearfold.index.errors import InvalidInputError
+from nearfold.index.filters import Filter, Path
+from nearfold.index.limits import MAX_K, MAX_PAYLOAD_FIELDS
+from nearfold.index.values.validation import check_range
+
+DEFAULT_RECALL = 0.99
+EXACT = 1.0
+"""The `target_recall` that only an exact scan can promise."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchOptions:
+    k: int = 10
+    target_recall: float = DEFAULT_RECALL
+    where: Filter | None = None
+    exclude: tuple[str, ...] = ()
+    max_distance: float | None = None
+    group_by: Path | None = None
+    diversity: float = 0.0
+    allow_partial: bool = False
+
+    def __post_init__(self) -> None:
+        check_range("k", self.k, 1, MAX_K)
+        check_range("diversity", self.diversity, 0, 1)
+        if not 0 < self.target_recall <= EXACT:
+            raise InvalidInputError(
+                f"target_recall is {self.target_recall}; it must be above 0 and at most 1"
+            )
+        if self.max_distance is not None and math.isnan(self.max_distance):
+            raise InvalidInputError("max_distance is NaN; give a number, or leave it out")
+
+    def without(self, ids: Iterable[str]) -> Self:
+        return replace(self, exclude=(*self.exclude, *ids))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Include:
+    payloads: bool = True
+    fields: tuple[Path, ...] = ()
+    """When given, payloads keep only these."""
+    vectors: bool = False
+
+    def __post_init__(self) -> None:
+        check_range("the number of payload fields", len(self.fields), 0, MAX_PAYLOAD_FIELDS)
+
+
+IDS_ONLY = Include(payloads=False)
+VECTORS_ONLY = Include(payloads=False, vectors=True)

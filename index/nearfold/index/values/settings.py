@@ -1,0 +1,74 @@
+"""What is fixed when a collection is created."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from nearfold.index.arrays import Vectors
+from nearfold.index.errors import InvalidInputError
+from nearfold.index.kernels.metric import Metric
+from nearfold.index.limits import MAX_DIM
+
+_LEAST_SCALE, _MOST_SCALE = 2.0**-126, 2.0**127  # Normal in float32.
+_MOST_NAME_CHARACTERS = 1 << 19  # Keeps a description within gRPC's usual limit on a reply.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """`projection`, `m` and `weight_threshold` are `WMDS`'s `form`, `m` and `threshold`."""
+
+    dim: int
+    metric: Metric
+    reduced_dim: int | None = None
+    projection: Literal["linear", "free"] = "linear"
+    m: int = 50
+    weight_threshold: float = 0.0
+    scales: tuple[float, ...] = ()
+    """A divisor for each column, or none. All within the engine sees vectors so divided."""
+    columns: tuple[str, ...] = ()
+    """A name for each dimension, or none. They are only kept, for callers to line up tables by."""
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.dim <= MAX_DIM:
+            raise InvalidInputError(f"dim is {self.dim}; it must be from 1 to {MAX_DIM}")
+        if self.reduced_dim is not None and not 1 <= self.reduced_dim <= self.dim:
+            raise InvalidInputError(
+                f"reduced_dim is {self.reduced_dim}; it must be from 1 to dim, {self.dim}"
+            )
+        if not 1 <= self.m <= 1000:
+            raise InvalidInputError(f"m is {self.m}; it must be from 1 to 1000")
+        if not 0 <= self.weight_threshold < 1:
+            raise InvalidInputError(
+                f"weight_threshold is {self.weight_threshold}; it must be at least 0 and below 1"
+            )
+        for what, count in ("scales", len(self.scales)), ("columns", len(self.columns)):
+            if count not in (0, self.dim):
+                raise InvalidInputError(
+                    f"there are {count} {what}; give one for each of {self.dim} dimensions"
+                )
+        if (size := sum(map(len, self.columns))) > _MOST_NAME_CHARACTERS:
+            raise InvalidInputError(
+                f"the columns' names have {size} characters; the limit is {_MOST_NAME_CHARACTERS}"
+            )
+        for column, scale in enumerate(self.scales):
+            if not _LEAST_SCALE <= scale <= _MOST_SCALE:
+                raise InvalidInputError(
+                    f"scale {column} is {scale}; it must be from {_LEAST_SCALE:.1e} to"
+                    f" {_MOST_SCALE:.1e}"
+                )
+
+    def scaled(self, vectors: Vectors) -> Vectors:
+        """Callers' vectors as the engine holds them. A value that overflows becomes infinite."""
+        if not self.scales:
+            return vectors
+        with np.errstate(over="ignore"):
+            return (vectors / np.array(self.scales, np.float32)).astype(np.float32, copy=False)
+
+    def unscaled(self, vectors: Vectors) -> Vectors:
+        """Back in callers' units: off by at most the last bit, and scaling to the same again."""
+        if not self.scales:
+            return vectors
+        largest = np.finfo(np.float32).max
+        with np.errstate(over="ignore"):
+            return np.clip(vectors * np.array(self.scales, np.float32), -largest, largest)

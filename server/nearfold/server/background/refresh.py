@@ -1,0 +1,44 @@
+"""What a process that searches a data folder does in the background."""
+
+import gc
+import threading
+from collections.abc import Callable
+from functools import partial
+
+from nearfold.index.database import Database
+from nearfold.index.feedback import Method
+from nearfold.index.query.marks import Mark
+from nearfold.index.query.search import search_from
+from nearfold.index.values.options import IDS_ONLY, Include, SearchOptions
+from nearfold.server.background import monitor
+from nearfold.server.config import Config
+from nearfold.server.periodic import Periodic
+
+_WARMED = 32
+
+
+def keep_up(
+    database: Database, config: Config, periodic: Periodic, shedding: Callable[[], bool]
+) -> None:
+    """Indexes new items and monitors answers, until `periodic` is stopping."""
+    arguments = database, config, periodic.stopping, shedding
+    monitoring = threading.Thread(target=monitor.run, args=arguments)
+    monitoring.start()
+    periodic.repeat(partial(_refresh, database))
+    monitoring.join()
+
+
+def warm_up(database: Database, periodic: Periodic) -> None:
+    """Opens the largest collections and loads the compiled code, so that callers need not wait."""
+    for collection in database.collections(min(_WARMED, database.cache.capacity)):
+        with periodic.attempt(f'opening "{collection.name}"'):
+            for item in collection.scroll(None, IDS_ONLY, 1, "")[0].ids:
+                search_from(collection, Mark(item), (), Method(), SearchOptions(), Include())
+    gc.freeze()  # Spares each full collection a walk over everything that has been imported.
+
+
+def _refresh(database: Database, periodic: Periodic) -> None:
+    database.close_idle()
+    for collection in database.cache:
+        with periodic.attempt(f'indexing new items of "{collection.name}"'):
+            collection.generation.refresh(sparing=True)

@@ -1,0 +1,1 @@
+"""The HTTP port: JSON calls, health, metrics and the console."""

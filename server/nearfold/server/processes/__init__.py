@@ -1,0 +1,1 @@
+"""The supervisor, and the worker processes that it runs."""

@@ -1,0 +1,128 @@
+"""A process that answers calls."""
+
+import signal
+import threading
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+import grpc
+
+from nearfold.index.database import AnyDatabase, Database
+from nearfold.index.storage.data_folder import DataFolder
+from nearfold.server.auth import right_needed
+from nearfold.server.background.refresh import keep_up, warm_up
+from nearfold.server.child import DRAIN_SECONDS, report_ready, run_as_child
+from nearfold.server.config import Config
+from nearfold.server.periodic import Periodic
+from nearfold.server.replica.notes import CopyNotes, noting
+from nearfold.server.rpc.admission import Lanes
+from nearfold.server.rpc.dispatch import Dispatcher
+from nearfold.server.rpc.health import Health, add_reflection
+from nearfold.server.rpc.memory import MemoryBudget
+from nearfold.server.rpc.parsing import MAX_REQUEST_BYTES
+from nearfold.server.rpc.watchdog import Watchdog
+from nearfold.server.services import services_of
+from nearfold.server.sockets import connection_options
+from nearfold.server.tls import grpc_credentials
+
+_POLL_SECONDS = 0.05
+_OPTIONS = [
+    ("grpc.so_reuseport", 1),
+    ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
+    # A queued call holds only this much of its request: flow control holds back the rest.
+    ("grpc.http2.lookahead_bytes", 64 << 10),
+    ("grpc.http2.bdp_probe", 0),
+    # No compression: vectors gain nothing by it, and a small message could inflate past any limit.
+    ("grpc.compression_enabled_algorithms_bitset", 1),
+    # gRPC refuses calls that Python has yet to see, health checks too, when this many are pending.
+    ("grpc.server.max_pending_requests", 10_000),
+    ("grpc.server.max_pending_requests_hard_limit", 20_000),
+    # Finds callers that vanished in mid-call, and lets the others keep idle connections alive.
+    ("grpc.keepalive_time_ms", 60_000),
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+]
+
+
+def serve(config: Config) -> None:
+    if config.ray:
+        # Only here, since Ray is an extra, and slow to import.
+        from nearfold.server.cluster.database import ClusterDatabase
+        from nearfold.server.cluster.stats import keep_posting
+
+        with closing(ClusterDatabase(config)) as cluster:
+            _serve(
+                cluster,
+                config,
+                lambda _: cluster.warm_up(),
+                lambda periodic, _: keep_posting(cluster, config, periodic),
+            )
+        return
+    with closing(Database(DataFolder(Path(config.data)))) as database:
+        _serve(database, config, partial(warm_up, database), partial(keep_up, database, config))
+
+
+def _serve(
+    database: AnyDatabase,
+    config: Config,
+    prepare: Callable[[Periodic], None],
+    background: Callable[[Periodic, Callable[[], bool]], None],
+) -> None:
+    periodic = Periodic()
+    signal.signal(signal.SIGTERM, lambda *_: periodic.stopping.set())
+    lanes, budget, stopped = Lanes(config.max_queue), MemoryBudget(), threading.Event()
+    dispatcher, names = Dispatcher(config, budget), []
+    notes = CopyNotes(config.runtime) if config.snapshots else None
+    for service in services_of(database, config):
+        names.append(service.descriptor.full_name)
+        for method in service.descriptor.methods:
+            answer = getattr(service, method.name)
+            if notes:
+                answer = noting(method, answer, database.catalog, notes)
+            dispatcher.add(method, answer, right_needed(method), lanes.of(method))
+    add_reflection(dispatcher, lanes.reflection, names)
+    health = Health(dispatcher, lanes.health, names)
+    Watchdog(lanes.all(), budget).start(stopped)
+    server = grpc.server(lanes.search, [dispatcher], options=_options())
+    _listen(server, config)
+
+    while dispatcher.loading and not periodic.stopping.wait(_POLL_SECONDS):
+        dispatcher.loading = not config.loaded_marker.exists()
+    prepare(periodic)
+
+    def update_health() -> None:
+        with periodic.attempt("reading the notes on damage"):
+            health.set(serving=not (notes and notes.damaged()))
+
+    update_health()
+    report_ready()
+
+    thread = threading.Thread(target=background, args=(periodic, dispatcher.is_shedding))
+    thread.start()
+    while thread.is_alive() and not periodic.stopping.is_set():
+        thread.join(_POLL_SECONDS)
+        update_health()
+    health.set(serving=False)
+    server.stop(DRAIN_SECONDS).wait()
+    stopped.set()
+    thread.join()
+
+
+def _options() -> list[tuple[str, int]]:
+    return [*_OPTIONS, *connection_options()]
+
+
+def _listen(server: grpc.Server, config: Config) -> None:
+    if config.tls_cert:
+        server.add_secure_port(config.address, grpc_credentials(config))
+    else:
+        server.add_insecure_port(config.address)
+    if config.http_address:
+        server.add_insecure_port(f"unix:{config.socket_of(config.worker)}")
+    server.start()
+
+
+if __name__ == "__main__":
+    run_as_child(serve)

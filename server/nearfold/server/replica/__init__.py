@@ -1,0 +1,1 @@
+"""A read-only server that serves snapshot files."""

@@ -1,0 +1,1 @@
+"""What surrounds every gRPC call: its key, admission, memory, cancellation and status."""

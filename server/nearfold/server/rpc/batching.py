@@ -1,0 +1,78 @@
+"""Answers calls that arrive together as one batch. No call waits for one that has not come."""
+
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from nearfold.index.errors import EngineError
+
+_Request = TypeVar("_Request")
+_Answer = TypeVar("_Answer")
+
+
+@dataclass(slots=True)
+class _Call(Generic[_Request, _Answer]):
+    request: _Request
+    answer: _Answer | None = None
+    leads: "list[_Call[_Request, _Answer]] | None" = None
+    """The batch that this call's thread is to answer."""
+    turn: threading.Lock = field(default_factory=threading.Lock)
+
+
+class Batcher(Generic[_Request, _Answer]):
+    """A call runs at once unless one of its kind is running; those that queue then run together.
+
+    A batch starts after all its calls have arrived, so each sees every write made before it. If a
+    batch fails, or its leader is cancelled, each call is answered alone.
+    """
+
+    def __init__(
+        self,
+        answer_all: Callable[[Sequence[_Request]], Sequence[_Answer]],
+        let_others_arrive: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._answer_all, self._let_others_arrive = answer_all, let_others_arrive
+        self._lock = threading.Lock()
+        self._queued: dict[Hashable, list[_Call[_Request, _Answer]]] = {}
+        """Has an entry for each kind that is running."""
+
+    def answer(self, kind: Hashable, request: _Request) -> _Answer:
+        call: _Call[_Request, _Answer] = _Call(request)
+        call.turn.acquire()
+        with self._lock:
+            if kind in self._queued:
+                self._queued[kind].append(call)
+            else:
+                self._queued[kind], call.leads = [], [call]
+                call.turn.release()
+        call.turn.acquire()
+        if batch := call.leads:
+            call.leads = None
+            try:
+                self._let_others_arrive()
+                with self._lock:
+                    batch += self._queued[kind]
+                    self._queued[kind].clear()
+                self._run(batch)
+            finally:
+                self._hand_over(kind, batch)
+        return self._answer_all([request])[0] if call.answer is None else call.answer
+
+    def _run(self, batch: list[_Call[_Request, _Answer]]) -> None:
+        try:
+            answers = self._answer_all([call.request for call in batch])
+        except EngineError:
+            if len(batch) == 1:
+                raise
+            return
+        for call, answer in zip(batch, answers, strict=True):
+            call.answer = answer
+
+    def _hand_over(self, kind: Hashable, done: list[_Call[_Request, _Answer]]) -> None:
+        for call in done[1:]:
+            call.turn.release()
+        with self._lock:
+            if following := self._queued.pop(kind):
+                self._queued[kind], following[0].leads = [], following
+                following[0].turn.release()

@@ -1,0 +1,1 @@
+"""The statistics that each process publishes, and their sum as Prometheus metrics."""

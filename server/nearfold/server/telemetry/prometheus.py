@@ -1,0 +1,180 @@
+"""Prometheus metrics, added up over a server's workers. docs/fidelity.md lists them."""
+
+import shutil
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import accumulate
+
+from prometheus_client import CollectorRegistry, Metric
+from prometheus_client.core import CounterMetricFamily as Counter
+from prometheus_client.core import GaugeMetricFamily as Gauge
+from prometheus_client.core import HistogramMetricFamily as Histogram
+from prometheus_client.exposition import choose_encoder
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from nearfold.index.monitor.findings import summaries
+from nearfold.index.timing import BOUNDS, Durations
+from nearfold.server.config import Config
+from nearfold.server.telemetry.stats import CollectionStatus, StatsFiles, Status
+
+CALLS: defaultdict[str, dict[str, Durations]] = defaultdict(lambda: defaultdict(Durations))
+"""This process's calls, by method and then status."""
+
+_GATEWAY = "gateway"  # It posts the calls that it refuses, as one more worker.
+
+_Values = Mapping[tuple[str, ...], float]
+
+_MEASURES = {
+    "accuracy": "Mean share of the true neighbours found, over recent samples.",
+    "beta": "The same share, with nearer neighbours counting for more.",
+    "eta": "Mean disorder of the true neighbours found. 0 is best.",
+}
+_TALLIES = {
+    "samples": ("fidelity_samples", "Answers audited."),
+    "found": ("fidelity_neighbours_found", "True neighbours that audited answers held."),
+    "promised": ("fidelity_neighbours_promised", "True neighbours that their targets promised."),
+}
+_STATE = {
+    "items": ("items", "Items stored."),
+    "unindexed": ("unindexed_items", "Items that searches scan, since no index holds them yet."),
+    "damaged": ("damaged_items", "Items whose vectors are known to fail their checksums."),
+    "disk_bytes": ("disk_bytes", "Disk space that the collection takes."),
+    "building": ("build_running", "1 during a build, fold or compaction."),
+    "build_failed": ("build_failed", "1 if the last build, fold or compaction failed."),
+    "effort": ("effort", "What the calibrated effort is multiplied by."),
+    "shards_down": ("shards_down", "Shards that do not answer."),
+}
+
+
+def count_call(method: str, status: str, seconds: float) -> None:
+    """Both become labels, so neither may come from a caller."""
+    CALLS[method][status].add(seconds)
+
+
+def inherit_calls(earlier: Status) -> None:
+    """A worker that replaces another counts on from it."""
+    for method, statuses in earlier.calls.items():
+        for status, durations in statuses.items():
+            CALLS[method][status].absorb(durations)
+
+
+def inherit_refusals(config: Config) -> None:
+    """A gateway that replaces another counts on from what that one last showed."""
+    for earlier in StatsFiles(config.runtime).statuses(_GATEWAY):
+        inherit_calls(earlier)
+
+
+def exposition(config: Config) -> tuple[bytes, str]:
+    """The body of /metrics and its content type, in the gateway. It opens no collection."""
+    with suppress(OSError):
+        StatsFiles(config.runtime).post_status(_GATEWAY, Status(calls=CALLS))
+    registry = CollectorRegistry()
+    registry.register(_Figures(config))
+    encode, content_type = choose_encoder("")
+    return encode(registry), content_type
+
+
+@dataclass(frozen=True)
+class _Figures(Collector):
+    config: Config
+
+    def collect(self) -> Iterable[Metric]:
+        stats = StatsFiles(self.config.runtime)
+        statuses = stats.statuses()
+        yield from _calls(statuses)
+        collections = stats.collections()
+        yield from _state(collections.values())
+        yield from _rolling(stats, collections)
+        yield from _audits(collections.values())
+        yield from _totals(statuses)
+        times: _Values = {(alias,): at for alias, at in stats.snapshot_times().items()}
+        if times:
+            text = "When the snapshot that a replica serves was taken."
+            yield _family(Gauge, "snapshot_timestamp_seconds", text, ("collection",), times)
+        with suppress(OSError):
+            free = shutil.disk_usage(self.config.data).free
+            yield _family(Gauge, "disk_free_bytes", "Space left for the data.", (), {(): free})
+        budget: _Values = {(): self.config.monitor_budget}
+        yield _family(Gauge, "monitor_budget", "Share of each worker's core.", (), budget)
+
+
+def _calls(statuses: Sequence[Status]) -> Iterator[Metric]:
+    counts: dict[tuple[str, ...], float] = defaultdict(float)
+    methods: dict[str, Durations] = defaultdict(Durations)
+    stages: dict[str, Durations] = defaultdict(Durations)
+    for worker in statuses:
+        for method, outcomes in worker.calls.items():
+            for status, durations in outcomes.items():
+                counts[method, status] += sum(durations.counts)
+                if status == "OK":  # Quick refusals would make an overloaded server look fast.
+                    methods[method].absorb(durations)
+        for stage, durations in worker.stages.items():
+            stages[stage].absorb(durations)
+    yield _family(Counter, "calls", "Calls that have ended.", ("method", "status"), counts)
+    yield _histogram("call_seconds", "Time to answer a successful call.", "method", methods)
+    yield _histogram("stage_seconds", "Time in one stage, for a batch of queries.", "stage", stages)
+
+
+def _state(collections: Collection[CollectionStatus]) -> Iterator[Metric]:
+    labels = ("collection",)
+    for field, (name, text) in _STATE.items():
+        values: _Values = {(each.name,): getattr(each, field) for each in collections}
+        yield _family(Gauge, name, text, labels, values)
+    values = {(each.name,): each.builds for each in collections}
+    yield _family(Counter, "builds", "Generations published.", labels, values)
+
+
+def _rolling(stats: StatsFiles, collections: Mapping[str, CollectionStatus]) -> Iterator[Metric]:
+    labels = ("collection", "stage")
+    figures = {
+        (collections[uid].name, stage.value): summary
+        for uid in stats.audited()
+        if uid in collections
+        for stage, summary in summaries(stats.findings(uid)).items()
+    }
+    for measure, text in _MEASURES.items():
+        values: _Values = {
+            key: estimate.mean
+            for key, summary in figures.items()
+            if (estimate := getattr(summary, measure))
+        }
+        yield _family(Gauge, f"fidelity_{measure}", text, labels, values)
+    values = {key: summary.queries for key, summary in figures.items()}
+    yield _family(Gauge, "fidelity_window_samples", "Samples behind those means.", labels, values)
+
+
+def _audits(collections: Collection[CollectionStatus]) -> Iterator[Metric]:
+    queries: _Values = {(each.name,): each.queries for each in collections}
+    yield _family(Counter, "queries", "Queries and pages answered.", ("collection",), queries)
+    tallies = {(c.name, kind): tally for c in collections for kind, tally in c.tallies.items()}
+    for field, (name, text) in _TALLIES.items():
+        values: _Values = {key: getattr(tally, field) for key, tally in tallies.items()}
+        yield _family(Counter, name, text, ("collection", "kind"), values)
+
+
+def _totals(statuses: Sequence[Status]) -> Iterator[Metric]:
+    values: _Values = {(): sum(worker.audit_seconds for worker in statuses)}
+    yield _family(Counter, "monitor_cpu_seconds", "Processor time spent on audits.", (), values)
+    if statuses and (sessions := statuses[-1].sessions) is not None:
+        yield _family(Gauge, "sessions", "Feedback sessions stored.", (), {(): sessions})
+
+
+def _family(
+    kind: type[Gauge | Counter], name: str, text: str, labels: Sequence[str], values: _Values
+) -> Metric:
+    family = kind(f"nearfold_{name}", text, labels=labels)
+    for key, value in sorted(values.items()):
+        family.add_metric(key, value)
+    return family
+
+
+def _histogram(name: str, text: str, label: str, values: Mapping[str, Durations]) -> Metric:
+    family = Histogram(f"nearfold_{name}", text, labels=[label])
+    bounds = [*map(floatToGoString, BOUNDS), "+Inf"]
+    for key, durations in sorted(values.items()):
+        buckets = list(zip(bounds, accumulate(durations.counts), strict=True))
+        family.add_metric([key], buckets, durations.seconds)
+    return family

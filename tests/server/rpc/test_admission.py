@@ -1,0 +1,289 @@
+"""Admission, slots and memory: a real gRPC server in this process, with answers that tests hold."""
+
+import threading
+from contextlib import ExitStack
+from types import SimpleNamespace
+
+import grpc
+import pytest
+from grpc import StatusCode
+
+from nearfold.index.cancellation import wait_until
+from nearfold.index.limits import reserve_memory
+from nearfold.index.maintenance.planner import Maintenance
+from nearfold.server.auth import Right
+from nearfold.server.config import Config
+from nearfold.server.rpc import admission, memory, watchdog
+from nearfold.server.rpc.batching import Batcher
+from nearfold.server.rpc.dispatch import Dispatcher
+from nearfold.server.rpc.transcoding import all_methods, path_of
+from nearfold.server.telemetry.prometheus import CALLS
+from nearfold.v1.collections_pb2 import SnapshotResponse
+from nearfold.v1.items_pb2 import GetRequest
+from tests.index.stores import filled
+from tests.server.wire import UNREAD, eventually, stalled
+
+METHODS = {method.name: method for method in all_methods()}
+GET, SNAPSHOT = path_of(METHODS["Get"]), path_of(METHODS["Snapshot"])
+MIB = 1 << 20
+
+
+def named(name):
+    return GetRequest(collection=name).SerializeToString()
+
+
+def is_shed(call):
+    return "grpc-retry-pushback-ms" in dict(call.trailing_metadata())
+
+
+@pytest.fixture
+def serve():
+    """Serves one method with `answer`, in a lane of its own."""
+    with ExitStack() as stack:
+
+        def start(method, answer, slots, queue=100, watched=True):
+            lane, budget = admission.Lane("some", slots, queue), memory.MemoryBudget()
+            dispatcher = Dispatcher(Config(data="", address="", runtime=""), budget)
+            dispatcher.add(METHODS[method], answer, Right.READ, lane)
+            options = [*UNREAD, ("grpc.max_receive_message_length", -1)]
+            server = grpc.server(lane, [dispatcher], options=options)
+            address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+            server.start()
+            stopped = threading.Event()
+            stack.callback(stopped.set)
+            stack.callback(lambda: server.stop(0).wait())
+            if watched:
+                watchdog.Watchdog([lane], budget).start(stopped)
+
+            def connect():
+                return stack.enter_context(grpc.insecure_channel(address, options))
+
+            channel = connect()
+            return SimpleNamespace(
+                lane=lane,
+                budget=budget,
+                connect=connect,
+                channel=channel,
+                get=channel.unary_unary(GET),
+            )
+
+        yield start
+
+
+class Held:
+    """An answer that notes each request's name, and returns only once it is let go."""
+
+    def __init__(self):
+        self.begun, self.go = [], threading.Event()
+
+    def __call__(self, request):
+        self.begun.append(request.collection)
+        self.go.wait()
+        return request
+
+
+def test_calls_past_the_queue_are_shed_and_the_rest_are_answered(serve):
+    server = serve("Get", held := Held(), slots=2, queue=3)
+    calls = [server.get.future(named("a")) for _ in range(2)]
+    eventually(lambda: len(held.begun) == 2)
+    calls += [server.get.future(named("b")) for _ in range(5)]
+    eventually(lambda: sum(call.done() for call in calls) == 2)
+    assert all(is_shed(call) for call in calls if call.done())
+    held.go.set()
+    assert sum(call.code() is StatusCode.OK for call in calls) == len(held.begun) == 5
+
+
+def test_a_call_is_shed_for_queueing_too_long_but_not_for_arriving_slowly(serve):
+    server = serve("Get", held := Held(), slots=1)
+    with stalled(server.channel, GET, 1, then=named("slow")) as (slow,):
+        eventually(lambda: server.lane.waiting() and server.lane._free == 1)
+        first = server.get.future(named("first"))
+        eventually(lambda: held.begun)
+        queued = server.get.future(named("queued"))
+        eventually(lambda: server.lane._queue)
+        server.lane.patience = 0
+    held.go.set()
+    assert (first.code(), slow.code(), is_shed(queued)) == (StatusCode.OK, StatusCode.OK, True)
+    assert held.begun == ["first", "slow"]
+
+
+def test_a_call_whose_deadline_passes_in_the_queue_is_never_run(serve):
+    server = serve("Get", held := Held(), slots=1)
+    first = server.get.future(named("first"))
+    eventually(lambda: held.begun)
+    late = server.get.future(named("late"), timeout=0.2)
+    assert late.code() is StatusCode.DEADLINE_EXCEEDED
+    with stalled(server.channel, GET, 1, then=named("last")) as (last,):
+        eventually(lambda: len(server.lane._queue) == 2)  # So the server has heard of the deadline.
+    held.go.set()
+    assert first.code() is last.code() is StatusCode.OK
+    assert held.begun == ["first", "last"]
+
+
+def test_stalled_calls_that_go_on_together_still_take_turns(serve):
+    server = serve("Get", held := Held(), slots=2)
+    with stalled(server.channel, GET, 7, then=named("a")) as calls:
+        eventually(lambda: len(server.lane.waiting()) == 7 and server.lane._free == 2)
+    eventually(lambda: len(held.begun) + len(server.lane._resuming) == 7)
+    assert len(held.begun) == 2
+    held.go.set()
+    assert {call.code() for call in calls} == {StatusCode.OK}
+    eventually(lambda: server.lane._free == 2)
+
+
+def test_too_many_stalled_calls_cost_the_connection_that_has_the_most(serve, monkeypatch):
+    monkeypatch.setattr(admission, "MAX_STALLED", 4)
+    server = serve("Get", lambda request: request, slots=2)
+    with stalled(server.channel, GET, 1) as (lone,):
+        eventually(server.lane.waiting)
+        with stalled(server.connect(), GET, 10) as many:
+            eventually(lambda: sum(call.done() for call in many) == 7)
+            assert all(is_shed(call) for call in many if call.done())
+            assert server.get(named("a")) == named("a")
+    assert lone.code() is StatusCode.OK
+
+
+def test_calls_that_wait_for_a_build_leave_their_slots_to_others(serve, database):
+    photos = filled(database, 300)
+
+    def answer(request):
+        if request.collection:
+            photos.build()
+        return request
+
+    server = serve("Get", answer, slots=2)
+    builds = [server.get.future(named("photos")) for _ in range(5)]
+    eventually(lambda: photos.store.view().state.builds_asked == 5, seconds=30)
+    assert server.get(b"", timeout=30) == b""
+    assert not any(call.done() for call in builds)
+    Maintenance(photos.record).tend()
+    assert {call.code() for call in builds} == {StatusCode.OK}
+    eventually(lambda: server.lane._free == 2)
+
+
+def test_too_many_calls_that_wait_for_a_build_are_shed(serve, monkeypatch):
+    monkeypatch.setattr(admission, "MAX_STALLED", 2)
+    built = threading.Event()
+    server = serve("Get", lambda request: wait_until(built.is_set, 0.01) or request, slots=1)
+    calls = [server.get.future(b"") for _ in range(3)]
+    (shed,) = eventually(lambda: [call for call in calls if call.done()])
+    built.set()
+    assert is_shed(shed)
+    assert "the build goes on" in shed.details()
+    assert [call.code() for call in calls].count(StatusCode.OK) == 2
+
+
+def test_requests_that_are_sent_in_part_are_shed_once_they_take_much_memory(serve, monkeypatch):
+    used = [100 * MIB]
+    monkeypatch.setattr(watchdog.resources, "private_bytes", lambda: used[0])
+    server = serve("Get", lambda request: request, slots=2)
+    with stalled(server.channel, GET, 10) as calls:
+        eventually(lambda: len(server.lane.waiting()) == 10 and server.lane._free == 2)
+        monkeypatch.setattr(admission, "_SAFE_SECONDS", 0)
+        used[0] += 1000 * MIB
+        eventually(lambda: sum(call.done() for call in calls) == 6)
+    assert [is_shed(call) for call in calls].count(True) == 6
+    assert [call.code() for call in calls].count(StatusCode.OK) == 4
+
+
+def test_large_replies_are_made_a_few_at_a_time_and_small_ones_do_not_wait(serve):
+    held = Held()
+
+    def answer(request):
+        reserve_memory(int(request.collection))
+        return held(request) if int(request.collection) > MIB else request
+
+    server = serve("Get", answer, slots=4)
+    calls = [server.get.future(named(str(60 * MIB))) for _ in range(8)]
+    eventually(lambda: len(held.begun) + len(server.lane.waiting()) == 8)
+    assert server.get(named(str(MIB))) == named(str(MIB))
+    assert len(held.begun) == 2
+    held.go.set()
+    assert {call.code() for call in calls} == {StatusCode.OK}
+    eventually(lambda: server.budget.held() == 0)
+
+
+def test_large_requests_are_worked_on_a_few_at_a_time(serve, monkeypatch):
+    monkeypatch.setattr(memory, "BUDGET_BYTES", 30 * MIB)
+    server = serve("Get", held := Held(), slots=8, watched=False)
+    request = GetRequest(ids=["x" * 5 * MIB]).SerializeToString()
+    calls = [server.get.future(request) for _ in range(3)]
+    eventually(lambda: server.budget._refused and len(held.begun) == 2)
+    held.go.set()
+    assert {call.code() for call in calls} == {StatusCode.OK}
+
+
+@pytest.mark.parametrize(("method", "mib"), [("Get", 8), ("Snapshot", 16)])
+def test_an_unread_reply_is_cut_off_only_when_its_memory_is_needed(serve, monkeypatch, method, mib):
+    path = path_of(METHODS[method])
+    monkeypatch.setattr(memory, "BUDGET_BYTES", mib * MIB)
+    monkeypatch.setattr(memory, "transfer_seconds", lambda _: 0)
+
+    def large(_):
+        reserve_memory(5 * MIB)
+        reply = SnapshotResponse(data=bytes(5 * MIB))
+        return reply if method == "Get" else iter([reply])
+
+    server = serve(method, large, slots=2)
+    patient = server.connect().unary_stream(path)(b"")
+    eventually(lambda: server.budget._unread)
+    assert len(next(patient)) > 5 * MIB
+    eventually(lambda: not server.budget.held())
+
+    slow = server.connect().unary_stream(path)(b"")
+    eventually(lambda: server.budget._unread)
+    monkeypatch.setattr(memory, "transfer_seconds", lambda _: 1000)
+    assert len(next(server.channel.unary_stream(path)(b""))) > 5 * MIB
+    with pytest.raises(grpc.RpcError) as failure:
+        list(slow)
+    assert failure.value.code() is StatusCode.RESOURCE_EXHAUSTED
+    assert "read too slowly" in failure.value.details()
+
+
+def test_a_stream_that_its_caller_drops_is_counted_and_logged(serve, caplog):
+    def counted():
+        return sum(CALLS["Snapshot"]["CANCELLED"].counts)
+
+    caplog.set_level("INFO", "nearfold")
+    server = serve("Snapshot", lambda _: iter([SnapshotResponse(data=bytes(MIB))] * 100), slots=1)
+    before, stream = counted(), server.channel.unary_stream(SNAPSHOT)(b"")
+    next(stream)
+    eventually(lambda: server.lane.waiting() and server.lane._free)
+    stream.cancel()
+    (record,) = eventually(lambda: caplog.records)
+    assert (record.fields["method"], record.fields["status"]) == ("Snapshot", "CANCELLED")
+    assert counted() == before + 1
+
+
+def test_a_batch_lets_in_the_calls_that_are_being_read_and_waits_for_no_other(serve, monkeypatch):
+    monkeypatch.setattr(admission, "_ARRIVAL_SECONDS", 1000)
+    batches = []
+    gatherer = Batcher(lambda all_: batches.append(len(all_)) or all_, admission.let_others_arrive)
+    server = serve("Get", lambda request: gatherer.answer("kind", request), 8, watched=False)
+    with stalled(server.channel, GET, 1) as last:
+        with stalled(server.channel, GET, 3) as middle:
+            eventually(lambda: len(server.lane.waiting()) == 4)
+            first = server.get.future(b"")
+            eventually(lambda: server.lane._fillers)
+        eventually(lambda: len(gatherer._queued["kind"]) == 3)
+        assert not batches
+    assert {call.code() for call in [first, *middle, *last]} == {StatusCode.OK}
+    assert batches[0] >= 4  # The last may still be on its way to the queue.
+    assert server.get(b"", timeout=60) == b""
+
+
+def test_callers_who_never_send_a_request_hold_no_search_up(serve, monkeypatch):
+    """A search that waited for them would wait for 1,000 seconds here."""
+    now = [0.0]
+    monkeypatch.setattr(admission, "monotonic", lambda: now[0])
+    monkeypatch.setattr(admission, "_ARRIVAL_SECONDS", 1000)
+
+    def search(request):
+        admission.let_others_arrive()
+        return request
+
+    server = serve("Get", search, slots=8, watched=False)
+    with stalled(server.channel, GET, 5):
+        eventually(lambda: len(server.lane.waiting()) == 5)
+        now[0] += 1001
+        assert server.get(b"", timeout=30) == b""
