@@ -6,7 +6,8 @@ import pytest
 
 from nearfold.index.cancellation import checkpoint, only_while
 from nearfold.index.errors import CancelledError
-from nearfold.index.filters import ColumnCache, Exists, In, Range
+from nearfold.index.filters import ColumnCache, Exists, In
+from nearfold.index.filters.tree import Bounds, Range
 from tests.index.filters.history import Snapshot
 
 A_IS_ONE = In(("a",), (1,))
@@ -67,7 +68,7 @@ def test_threads_see_exactly_their_snapshots_while_overlays_merge():
             snapshot = history[-1].commit(patch={slot: {"a": slot + 1}})
             history.append(snapshot)
         expected = [slot for slot, (_, payload) in snapshot.rows.items() if payload["a"]]
-        assert snapshot.found(pinned, Range(("a",), gt=0)) == expected
+        assert snapshot.found(pinned, Range(("a",), Bounds(gt=0))) == expected
 
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(write_and_read, range(500)))

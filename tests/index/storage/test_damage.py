@@ -11,7 +11,7 @@ from nearfold.index.feedback import Method
 from nearfold.index.maintenance.planner import Maintenance
 from nearfold.index.query.marks import Mark
 from nearfold.index.storage.compaction import Compaction
-from nearfold.index.storage.scrubber import Scrubber
+from nearfold.index.storage.damage import Scrubber
 from nearfold.index.values.options import Include, SearchOptions
 from tests.index.stores import add, files, filled, flip, items, maintain, nearest, started
 

@@ -20,11 +20,10 @@ from nearfold.index.maintenance.planner import Maintenance
 from nearfold.index.query.marks import Mark
 from nearfold.index.query.search import search, search_from
 from nearfold.index.sessions.map import map_session
-from nearfold.index.storage import scrubber
-from nearfold.index.storage.checksums import KEYS, checksums_of
+from nearfold.index.storage import damage
 from nearfold.index.storage.compaction import Compaction
-from nearfold.index.storage.damage import damage_report, sound_rows
-from nearfold.index.storage.scrubber import Scrubber
+from nearfold.index.storage.damage import Scrubber, damage_report, sound_rows
+from nearfold.index.storage.integrity import KEYS, checksums_of
 from nearfold.index.values.options import EXACT, IDS_ONLY, Include, SearchOptions
 from tests.index.stores import (
     DIM,
@@ -47,7 +46,7 @@ NAMED = r'collection "photos" is damaged: vectors-\d\.f32 fails its checksum; .*
 def position_of(collection, item):
     with collection.store.read() as transaction:
         (slot,) = transaction.find([item])
-    return transaction.view.integrity.file.path, 4 * collection.settings.dim * int(slot)
+    return transaction.view.rows.integrity.file.path, 4 * collection.settings.dim * int(slot)
 
 
 def nudge(collection, item="5"):
@@ -301,12 +300,12 @@ def test_maintenance_checks_what_it_fits_to(database, task, projection):
 
 
 def test_scrubbing_covers_every_row_in_bounded_steps_and_rests(database, monkeypatch):
-    monkeypatch.setattr(scrubber, "_BYTES_PER_STEP", 10 * 4 * DIM)
-    monkeypatch.setattr(scrubber, "randrange", lambda *_: 0)
+    monkeypatch.setattr(damage, "_SCRUB_BYTES", 10 * 4 * DIM)
+    monkeypatch.setattr(damage, "randrange", lambda *_: 0)
     photos, steps, found = filled(database, 25), Scrubber(), []
     for item in "9", "10", "24":
         nudge(photos, item)
-    with patch.object(scrubber, "time") as clock:
+    with patch.object(damage, "time") as clock:
         for clock.monotonic.return_value in (0, 0.5, 1, 2, 3, 20):
             steps.step(photos.store.view())
             found.append(report(photos).count('"') // 2)
@@ -316,8 +315,8 @@ def test_scrubbing_covers_every_row_in_bounded_steps_and_rests(database, monkeyp
 
 
 def test_scrubbers_that_each_take_one_step_cover_every_row_too(database, monkeypatch, caplog):
-    monkeypatch.setattr(scrubber, "_BYTES_PER_STEP", 10 * 4 * DIM)
-    monkeypatch.setattr(scrubber, "randrange", random.Random(0).randrange)
+    monkeypatch.setattr(damage, "_SCRUB_BYTES", 10 * 4 * DIM)
+    monkeypatch.setattr(damage, "randrange", random.Random(0).randrange)
     photos = filled(database, 25)
     for item in "9", "10", "24":
         nudge(photos, item)

@@ -108,7 +108,7 @@ def test_a_reader_that_never_lets_go_holds_up_few_writes(database, short_logs, m
 @pytest.mark.parametrize("seed", range(6))
 def test_a_renewed_reading_answers_as_of_its_commit(database, monkeypatch, seed):
     monkeypatch.setattr(wal.WriteAheadLog, "is_growing", lambda _: True)
-    monkeypatch.setattr("nearfold.index.storage.undo_log._BYTES_PER_COPY", 500)
+    monkeypatch.setattr("nearfold.index.storage.transaction._BYTES_PER_COPY", 500)
     rng, photos, held = random.Random(seed), database.create("photos", SETTINGS), {}
     ids = [*names(0, 150), "a\0b", "a\0c", 'q"\\', "é", "\N{CAT}", "\uffff", "1.0", "[1]"]
 

@@ -8,7 +8,7 @@ import pytest
 from nearfold.index.maintenance import planner
 from nearfold.index.maintenance.planner import Task
 from nearfold.index.maintenance.tasks import run_build
-from nearfold.index.storage.scrubber import Scrubber
+from nearfold.index.storage.damage import Scrubber
 from nearfold.index.storage.task_status import TaskStatus
 from nearfold.server.background import inventory, maintainer, schedule
 from nearfold.server.background.schedule import Schedule, Turns
@@ -65,7 +65,7 @@ def test_damage_that_the_scrub_finds_is_a_metric_until_it_is_repaired(
         return f'nearfold_damaged_items{{collection="photos"}} {count}.0' in body.decode()
 
     photos = filled(database, 5)
-    flip(photos.store.view().integrity.file.path, 0)
+    flip(photos.store.view().rows.integrity.file.path, 0)
     with maintained():
         Scrubber().step(photos.store.view())
         eventually(lambda: shows(1), seconds=30)

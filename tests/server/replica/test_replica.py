@@ -9,7 +9,7 @@ from grpc import StatusCode
 
 from nearfold.client import Client, DataLossError
 from nearfold.index.collection.local import LocalCollection
-from nearfold.index.storage.scrubber import Scrubber
+from nearfold.index.storage.damage import Scrubber
 from nearfold.server import Server, StartError
 from nearfold.server.periodic import Periodic
 from nearfold.server.replica import snapshot_loader

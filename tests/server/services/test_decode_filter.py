@@ -2,7 +2,8 @@ import pytest
 from google.protobuf.json_format import ParseDict
 
 from nearfold.index.errors import InvalidInputError
-from nearfold.index.filters import And, Exists, In, Not, Range
+from nearfold.index.filters import And, Exists, In, Not
+from nearfold.index.filters.tree import Bounds, Range
 from nearfold.server.services.decode_filter import (
     MAX_CONDITIONS,
     MAX_DEPTH,
@@ -33,7 +34,7 @@ def test_json_becomes_a_tree():
     ]
     assert translate({"all_of": {"filters": parts}}) == And(
         (
-            Range(("size", "width"), gte=10, lt=20),
+            Range(("size", "width"), Bounds(gte=10, lt=20)),
             Not(Exists(("sold",))),
             Not(In(("tag",), (None,))),
         )

@@ -45,6 +45,8 @@ class _Version:
 
 @dataclass(frozen=True)
 class _Manifest:
+    """Its field names, like those of `_Part`, are the format: see `storage.formats`."""
+
     format: int
     name: str
     taken_at: float

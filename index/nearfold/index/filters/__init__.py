@@ -1,9 +1,8 @@
 """Conditions on payloads, and the in-memory columns that answer them. See docs/filters.md."""
 
 from nearfold.index.filters.cache import ColumnCache, PinnedColumns
-from nearfold.index.filters.column import PayloadSource
 from nearfold.index.filters.paths import Path, parse_path, scalars_at, with_fields
-from nearfold.index.filters.tree import And, Exists, Filter, In, Not, Or, Range
+from nearfold.index.filters.tree import And, Exists, Filter, In, Not
 
 __all__ = [
     "And",
@@ -12,11 +11,8 @@ __all__ = [
     "Filter",
     "In",
     "Not",
-    "Or",
     "Path",
-    "PayloadSource",
     "PinnedColumns",
-    "Range",
     "parse_path",
     "scalars_at",
     "with_fields",

@@ -1,28 +1,25 @@
-"""Keeps the columns that filters have used, and answers each filter from its own snapshot.
+"""Caches the columns that filters have used, and gives each call the version of its own commit.
 
-A column can be caught up to a later snapshot, but never taken back. Another thread may publish a
-version that is too new for a call at any moment, so the call pins the known versions before its
-snapshot begins.
+A column can be caught up to a later commit, but never taken back. At any time another thread may
+publish a version that is too new for a call, so the call pins the known versions before its read
+transaction begins.
 """
 
 from __future__ import annotations
 
 import itertools
-import operator
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import reduce
-from typing import assert_never
 
 from nearfold.index.cancellation import checkpoint, only_while
 from nearfold.index.filters.column import Column, PayloadSource
 from nearfold.index.filters.paths import Path
-from nearfold.index.filters.tree import And, Exists, Filter, In, Not, Or, Range
+from nearfold.index.filters.tree import Filter
 from nearfold.index.kernels.bitmap import Bitmap
 
 DEFAULT_BUDGET = 256 << 20
-"""Bytes: eight fields of a million values."""
+"""The most bytes of columns that one collection keeps: eight fields of a million values."""
 
 MAX_COLUMNS = 1024
 MAX_EMPTY_COLUMNS = 64
@@ -31,18 +28,18 @@ MAX_EMPTY_COLUMNS = 64
 
 @dataclass
 class _Entry:
-    """The shared state of one field."""
+    """The cached versions of one field's column, and the locks for making the next."""
 
     last_used: int = 0
     latest: Column | None = None
     earliest: Column | None = None
     """The first version on the latest base, for calls that pinned before the field was loaded."""
-    transaction: threading.Lock = field(default_factory=threading.Lock)
+    advancing: threading.Lock = field(default_factory=threading.Lock)
     merging: threading.Lock = field(default_factory=threading.Lock)
 
 
 class ColumnCache:
-    """The columns of one collection, for as long as its slots keep their meaning. Thread-safe.
+    """The columns of one collection, until a compaction renumbers its slots. Thread-safe.
 
     Past `budget` bytes the least recently used are dropped, though never the one in use.
     """
@@ -52,16 +49,16 @@ class ColumnCache:
         self._lock = threading.Lock()
         self._clock = itertools.count()
         self._entries: dict[Path, _Entry] = {}
-        self._meta: Mapping[Path, Column] = {}
+        self._latest: Mapping[Path, Column] = {}
         """The latest versions. Replaced, never changed, so that a pin is one reference."""
 
     @property
     def nbytes(self) -> int:
-        return sum(column.nbytes for column in self._meta.values())
+        return sum(column.nbytes for column in self._latest.values())
 
     def pin(self) -> PinnedColumns:
-        """Call just before a snapshot begins, and use the result with that snapshot alone."""
-        return PinnedColumns(self, self._meta)
+        """The present versions. Call it just before the read transaction that will use them."""
+        return PinnedColumns(self, self._latest)
 
     def column(self, path: Path, source: PayloadSource, pinned: Column | None) -> Column:
         """The column exactly as of `source`, made from the nearest version that is no newer."""
@@ -72,7 +69,7 @@ class ColumnCache:
             if column is not None and column.seq == source.seq:
                 return column
 
-        with entry.transaction:
+        with entry.advancing:
             try:
                 column = self._advance(entry, path, source, pinned)
             finally:
@@ -84,7 +81,7 @@ class ColumnCache:
             try:
                 if entry.latest is column:
                     column = column.merged()
-                    with entry.transaction:
+                    with entry.advancing:
                         self._publish(entry, column)
             finally:
                 entry.merging.release()
@@ -112,7 +109,7 @@ class ColumnCache:
         with self._lock:
             if self._entries.setdefault(column.path, entry) is entry:
                 entry.last_used = next(self._clock)
-                self._meta = self._trimmed({**self._meta, column.path: column})
+                self._latest = self._trimmed({**self._latest, column.path: column})
 
     def _trimmed(self, columns: dict[Path, Column]) -> dict[Path, Column]:
         while len(columns) > 1:
@@ -129,11 +126,13 @@ class ColumnCache:
 
 @dataclass(frozen=True)
 class PinnedColumns:
+    """The versions of the columns that were cached when one read transaction began."""
+
     _cache: ColumnCache
     _columns: Mapping[Path, Column]
 
     def match(self, filter: Filter, source: PayloadSource) -> Bitmap:
-        """The slots of `source` that pass. Dead slots may be among them."""
+        """The slots of `source` that match. Dead slots may be among them."""
         used: dict[Path, Column] = {}
 
         def column(path: Path) -> Column:
@@ -142,26 +141,4 @@ class PinnedColumns:
                 used[path] = self._cache.column(path, source, self._columns.get(path))
             return used[path]
 
-        return _evaluate(filter, column)
-
-
-def _evaluate(filter: Filter, column: Callable[[Path], Column]) -> Bitmap:
-    match filter:
-        case In():
-            found = column(filter.path).select(filter.spans)
-            if None in filter.values:
-                found |= _evaluate(Not(Exists(filter.path)), column)
-            return found
-        case Range():
-            return column(filter.path).select(filter.spans)
-        case Exists():
-            return column(filter.path).holders()
-        case And():
-            return reduce(operator.and_, (_evaluate(part, column) for part in filter.filters))
-        case Or():
-            return reduce(operator.or_, (_evaluate(part, column) for part in filter.filters))
-        case Not():
-            found = _evaluate(filter.filter, column)
-            return Bitmap.everything(found.length) - found
-        case _:
-            assert_never(filter)
+        return filter.evaluate(column)

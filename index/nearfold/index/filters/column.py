@@ -16,23 +16,22 @@ from nearfold.index.filters.paths import Path, key_reader
 from nearfold.index.filters.postings import KEY_TYPE, Keys, Postings
 from nearfold.index.kernels.bitmap import Bitmap, zero_words
 
-_OVERLAY_SHARE = 128
-"""Each catch-up copies the overlay and each merge the base, so merge at 1/128 of the column."""
+_BASE_PER_OVERLAY = 128
+"""The ratio of sizes that calls for a merge. A catch-up copies the overlay, a merge the base."""
 
-_ROWS_PER_TURN = 256
-"""A long read hands over the GIL this often. Else other calls wait 5 ms each time they need it."""
+_ROWS_PER_GIL_RELEASE = 256  # Otherwise other calls wait 5 ms each time that they need the GIL.
 
 
 class PayloadSource(Protocol):
-    """One consistent snapshot of a collection's payloads."""
+    """A collection's payloads as of one commit."""
 
     @property
     def seq(self) -> int:
-        """The snapshot's commit number, which rises with every write."""
+        """The commit's number, which rises with every write."""
 
     @property
     def length(self) -> int:
-        """Slots so far. A replaced item gets a new slot, and a patched one keeps its own."""
+        """The number of slots. A replaced item gets a new slot, and a patched one keeps its own."""
 
     def payloads(
         self, since: int | None = None, start: int = 0
@@ -45,9 +44,10 @@ class PayloadSource(Protocol):
 
 @dataclass(frozen=True)
 class Column:
-    """A large `base`, shared between versions, and an `overlay` of the slots `changed` since.
+    """An inverted index of one field, as of commit `seq`.
 
-    What it says of a slot that is no longer live is arbitrary.
+    Its versions share a large `base`. An `overlay` has the values of the slots `changed` since
+    that was made. What it says of a dead slot is arbitrary.
     """
 
     path: Path
@@ -76,7 +76,7 @@ class Column:
 
     @property
     def needs_merge(self) -> bool:
-        return len(self.overlay) * _OVERLAY_SHARE > max(len(self.base), self.length)
+        return len(self.overlay) * _BASE_PER_OVERLAY > max(len(self.base), self.length)
 
     def caught_up(self, source: PayloadSource) -> Column:
         """This column as of `source`, which must be no older."""
@@ -105,10 +105,10 @@ class Column:
             self.overlay.mark(words, bounds)
         return Bitmap(words, self.length)
 
-    def holders(self) -> Bitmap:
+    def present(self) -> Bitmap:
         """The slots that have the field."""
-        base = self.base.holders.grown(self.length, members=False)
-        return (base - self.changed) | self.overlay.holders.grown(self.length, members=False)
+        base = self.base.present.grown(self.length, members=False)
+        return (base - self.changed) | self.overlay.present.grown(self.length, members=False)
 
 
 def _read(path: Path, rows: Iterable[tuple[int, bytes | str]]) -> tuple[Slots, Keys, Slots]:
@@ -118,7 +118,7 @@ def _read(path: Path, rows: Iterable[tuple[int, bytes | str]]) -> tuple[Slots, K
     for slot, payload in rows:
         found = keys_of(payload)
         visited.append(slot)
-        if len(visited) % _ROWS_PER_TURN == 0:
+        if len(visited) % _ROWS_PER_GIL_RELEASE == 0:
             time.sleep(0)
         joined += found
         if len(found) == KEY_BYTES:

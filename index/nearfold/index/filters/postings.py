@@ -32,7 +32,7 @@ class Postings:
     def __init__(self, keys: Keys, slots: Slots, length: int) -> None:
         self.keys = keys
         self.slots = slots
-        self.holders = Bitmap.of(slots, length)
+        self.present = Bitmap.of(slots, length)
         """The slots that have a posting."""
 
         self._step = max(len(slots), length) // _PREFIXES + 1
@@ -41,10 +41,10 @@ class Postings:
         """Positions of the postings that share their slot with another."""
         if len(slots) > self._step:
             self._prefixes = _prefix_bitmaps(slots, self._step, zero_words(length))
-            if self.holders.count < len(slots):
+            if self.present.count < len(slots):
                 self._listed = np.flatnonzero((np.bincount(slots) > 1)[slots])
 
-        arrays = keys, slots, self.holders.bitmap, self._prefixes, self._listed
+        arrays = keys, slots, self.present.bitmap, self._prefixes, self._listed
         self.nbytes = sum(array.nbytes for array in arrays)
 
     @staticmethod

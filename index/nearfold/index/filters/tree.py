@@ -1,101 +1,208 @@
-"""A filter as a tree of conditions. Each node checks itself when it is made."""
+"""A filter as a tree: conditions on fields, combined by `And`, `Or` and `Not`.
 
-from __future__ import annotations
+An operator is one subclass of `Condition`. It checks its operands when it is made, and evaluates
+itself on its field's column. Sessions store it as the list `[tag, *fields]`.
+"""
 
 import math
+import operator
 import reprlib
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, fields
+from functools import reduce
+from typing import Any, ClassVar, NamedTuple, Self
 
 from nearfold.index.errors import InvalidInputError
+from nearfold.index.filters.column import Column
 from nearfold.index.filters.keys import Scalar, Span, ordered_kind, span_of
 from nearfold.index.filters.paths import Path
+from nearfold.index.kernels.bitmap import Bitmap
+
+Columns = Callable[[Path], Column]
+"""Gives the column of any field, all as of one commit."""
+
+
+class Filter(ABC):
+    """A node of the tree. It is immutable and hashable."""
+
+    tag: ClassVar[str]
+    """Its name in the stored form."""
+
+    @abstractmethod
+    def evaluate(self, columns: Columns) -> Bitmap:
+        """The slots that match. Dead slots may be among them."""
+
+    @abstractmethod
+    def to_stored(self) -> list[Any]:
+        """The filter as nested lists of plain values, each beginning with its node's tag."""
+
+    @staticmethod
+    def from_stored(stored: list[Any]) -> "Filter":
+        """The inverse of `to_stored`. Raises `ValueError` for an unknown tag."""
+        tag, *operands = stored
+        kinds: list[type[Filter]] = [*Condition.__subclasses__(), And, Or, Not]
+        for kind in kinds:
+            if kind.tag == tag:
+                return kind._from_operands(operands)
+        raise ValueError(f"a filter has the unknown operator {tag!r}")
+
+    @classmethod
+    @abstractmethod
+    def _from_operands(cls, operands: list[Any]) -> Self: ...
 
 
 @dataclass(frozen=True)
-class In:
-    """The field equals one of `values`. None also matches a missing field."""
+class Condition(Filter):
+    """A test of the field at `path`. Its other operands are scalars, or tuples of them."""
 
     path: Path
+
+    @property
+    def matches_missing(self) -> bool:
+        """Whether an item that lacks the field matches."""
+        return False
+
+    def to_stored(self) -> list[Any]:
+        return [self.tag, *(getattr(self, each.name) for each in fields(self) if each.init)]
+
+    @classmethod
+    def _from_operands(cls, operands: list[Any]) -> Self:
+        values: list[Any] = [tuple(each) if isinstance(each, list) else each for each in operands]
+        return cls(*values)
+
+    def _span(self, value: Scalar) -> Span:
+        if isinstance(value, float) and math.isnan(value):
+            raise self._invalid("holds NaN, which no payload can; use null for a missing value")
+        return span_of(value)
+
+    def _invalid(self, problem: str) -> InvalidInputError:
+        return InvalidInputError(f'the filter on "{".".join(self.path)}" {problem}')
+
+
+@dataclass(frozen=True)
+class In(Condition):
+    """The field equals one of `values`. None also matches a missing field."""
+
+    tag = "in"
     values: tuple[Scalar, ...] = field(compare=False)  # Python holds True equal to 1; spans do not.
     spans: tuple[Span, ...] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        spans = {_checked_span(self.path, value) for value in self.values}
-        object.__setattr__(self, "spans", tuple(sorted(spans)))
+        object.__setattr__(self, "spans", tuple(sorted(set(map(self._span, self.values)))))
+
+    @property
+    def matches_missing(self) -> bool:
+        return None in self.values
+
+    def evaluate(self, columns: Columns) -> Bitmap:
+        found = columns(self.path).select(self.spans)
+        return found | Not(Exists(self.path)).evaluate(columns) if self.matches_missing else found
+
+
+class Bounds(NamedTuple):
+    """The limits of a range: all numbers, or all ISO dates. None is no limit."""
+
+    gt: Scalar = None
+    gte: Scalar = None
+    lt: Scalar = None
+    lte: Scalar = None
 
 
 @dataclass(frozen=True)
-class Range:
-    """One value of the field meets all the bounds, which are numbers or ISO dates."""
+class Range(Condition):
+    """One value of the field is within all the bounds."""
 
-    path: Path
-    gt: float | str | None = None
-    gte: float | str | None = None
-    lt: float | str | None = None
-    lte: float | str | None = None
-    spans: tuple[Span, ...] = field(init=False, repr=False)
+    tag = "range"
+    bounds: Bounds
+    span: Span = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         kinds: set[Span] = set()
         starts: list[bytes] = []
         stops: list[bytes] = []
         # Each bound cuts either before (0) or after (1) the keys that equal it.
-        cuts = (
-            (self.gt, starts, 1),
-            (self.gte, starts, 0),
-            (self.lt, stops, 0),
-            (self.lte, stops, 1),
-        )
-        for bound, side, edge in cuts:
+        cuts = (starts, 1), (starts, 0), (stops, 0), (stops, 1)
+        for bound, (side, edge) in zip(self.bounds, cuts, strict=True):
             if bound is None:
                 continue
-            span = _checked_span(self.path, bound)
-            kind = ordered_kind(span[0])
-            if kind is None:
-                raise _invalid(
-                    self.path,
+            span = self._span(bound)
+            if (kind := ordered_kind(span[0])) is None:
+                raise self._invalid(
                     f"has the bound {reprlib.repr(bound)}; give a number, or an ISO date such as "
-                    '"2024-03-01" or "2024-03-01T09:30:00Z"',
+                    '"2024-03-01" or "2024-03-01T09:30:00Z"'
                 )
             kinds.add(kind)
             side.append(span[edge])
         if len(kinds) != 1:
-            raise _invalid(self.path, "needs one or more bounds, all numbers or all dates")
+            raise self._invalid("needs one or more bounds, all numbers or all dates")
         first, last = kinds.pop()
-        object.__setattr__(self, "spans", ((max([first, *starts]), min([last, *stops])),))
+        object.__setattr__(self, "span", (max([first, *starts]), min([last, *stops])))
+
+    def evaluate(self, columns: Columns) -> Bitmap:
+        return columns(self.path).select([self.span])
 
 
-@dataclass(frozen=True)
-class Exists:
+class Exists(Condition):
     """The path leads to a value, be it null or an empty list."""
 
-    path: Path
+    tag = "exists"
+
+    def evaluate(self, columns: Columns) -> Bitmap:
+        return columns(self.path).present()
 
 
 @dataclass(frozen=True)
-class _Combination:
+class _Combination(Filter):
     filters: tuple[Filter, ...]
 
     def __post_init__(self) -> None:
         if not self.filters:
             raise InvalidInputError("a combination of filters is empty; give it at least one")
 
+    def to_stored(self) -> list[Any]:
+        return [self.tag, *(part.to_stored() for part in self.filters)]
+
+    @classmethod
+    def _from_operands(cls, operands: list[Any]) -> Self:
+        return cls(tuple(map(Filter.from_stored, operands)))
+
 
 class And(_Combination):
     """Every filter matches."""
+
+    tag = "and"
+
+    def evaluate(self, columns: Columns) -> Bitmap:
+        return reduce(operator.and_, (part.evaluate(columns) for part in self.filters))
 
 
 class Or(_Combination):
     """At least one filter matches."""
 
+    tag = "or"
+
+    def evaluate(self, columns: Columns) -> Bitmap:
+        return reduce(operator.or_, (part.evaluate(columns) for part in self.filters))
+
 
 @dataclass(frozen=True)
-class Not:
+class Not(Filter):
+    """The filter does not match."""
+
+    tag = "not"
     filter: Filter
 
+    def evaluate(self, columns: Columns) -> Bitmap:
+        found = self.filter.evaluate(columns)
+        return Bitmap.everything(found.length) - found
 
-Filter = In | Range | Exists | And | Or | Not
+    def to_stored(self) -> list[Any]:
+        return [self.tag, self.filter.to_stored()]
+
+    @classmethod
+    def _from_operands(cls, operands: list[Any]) -> Self:
+        return cls(Filter.from_stored(*operands))
 
 
 def fields_matched_when_missing(filter: Filter, negated: bool = False) -> Iterator[Path]:
@@ -103,18 +210,8 @@ def fields_matched_when_missing(filter: Filter, negated: bool = False) -> Iterat
     match filter:
         case Not():
             yield from fields_matched_when_missing(filter.filter, not negated)
-        case And() | Or():
+        case _Combination():
             for part in filter.filters:
                 yield from fields_matched_when_missing(part, negated)
-        case _ if negated != (isinstance(filter, In) and None in filter.values):
+        case Condition() if filter.matches_missing != negated:
             yield filter.path
-
-
-def _checked_span(path: Path, value: Scalar) -> Span:
-    if isinstance(value, float) and math.isnan(value):
-        raise _invalid(path, "holds NaN, which no payload can; use null for a missing value")
-    return span_of(value)
-
-
-def _invalid(path: Path, problem: str) -> InvalidInputError:
-    return InvalidInputError(f'the filter on "{".".join(path)}" {problem}')

@@ -24,9 +24,9 @@ from nearfold.index.maintenance.tasks import (
     run_fold,
 )
 from nearfold.index.storage.collection_store import CollectionStore
+from nearfold.index.storage.damage import Scrubber
 from nearfold.index.storage.disk.files import locked
 from nearfold.index.storage.schema import GenerationMeta
-from nearfold.index.storage.scrubber import Scrubber
 from nearfold.index.storage.task_status import TaskStatus
 from nearfold.index.storage.view import View
 

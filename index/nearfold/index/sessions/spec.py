@@ -1,18 +1,36 @@
 """What is fixed when a session starts, and the form in which it is stored."""
 
-from dataclasses import dataclass, replace
-from typing import Any, Self, assert_never
+from dataclasses import dataclass
+from typing import Any, Self
 
 import msgspec
 
+from nearfold.index.errors import DamagedError
 from nearfold.index.feedback import Method
-from nearfold.index.filters import And, Exists, Filter, In, Not, Or, Range
+from nearfold.index.filters import Filter
+from nearfold.index.storage.formats import Format
 from nearfold.index.storage.session_store import StoredMark
 from nearfold.index.values.options import Include, SearchOptions
 
 
 @dataclass(frozen=True)
+class _StoredSpec:
+    examples: list[StoredMark]
+    method: dict[str, Any]
+    """Its "name", and its parameters. One that is missing or null has its default."""
+    options: dict[str, Any]
+    """The fields of `SearchOptions`, with "where" as `Filter.to_stored` gives it."""
+    parts: Include
+    include_judged: bool
+
+
+_FORMAT = Format(_StoredSpec, binary=True)
+
+
+@dataclass(frozen=True)
 class SessionSpec:
+    """A session's examples, its feedback method, and what each of its pages holds."""
+
     examples: list[StoredMark]
     method: Method
     options: SearchOptions
@@ -20,63 +38,22 @@ class SessionSpec:
     include_judged: bool
 
     def encode(self) -> bytes:
-        where = self.options.where and _plain(self.options.where)
-        options = vars(replace(self.options, where=None)) | {"where": where}
-        return msgspec.msgpack.encode(
-            {
-                "examples": self.examples,
-                "method": self.method,
-                "options": options,
-                "parts": self.include,
-                "include_judged": self.include_judged,
-            }
+        method = {"name": self.method.name, **self.method.parameters}
+        where = self.options.where
+        options = vars(self.options) | {"where": where and where.to_stored()}
+        return _FORMAT.encode(
+            _StoredSpec(self.examples, method, options, self.include, self.include_judged)
         )
 
     @classmethod
     def decode(cls, encoded: bytes) -> Self:
-        stored = msgspec.msgpack.decode(encoded)
-        options = stored["options"]
-        options["where"] = options["where"] and _filter(options["where"])
-        options["exclude"] = tuple(options["exclude"])
-        options["group_by"] = options["group_by"] and tuple(options["group_by"])
-        return cls(
-            msgspec.convert(stored["examples"], list[StoredMark]),
-            Method(**stored["method"]),
-            SearchOptions(**options),
-            msgspec.convert(stored["parts"], Include),
-            stored["include_judged"],
-        )
-
-
-def _plain(where: Filter) -> list[Any]:
-    match where:
-        case In():
-            return ["in", where.path, where.values]
-        case Range():
-            return ["range", where.path, [where.gt, where.gte, where.lt, where.lte]]
-        case Exists():
-            return ["exists", where.path]
-        case And():
-            return ["and", *map(_plain, where.filters)]
-        case Or():
-            return ["or", *map(_plain, where.filters)]
-        case Not():
-            return ["not", _plain(where.filter)]
-        case _:
-            assert_never(where)
-
-
-def _filter(plain: list[Any]) -> Filter:
-    match plain:
-        case ["in", path, values]:
-            return In(tuple(path), tuple(values))
-        case ["range", path, bounds]:
-            return Range(tuple(path), *bounds)
-        case ["exists", path]:
-            return Exists(tuple(path))
-        case ["and", *filters]:
-            return And(tuple(map(_filter, filters)))
-        case ["or", *filters]:
-            return Or(tuple(map(_filter, filters)))
-        case _:
-            return Not(_filter(plain[1]))
+        stored = _FORMAT.decode(encoded, "the session")
+        try:
+            given = {key: value for key, value in stored.method.items() if value is not None}
+            method = Method(**given)
+            options = msgspec.convert(
+                stored.options, SearchOptions, dec_hook=lambda _, where: Filter.from_stored(where)
+            )
+        except (TypeError, ValueError) as error:
+            raise DamagedError(f"the session is damaged: {error}") from None
+        return cls(stored.examples, method, options, stored.parts, stored.include_judged)

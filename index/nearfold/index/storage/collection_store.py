@@ -11,16 +11,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import apsw
-import msgspec
 
 from nearfold.index.arrays import Vectors
-from nearfold.index.storage.checksums import checksums_of, write_checksums
 from nearfold.index.storage.disk.commit_marker import CommitWatch
 from nearfold.index.storage.disk.reserve import DiskReserve
 from nearfold.index.storage.disk.sqlite import Sqlite
+from nearfold.index.storage.integrity import checksums_of, write_checksums
 from nearfold.index.storage.migration import migrate
 from nearfold.index.storage.schema import (
     SCHEMA,
+    SETTINGS,
     State,
     read_part,
     read_state,
@@ -57,7 +57,7 @@ class CollectionStore:
             on_failure.callback(self.sqlite.close)
             with self.sqlite.connection() as connection:
                 settings = read_part(connection, "settings")
-            self.settings = msgspec.json.decode(settings, type=Settings)
+            self.settings = SETTINGS.decode(settings, self.sqlite.label)
             migrate(self.sqlite, self.settings.dim)
             with self.sqlite.connection() as connection:
                 self._view = self._begin_newest(connection, None)
@@ -70,7 +70,7 @@ class CollectionStore:
 
         def describe(connection: apsw.Connection) -> None:
             write_part(connection, "name", name.encode())
-            write_part(connection, "settings", msgspec.json.encode(settings))
+            write_part(connection, "settings", SETTINGS.encode(settings))
 
         Sqlite(folder / _DATABASE, f'collection "{name}"', reserve).create(SCHEMA, describe)
 

@@ -12,9 +12,8 @@ from nearfold.index.arrays import Vectors
 from nearfold.index.cancellation import checkpoint
 from nearfold.index.errors import DiskError
 from nearfold.index.kernels.bitmap import Bitmap
-from nearfold.index.storage.checksums import Checksums, write_checksums
 from nearfold.index.storage.collection_store import CollectionStore, Commit
-from nearfold.index.storage.integrity import Integrity, StoredRows
+from nearfold.index.storage.integrity import Checksums, Integrity, StoredRows, write_checksums
 from nearfold.index.storage.schema import SlotMap, write_serials
 from nearfold.index.storage.vector_file import VectorFile
 from nearfold.index.storage.view import View, vector_path
@@ -38,8 +37,8 @@ class Compaction:
         store.reserve.spend_if_short(needed)
         if (free := store.reserve.free_bytes()) < needed:  # Trying would fail others' writes too.
             raise DiskError(f"compacting needs {needed} bytes of free disk, and there are {free}")
-        if view.integrity.file.is_cut_short(view.state.length):
-            raise store.sqlite.damaged(view.integrity.file.path, "is cut short")
+        if view.rows.integrity.file.is_cut_short(view.state.length):
+            raise store.sqlite.damaged(view.rows.integrity.file.path, "is cut short")
         file = VectorFile(vector_path(store.folder, view.state.epoch + 1), store.settings.dim)
         file.create()
         compaction = cls(view, file)
@@ -51,7 +50,7 @@ class Compaction:
 
     def rows(self) -> StoredRows:
         """The rows that were kept, under their new slots."""
-        old, integrity = self._source.rows, self._source.integrity
+        old, integrity = self._source.rows, self._source.rows.integrity
         kept, damaged = old.live.count, np.searchsorted(old.live.slots, integrity.damaged)
         checksums = self._checksums(self._source)
         return StoredRows(
@@ -96,7 +95,7 @@ class Compaction:
 
     def _checksums(self, view: View) -> Checksums:
         """Those of the rows that were kept, and of those written from then until `view`."""
-        live, checksums = self._source.rows.live, view.integrity.checksums
+        live, checksums = self._source.rows.live, view.rows.integrity.checksums
         return np.concatenate([checksums[live.slots], checksums[live.length : view.state.length]])
 
     def _append(self, vectors: Vectors) -> None:

@@ -2,8 +2,10 @@
 
 import json
 import logging
+import time
 from contextlib import suppress
 from dataclasses import replace
+from random import randrange
 
 import numpy as np
 
@@ -13,13 +15,18 @@ from nearfold.index.errors import DamagedError, DiskError, NotFoundError, quoted
 from nearfold.index.jit import read_only
 from nearfold.index.kernels.bitmap import Bitmap
 from nearfold.index.kernels.ids import decoded
-from nearfold.index.storage.checksums import failing, gather_checked
-from nearfold.index.storage.integrity import StoredRows
+from nearfold.index.storage.integrity import StoredRows, failing, gather_checked
+from nearfold.index.storage.view import View
 
 _BYTES_PER_STEP = 64 << 20
 _EXACT_CHECK_BYTES = 4 << 20  # Checking takes nearly as long as scanning: this much, 0.3 ms.
 _BUILD_RECALL = 0.99  # With more damage than this leaves room for, default searches fail too.
 _NAMED_IN_ERROR, _NAMED_IN_REPORT = 5, 500
+
+_SCRUB_BYTES = 16 << 20  # One step of the scrubber checks this much,
+_SCRUB_SECONDS = 1.0  # and the next comes this much later.
+_REST_SECONDS = 10.0  # It rests this long after a whole pass,
+_REST_PER_STEP = 4.0  # and this many seconds more for each step of the pass.
 
 _log = logging.getLogger(__name__)
 
@@ -99,3 +106,25 @@ def _naming(rows: StoredRows, names: list[str], count: int) -> DamagedError | No
     more = f" and {count - len(names)} more" if count > len(names) else ""
     how = f"fails its checksum; upsert or delete these items: {', '.join(names)}{more}"
     return rows.integrity.sqlite.damaged(rows.integrity.file.path, how)
+
+
+class Scrubber:
+    """Checks a collection's live vectors over and over.
+
+    It starts at a random step, so a collection that is often closed and opened is covered too.
+    """
+
+    def __init__(self) -> None:
+        self._epoch, self._slot, self._due_at = -1, 0, 0.0
+
+    def step(self, view: View) -> None:
+        """Checks the next 16 MiB if that is due, and reports damage to the record."""
+        if (now := time.monotonic()) < self._due_at:
+            return
+        length, size = view.state.length, _SCRUB_BYTES // (4 * view.settings.dim)
+        start = self._slot if view.state.epoch == self._epoch else randrange(0, length or 1, size)
+        self._epoch, self._slot, self._due_at = view.state.epoch, start + size, now + _SCRUB_SECONDS
+        if self._slot >= length:
+            self._slot, self._due_at = 0, now + _REST_SECONDS + _REST_PER_STEP * (length // size)
+        slots = np.arange(start, min(start + size, length))
+        check(view.rows, slots[view.rows.live.contains(slots)])

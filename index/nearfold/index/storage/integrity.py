@@ -1,16 +1,24 @@
-"""What a record knows of the soundness of its vectors: their checksums, and which have failed."""
+"""A checksum for each vector, cheap enough to compare for every hit of every search.
 
+It is the sum, modulo 2**64, of each 32-bit word of the vector times a key for its column. The keys
+are odd and distinct, so it shows any change within one value, any two flipped bits and any swap of
+two values. Other damage passes about once in 2**31 times. Unlike a CRC, it vectorises anywhere.
+"""
+
+import hashlib
 from dataclasses import dataclass, replace
 from typing import Self
 
 import apsw
 import numpy as np
+from numpy.typing import NDArray
 
-from nearfold.index.arrays import Ints, Slots
+from nearfold.index.arrays import Ints, Slots, Vectors
+from nearfold.index.jit import kernel, read_only
 from nearfold.index.kernels.bitmap import Bitmap
-from nearfold.index.kernels.ids import appended
+from nearfold.index.kernels.ids import Text, appended, gather
 from nearfold.index.kernels.rows import Rows
-from nearfold.index.storage.checksums import Checksums, read_checksums
+from nearfold.index.limits import MAX_DIM
 from nearfold.index.storage.disk.sqlite import Sqlite
 from nearfold.index.storage.schema import (
     SlotMap,
@@ -21,6 +29,75 @@ from nearfold.index.storage.schema import (
     write_state,
 )
 from nearfold.index.storage.vector_file import VectorFile
+
+Checksums = NDArray[np.uint64]
+
+
+KEYS = np.frombuffer(hashlib.shake_128(b"nearfold").digest(4 * MAX_DIM), "<u4") | np.uint32(1)
+"""Part of the storage format."""
+
+_PER_ROW = 125  # Four rows fill a page. None overflows: a zeroed overflow page would go unnoticed.
+
+
+def checksums_of(vectors: Vectors) -> Checksums:
+    return _each(read_only(vectors))
+
+
+def write_checksums(connection: apsw.Connection, first: int, checksums: Checksums) -> None:
+    starts = range(0, len(checksums), _PER_ROW)
+    connection.executemany(
+        "INSERT INTO checksums VALUES (?, ?)",
+        ((first + start, checksums[start : start + _PER_ROW].tobytes()) for start in starts),
+    )
+
+
+def read_checksums(connection: apsw.Connection, first: int) -> Checksums:
+    """Those from slot `first` on, which must be where a commit began."""
+    joined = connection.execute(
+        "SELECT CAST(group_concat(checksums, '') AS BLOB)"
+        " FROM (SELECT checksums FROM checksums WHERE slot >= ? ORDER BY slot)",
+        (first,),
+    ).get
+    return np.frombuffer(joined or b"", np.uint64)
+
+
+@kernel
+def _checksum(words: NDArray[np.uint32], slot: int) -> np.uint64:
+    total = np.uint64(0)
+    for column in range(words.shape[1]):
+        total += np.uint64(words[slot, column]) * np.uint64(KEYS[column])
+    return total
+
+
+@kernel
+def _each(vectors: Vectors) -> Checksums:
+    words, checksums = vectors.view(np.uint32), np.empty(len(vectors), np.uint64)
+    for slot in range(len(vectors)):
+        checksums[slot] = _checksum(words, slot)
+    return checksums
+
+
+@kernel
+def failing(vectors: Vectors, checksums: Checksums, slots: Slots) -> Slots:
+    """Those of `slots` whose vectors fail their checksums."""
+    words, found, count = vectors.view(np.uint32), np.empty(len(slots), np.int64), 0
+    for slot in slots:
+        if _checksum(words, slot) != checksums[slot]:
+            found[count] = slot
+            count += 1
+    return found[:count]
+
+
+@kernel
+def gather_checked(
+    vectors: Vectors, checksums: Checksums, text: Text, starts: Ints, slots: Slots
+) -> Text | None:
+    """`gather`, or None if a slot is negative or its vector fails. One call serves a search."""
+    words = vectors.view(np.uint32)
+    for slot in slots:
+        if slot < 0 or _checksum(words, slot) != checksums[slot]:
+            return None
+    return gather(text, starts, slots)
 
 
 @dataclass(frozen=True)

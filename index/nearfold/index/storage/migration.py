@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import msgspec
 from zlib_ng.zlib_ng import crc32
 
-from nearfold.index.storage import checksums
 from nearfold.index.storage.disk.sqlite import Sqlite, has_table
-from nearfold.index.storage.schema import read_state, write_state
+from nearfold.index.storage.integrity import checksums_of, write_checksums
+from nearfold.index.storage.schema import CHECKSUMS_TABLE, read_state, write_state
 from nearfold.index.storage.vector_file import VectorFile
 from nearfold.index.storage.view import vector_path
 
@@ -35,12 +35,12 @@ def migrate(sqlite: Sqlite, dim: int) -> None:
         file = VectorFile(vector_path(sqlite.path.parent, state.epoch), dim)
         if not file.reaches(state.length):
             raise sqlite.damaged(file.path, "is missing or cut short")
-        connection.execute(checksums.TABLE)
+        connection.execute(CHECKSUMS_TABLE)
         rows, step, found = file.rows(state.length), _BYTES_PER_STEP // (4 * dim), 0
         for start in range(0, state.length, step):
             vectors = rows[start : start + step].copy()  # So that both sums are of the same bytes.
             found = crc32(vectors.data, found)
-            checksums.write_checksums(connection, start, checksums.checksums_of(vectors))
+            write_checksums(connection, start, checksums_of(vectors))
         if found != old.checksum:
             raise sqlite.damaged(file.path, "fails its checksum")
         write_state(connection, state)

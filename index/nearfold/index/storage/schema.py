@@ -4,12 +4,17 @@ from dataclasses import dataclass, field
 from typing import Self
 
 import apsw
-import msgspec
 import numpy as np
 from zlib_ng import zlib_ng
 
 from nearfold.index.arrays import Ints, Slots
-from nearfold.index.storage import checksums
+from nearfold.index.storage.formats import Format
+from nearfold.index.values.settings import Settings
+
+CHECKSUMS_TABLE = """
+-- The checksums of the rows of the vector file from `slot` on, as little-endian uint64.
+CREATE TABLE checksums(slot INTEGER PRIMARY KEY, checksums BLOB NOT NULL) STRICT
+"""
 
 SCHEMA = f"""
 CREATE TABLE state(
@@ -29,7 +34,7 @@ CREATE TABLE items(
     id TEXT NOT NULL UNIQUE,
     payload TEXT NOT NULL
 ) STRICT;
-{checksums.TABLE};
+{CHECKSUMS_TABLE};
 
 -- The last change to each serial since compaction: what a reader needs to catch up.
 CREATE TABLE changes(
@@ -96,13 +101,16 @@ class State:
         return (self.given_projection or 0) > built_on
 
 
+STATE, SETTINGS = Format(State), Format(Settings)
+
+
 def read_state(connection: apsw.Connection) -> tuple[int, State]:
     seq, state = connection.execute("SELECT seq, state FROM state").get
-    return seq, msgspec.json.decode(state, type=State)
+    return seq, STATE.decode(state, "a collection's state")
 
 
 def write_state(connection: apsw.Connection, state: State) -> None:
-    connection.execute("UPDATE state SET state = ?", (msgspec.json.encode(state).decode(),))
+    connection.execute("UPDATE state SET state = ?", (STATE.encode(state).decode(),))
 
 
 def read_part(connection: apsw.Connection, name: str) -> bytes:

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import apsw
-import msgspec
 
 from nearfold.index.errors import DiskError, EngineError, InvalidInputError, NotFoundError
 from nearfold.index.limits import MAX_SESSIONS
 from nearfold.index.storage.disk.files import COLLECTIONS
 from nearfold.index.storage.disk.sqlite import Sqlite
+from nearfold.index.storage.formats import Format
 
 SCHEMA = """
 CREATE TABLE sessions(
@@ -73,6 +73,9 @@ class Round:
     only_unseen: bool
     page: list[str]
     relevance: list[float]
+
+
+ROUND = Format(Round, binary=True)
 
 
 @dataclass(frozen=True)
@@ -148,7 +151,7 @@ class LocalSessionStore:
                 raise missing_session()
             key, collection, ttl, version, setup, done = row
             rounds = [
-                msgspec.msgpack.decode(encoded, type=Round)
+                ROUND.decode(encoded, "the session")
                 for (encoded,) in connection.execute(
                     "SELECT round FROM rounds WHERE key = ? ORDER BY number", (key,)
                 )
@@ -216,8 +219,7 @@ class LocalSessionStore:
 
 
 def _insert_round(connection: apsw.Connection, key: int, number: int, new: Round) -> None:
-    encoded = msgspec.msgpack.encode(new)
-    connection.execute("INSERT INTO rounds VALUES (?, ?, ?)", (key, number, encoded))
+    connection.execute("INSERT INTO rounds VALUES (?, ?, ?)", (key, number, ROUND.encode(new)))
 
 
 def missing_session() -> NotFoundError:

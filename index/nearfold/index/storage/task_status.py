@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-import msgspec
-
+from nearfold.index.errors import DamagedError
 from nearfold.index.storage.disk.files import write_durably
+from nearfold.index.storage.formats import Format
 
 _FILE = "activity.json"
 _SIZE = 4096
@@ -37,14 +37,14 @@ class TaskStatus:
     @classmethod
     def read(cls, folder: Path) -> Self:
         try:
-            return msgspec.json.decode((folder / _FILE).read_bytes(), type=cls)
-        except (OSError, ValueError, msgspec.DecodeError):  # Missing, or caught half written.
+            return Format(cls).decode((folder / _FILE).read_bytes(), _FILE)
+        except (OSError, DamagedError):  # Missing, or caught half written.
             return cls()
 
     def write(self, folder: Path) -> None:
         with suppress(OSError):
             descriptor = os.open(folder / _FILE, os.O_WRONLY | os.O_CREAT, 0o666)
             try:
-                os.write(descriptor, msgspec.json.encode(self).ljust(_SIZE))
+                os.write(descriptor, Format(TaskStatus).encode(self).ljust(_SIZE))
             finally:
                 os.close(descriptor)

@@ -26,13 +26,14 @@ from nearfold.index.limits import MAX_PAYLOAD_BYTES, MAX_REPLY_BYTES
 from nearfold.index.storage import item_table
 from nearfold.index.storage.disk.sqlite import Sqlite
 from nearfold.index.storage.schema import read_part, read_state
-from nearfold.index.storage.undo_log import UndoLog
 from nearfold.index.storage.view import View
 
 _PAYLOADS_PER_READ = MAX_REPLY_BYTES // MAX_PAYLOAD_BYTES - 1
 _SORT_WHEN_RARER_THAN = 1 / 16  # Below this share, sorting the matches beats walking every id.
 _RENEWAL_SECONDS = 0.025  # A writer's checkpoint waits for up to two renewals.
 _SECONDS_PER_CHANGE = 2e-6  # About what an undo log takes to compare one item.
+_BYTES_PER_COPY = 4 << 20
+_AS_JSON = "json_group_array(json_array(serial, id, payload))"
 
 _T = TypeVar("_T")
 
@@ -53,7 +54,7 @@ class ReadTransaction:
         self._sqlite, self._connection, self._columns = sqlite, connection, columns
         self._position = view.seq, view.state.epoch
         """The commit that the connection is on, and its epoch."""
-        self._undo: UndoLog | None = None
+        self._undo: _UndoLog | None = None
         self._opened_at = self._renew_at = time.monotonic()
         self._lock = threading.Lock()  # Held for each use of the connection.
         self._closed = self._given_back = self._warned = False
@@ -155,7 +156,7 @@ class ReadTransaction:
                 self._renew_at = self._opened_at + _SECONDS_PER_CHANGE * len(changed)
                 if time.monotonic() < self._renew_at:
                     return
-                self._undo = self._undo or UndoLog(self.view)
+                self._undo = self._undo or _UndoLog(self.view)
                 self._undo.save(changed, self._connection, other)
             self._connection, other = other, self._connection
             self._position = seq, state.epoch
@@ -205,6 +206,39 @@ class ReadTransaction:
         slots = self.view.slot_map.slots(np.union1d(serials, saved))
         ids = self.rows.ids.take(slots)
         return slots[sorted(range(len(ids)), key=ids.__getitem__)[:limit]]
+
+
+class _UndoLog:
+    """It holds each item at most once, in memory up to 2 MB and then in a temporary file."""
+
+    def __init__(self, view: View) -> None:
+        self.table = apsw.Connection("")
+        self.table.execute("CREATE TABLE items(serial INTEGER PRIMARY KEY, id UNIQUE, payload)")
+        self.saved = Bitmap.nothing(view.state.length)
+        self._view = view
+
+    def save(self, slots: Slots, old: apsw.Connection, new: apsw.Connection) -> None:
+        """Saves those of `slots` that differ between two transactions, as the older has them."""
+        rows, slot_map = self._view.rows, self._view.slot_map
+        slots = slots[(rows.live - self.saved).contains(slots)]
+        if not len(slots):
+            return
+        serials = slot_map.serials(slots)
+        sizes = rows.ids.sizes(slots) + item_table.payload_sizes(old, serials)
+        for some in item_table.in_steps(serials, sizes, _BYTES_PER_COPY):
+            items = item_table.select(old, _AS_JSON, some)
+            changed = new.execute(
+                "SELECT json_group_array(json(value)) FROM json_each(?) WHERE NOT EXISTS"
+                " (SELECT 1 FROM items WHERE serial = value ->> 0 AND payload = value ->> 2)",
+                (items,),
+            ).get
+            self.table.execute(
+                "INSERT OR IGNORE INTO items"
+                " SELECT value ->> 0, value ->> 1, value ->> 2 FROM json_each(?)",
+                (changed,),
+            )
+        held = self.table.execute("SELECT json_group_array(serial) FROM items").get
+        self.saved = self.saved.including(slot_map.slots(item_table.integers(held)))
 
 
 @cache

@@ -30,7 +30,6 @@ class View:
     state: State
     rows: StoredRows
     slot_map: SlotMap
-    integrity: Integrity
     columns: ColumnCache
     settings: Settings
 
@@ -42,7 +41,7 @@ class View:
         slot_map = SlotMap.read(connection, state)
         unread = Integrity(sqlite, file, slot_map, np.empty(0, np.uint64), np.empty(0, np.int64))
         nothing = StoredRows(settings.metric, file.rows(0), Ids(), Bitmap.everything(0), unread)
-        start = cls(-1, State(), nothing, slot_map, unread, ColumnCache(), settings)
+        start = cls(-1, State(), nothing, slot_map, ColumnCache(), settings)
         return start.advanced(connection)
 
     def advanced(self, connection: apsw.Connection) -> Self:
@@ -55,9 +54,9 @@ class View:
             "SELECT json_group_array(serial) FROM changes WHERE seq > ? AND gone", (self.seq,)
         ).get
         live = self.rows.live.grown(state.length).without(self.slot_map.slots(integers(gone)))
-        integrity = self.integrity.advanced(connection, self.state, state, live)
+        integrity = self.rows.integrity.advanced(connection, self.state, state, live)
         rows = StoredRows(self.rows.metric, integrity.file.rows(state.length), ids, live, integrity)
-        return type(self)(seq, state, rows, self.slot_map, integrity, self.columns, self.settings)
+        return type(self)(seq, state, rows, self.slot_map, self.columns, self.settings)
 
     def _with_ids(self, connection: apsw.Connection, ids: Ids, length: int) -> Ids:
         serials, closed_ids = connection.execute(

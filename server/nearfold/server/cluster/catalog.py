@@ -7,8 +7,6 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
-import msgspec
-
 from nearfold.index.errors import DamagedError, EngineError, NotFoundError, NotReadyError
 from nearfold.index.sharding.collection import ShardedCollection
 from nearfold.index.storage.catalog import Catalog, Entry
@@ -17,7 +15,14 @@ from nearfold.index.storage.disk.files import write_durably
 from nearfold.index.values.settings import Settings
 from nearfold.server.cluster.actors import attempt, labels_of_live_nodes
 from nearfold.server.cluster.environment import NODE_LABEL
-from nearfold.server.cluster.placement import Placement, RayTransport, ShardLocation, host_at, place
+from nearfold.server.cluster.placement import (
+    PLACEMENT,
+    Placement,
+    RayTransport,
+    ShardLocation,
+    host_at,
+    place,
+)
 from nearfold.server.cluster.shard_host import ShardHost
 from nearfold.server.config import Config
 from nearfold.server.periodic import Periodic
@@ -40,7 +45,10 @@ class ClusterCatalog:
         with ExitStack() as held:
             held.enter_context(folder.claim())
             self._files = folder.collections
-            self._placements = {file.stem: _read(file) for file in self._files.glob("*.json")}
+            self._placements = {
+                file.stem: PLACEMENT.decode(file.read_bytes(), file)
+                for file in self._files.glob("*.json")
+            }
             self._held = held.pop_all()
         self.names = Catalog(folder.catalog)
         self._tended: dict[str, ShardedCollection] = {}
@@ -62,7 +70,7 @@ class ClusterCatalog:
             raise NotReadyError(f"no node of the Ray cluster has the label {NODE_LABEL}")
         homes = place(shards or len(nodes), nodes, list(self._placements.values()))
         placement = Placement(uuid.uuid4().hex, name, settings, homes)
-        write_durably(self._file(placement.uid), msgspec.json.encode(placement))
+        write_durably(self._file(placement.uid), PLACEMENT.encode(placement))
         self._placements[placement.uid] = placement
         return placement
 
@@ -133,10 +141,3 @@ class ClusterCatalog:
                 if time.time() - self._file(uid).stat().st_mtime > _DRAFT_SECONDS:
                     self.names.abandon(uid)
         self.finish_drops()
-
-
-def _read(file: Path) -> Placement:
-    try:
-        return msgspec.json.decode(file.read_bytes(), type=Placement)
-    except (msgspec.DecodeError, ValueError) as error:
-        raise DamagedError(f"{file} is damaged: {error}") from None

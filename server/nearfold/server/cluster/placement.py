@@ -17,6 +17,7 @@ from nearfold.index.errors import (
 )
 from nearfold.index.sharding.collection import ShardedCollection
 from nearfold.index.sharding.transport import Job, T, Transport, results
+from nearfold.index.storage.formats import Format
 from nearfold.index.values.settings import Settings
 from nearfold.server.cluster.actors import Actor, attempt
 from nearfold.server.cluster.environment import NODE_LABEL
@@ -48,6 +49,9 @@ class Placement:
     @staticmethod
     def uid_in(shard_name: str) -> str:
         return shard_name.rpartition(".")[2]
+
+
+PLACEMENT = Format(Placement)
 
 
 def place(

@@ -1,31 +1,31 @@
 """Checks a request's filter and translates it into the engine's tree."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from nearfold.index.errors import InvalidInputError
-from nearfold.index.filters import And, Exists, Filter, In, Not, Or, Path, Range, parse_path
 from nearfold.index.filters.keys import Scalar
+from nearfold.index.filters.paths import Path, parse_path
+from nearfold.index.filters.tree import And, Bounds, Exists, Filter, In, Not, Or, Range
 from nearfold.v1 import filter_pb2
 
-MAX_DEPTH = 32
-"""A level is two nested messages, and protobuf parsers stop at 100."""
+MAX_DEPTH = 32  # A level is two nested messages, and protobuf parsers stop at 100.
 MAX_CONDITIONS = 1024
 MAX_VALUES = 100_000
-MAX_FIELDS = 32
-"""Each field not used before costs a pass over all payloads."""
+MAX_FIELDS = 32  # Each field not used before costs a pass over all payloads.
 
 
 def from_proto(message: filter_pb2.Filter, *, deleting: bool = False) -> Filter:
-    """Raises `InvalidInputError` if the filter is empty, malformed or over a limit.
+    """The message's tree. Raises `InvalidInputError` if it is empty, malformed or over a limit.
 
-    With `deleting` it also refuses "none of these values" with no values, which spares nothing.
+    With `deleting` it also refuses `not_one_of` an empty list, which would match every item.
     """
     return _Translation(deleting).filter(message, depth=1, negated=False)
 
 
 @dataclass
 class _Translation:
-    """Counts as it goes, so that a filter over a limit is refused before the rest is read."""
+    """One filter's translation. It counts as it goes, and so stops as soon as a limit is passed."""
 
     deleting: bool
     conditions: int = 0
@@ -40,7 +40,7 @@ class _Translation:
         if condition is None:
             raise InvalidInputError("a filter has no condition; set one, or send no filter")
         if condition not in ("all_of", "any_of", "none_of"):
-            return self._test(message, condition, negated)
+            return self._condition(message, condition, negated)
 
         if message.field:
             raise InvalidInputError(f"{condition} takes no field; name one in each of its filters")
@@ -52,32 +52,44 @@ class _Translation:
             return And(parts)
         return Or(parts) if condition == "any_of" else Not(Or(parts))
 
-    def _test(self, message: filter_pb2.Filter, condition: str, negated: bool) -> Filter:
-        path = parse_path(message.field)
+    def _condition(self, message: filter_pb2.Filter, condition: str, negated: bool) -> Filter:
+        """The node for a test of one field. It is `negated` under an odd number of `none_of`."""
+        path, operand = parse_path(message.field), getattr(message, condition)
         self.paths.add(path)
         _check_limit(len(self.paths), MAX_FIELDS, "different fields")
-        if condition == "exists":
-            return Exists(path) if message.exists else Not(Exists(path))
-        if condition == "range":
-            bounds = {bound.name: _scalar(value) for bound, value in message.range.ListFields()}
-            if None in bounds.values():
-                raise InvalidInputError(
-                    f'the filter on "{message.field}" has a null bound; leave that bound out'
-                )
-            return Range(path, **bounds)
+        match condition:
+            case "equals":
+                return self._in(path, [operand], negated)
+            case "not_equals":
+                return Not(self._in(path, [operand], not negated))
+            case "one_of":
+                return self._in(path, operand.values, negated)
+            case "not_one_of":
+                return Not(self._in(path, operand.values, not negated))
+            case "range":
+                return _range(path, operand)
+            case "exists":
+                return Exists(path) if operand else Not(Exists(path))
+        raise AssertionError(f"the condition {condition} has no decoder")
 
-        operand = getattr(message, condition)
-        values = operand.values if condition.endswith("one_of") else [operand]
+    def _in(self, path: Path, values: Sequence[filter_pb2.Scalar], negated: bool) -> In:
         self.values += len(values)
         _check_limit(self.values, MAX_VALUES, "values")
-        opposite = condition.startswith("not_")
-        if self.deleting and not values and negated != opposite:
+        if self.deleting and negated and not values:
             raise InvalidInputError(
-                f'the filter on "{message.field}" excludes an empty list, which spares no item '
+                f'the filter on "{".".join(path)}" excludes an empty list, which spares no item '
                 "from the delete; give the values to keep, or remove that condition"
             )
-        test = In(path, tuple(map(_scalar, values)))
-        return Not(test) if opposite else test
+        return In(path, tuple(map(_scalar, values)))
+
+
+def _range(path: Path, message: filter_pb2.Range) -> Range:
+    bounds = {bound.name: _scalar(value) for bound, value in message.ListFields()}
+    if None in bounds.values():
+        raise InvalidInputError(
+            f'the filter on "{".".join(path)}" has a null bound; leave that bound out'
+        )
+    return Range(path, Bounds(**bounds))
 
 
 def _scalar(message: filter_pb2.Scalar) -> Scalar:
