@@ -35,7 +35,7 @@ stubs: .tools/protoc/installed
 check-stubs:
 	rm -rf .tools/stubs && mkdir -p .tools/stubs
 	$(MAKE) stubs STUBS=.tools/stubs
-	diff -r -x '*.proto' -x '__*' -x py.typed .tools/stubs/nearfold proto/nearfold
+	diff -r -x '*.proto' -x '__*' -x py.typed .tools/stubs/nearfold/v1 proto/nearfold/v1
 
 LOCK := $(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 lock: $(UV)

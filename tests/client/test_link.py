@@ -220,14 +220,17 @@ def test_a_read_whose_reply_is_too_large_is_halved_until_it_fits(stand_in, conne
     def two_at_most(request, context):
         ids = items_pb2.GetRequest.FromString(request).ids
         if len(ids) > 2 or "huge" in ids:
-            context.abort(Code.INVALID_ARGUMENT, "the reply would pass 536870912 bytes")
+            fail(Code.INVALID_ARGUMENT, "too much", x_error_reason="REPLY_TOO_LARGE")(None, context)
         return items_pb2.GetResponse(items={"ids": ids}).SerializeToString()
 
     items = connect().collection("c")
     stand_in.script = [two_at_most] * 20
     assert [item.id for item in items.get(range(7))] == list("0123456")
-    with pytest.raises(InvalidArgumentError, match="the reply"):
+    with pytest.raises(InvalidArgumentError, match="too much"):
         items.get(["a", "huge"])
+    stand_in.script = [fail(Code.INVALID_ARGUMENT, "the reply, in words alone"), two_at_most]
+    with pytest.raises(InvalidArgumentError, match="in words alone"):
+        items.get(["a", "b"])
 
 
 def test_calls_take_turns_over_separate_connections(stand_in, connect):

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nearfold.client import InvalidArgumentError, NotFoundError, limits, writes
-from nearfold.index import limits as server_limits
+from nearfold.client import InvalidArgumentError, NotFoundError, splitting
+from nearfold.index import limits
 from nearfold.server.rpc import parsing
 
 COUNT = 200
@@ -15,31 +15,29 @@ VECTORS = np.random.default_rng(0).normal(size=(COUNT, 8)).astype(np.float32)
 
 @pytest.fixture
 def small_requests(monkeypatch):
-    monkeypatch.setattr(limits, "REQUEST_BYTES", 1000)
-    monkeypatch.setattr(limits, "VECTORS_PER_REPLY", 30)
+    monkeypatch.setattr(splitting, "REQUEST_BYTES", 1000)
+    monkeypatch.setattr(splitting, "VECTORS_PER_REPLY", 30)
 
 
 def nested(depth):
     return {"a": nested(depth - 1) if depth > 1 else 1}
 
 
-def test_the_clients_limits_agree_with_the_servers():
-    for name in ("MAX_ID_BYTES", "MAX_PAYLOAD_BYTES", "MAX_PAYLOAD_DEPTH"):
-        assert getattr(limits, name) == getattr(server_limits, name)
-    longest_vector = 4 * server_limits.MAX_DIM
+def test_the_clients_parts_fit_the_servers_limits():
+    longest_vector = 4 * limits.MAX_DIM
     largest_item = limits.MAX_ID_BYTES + limits.MAX_PAYLOAD_BYTES + longest_vector
-    assert limits.REQUEST_BYTES + 2 * largest_item < parsing.MAX_REQUEST_BYTES
-    assert limits.ITEMS_PER_REQUEST <= parsing.MAX_LIST_LENGTH
-    assert limits.HITS_PER_REPLY <= server_limits.MAX_HITS
-    assert limits.VECTORS_PER_REPLY * longest_vector < server_limits.MAX_REPLY_BYTES
+    assert splitting.REQUEST_BYTES + 2 * largest_item < parsing.MAX_REQUEST_BYTES
+    assert splitting.ITEMS_PER_REQUEST <= parsing.MAX_LIST_LENGTH
+    assert splitting.HITS_PER_REPLY <= limits.MAX_HITS
+    assert splitting.VECTORS_PER_REPLY * longest_vector < limits.MAX_REPLY_BYTES
 
 
 @given(st.lists(st.text("aé😀", min_size=1, max_size=30), max_size=60), st.integers(0, 50))
 def test_parts_cover_every_item_once_and_keep_within_the_limits(ids, vector_bytes):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(limits, "REQUEST_BYTES", 300)
-        patch.setattr(limits, "ITEMS_PER_REQUEST", 9)
-        parts = [ids[part] for part in writes.plan(ids, vector_bytes=vector_bytes)]
+        patch.setattr(splitting, "REQUEST_BYTES", 300)
+        patch.setattr(splitting, "ITEMS_PER_REQUEST", 9)
+        parts = [ids[part] for part in splitting.by_size(ids, vector_bytes=vector_bytes)]
     assert [item for part in parts for item in part] == ids
     for part in parts:
         assert len(part) <= 9
@@ -104,7 +102,7 @@ def test_a_matrix_on_disk_is_never_converted_whole_and_comes_back_past_4_mib(cre
     rows[:, 0] = np.arange(150)
     collection = create(16_384)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(limits, "REQUEST_BYTES", 1 << 20)
+        patch.setattr(splitting, "REQUEST_BYTES", 1 << 20)
         tracemalloc.start()
         collection.upsert(range(150), rows)
         peak = tracemalloc.get_traced_memory()[1]

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from nearfold.client.collection import AsyncCollection
 from nearfold.client.info import METRICS, PROJECTIONS
-from nearfold.client.inputs import chosen, fill, numbers, single, text
+from nearfold.client.inputs import as_float32, chosen, fill, numbers, text
 from nearfold.client.link import Link
 from nearfold.client.session import AsyncSession
 from nearfold.client.tls import Tls
@@ -92,7 +92,7 @@ class AsyncClient:
             weight_threshold=weight_threshold,
         )
         if scales is not None:
-            settings.scales.extend(single(numbers(scales, "scales")).ravel().tolist())
+            settings.scales.extend(as_float32(numbers(scales, "scales")).ravel().tolist())
         settings.columns.extend([text("a column", each) for each in columns])
         request = fill(pb.CreateCollectionRequest(name=name, settings=settings), shards=shards)
         await self._link.call(request, pb.CreateCollectionResponse)

@@ -13,7 +13,8 @@ import numpy as np
 from google.protobuf.message import Message
 from numpy.typing import ArrayLike, NDArray
 
-from nearfold.client import files, inputs, limits, splitting, wire, writes
+from nearfold import rules
+from nearfold.client import files, inputs, splitting, wire
 from nearfold.client.errors import AlreadyExistsError, FailedPreconditionError, InvalidArgumentError
 from nearfold.client.examples import Examples, examples_of, starting_examples
 from nearfold.client.info import Info, fetch_info
@@ -79,7 +80,7 @@ class AsyncCollection:
                 f"there are {len(names)} ids but {len(rows)} vectors; give one for each"
             )
         texts = [] if payloads is None else inputs.json_texts("payload", payloads, names)
-        parts = writes.plan(names, texts, vector_bytes=4 * rows.shape[1])
+        parts = splitting.by_size(names, texts, vector_bytes=4 * rows.shape[1])
         await self._check_whole(rows, names, parts)
         if existing == "error" and len(parts) > 1:
             await self._check_new(names)
@@ -91,9 +92,14 @@ class AsyncCollection:
             getattr(message, field).payloads.extend(texts[part])
             return wire.with_vectors(message, rows[part], field, "vectors")
 
-        replies = await writes.send(self._link, parts, request, items_pb2.UpsertResponse)
-        if names and existing != "replace":
-            writes.check_understood(replies, existing)
+        replies = await splitting.write_all(self._link, parts, request, items_pb2.UpsertResponse)
+        # A server that does not know `conditional_items` stores nothing, and counts nothing.
+        if names and not all(
+            each.added or each.skipped or existing == "replace" for each in replies
+        ):
+            raise FailedPreconditionError(
+                f'the server is too old for existing="{existing}", and stored nothing; upgrade it'
+            )
         return sum(
             (Upserted(each.added, each.replaced, each.skipped) for each in replies), Upserted()
         )
@@ -109,8 +115,8 @@ class AsyncCollection:
                 collection=self.name, ids=names[part], patches=texts[part], writer=writer
             )
 
-        parts = writes.plan(names, texts, "patch")
-        await writes.send(self._link, parts, request, items_pb2.PatchResponse)
+        parts = splitting.by_size(names, texts, "patch")
+        await splitting.write_all(self._link, parts, request, items_pb2.PatchResponse)
 
     async def delete(self, ids: Ids | None = None, *, where: Where | None = None) -> int:
         """Deletes by id or by filter, and returns how many items went."""
@@ -124,8 +130,8 @@ class AsyncCollection:
                 collection=self.name, ids=names[part], filter=matching, writer=writer
             )
 
-        replies = await writes.send(
-            self._link, writes.plan(names), request, items_pb2.DeleteResponse
+        replies = await splitting.write_all(
+            self._link, splitting.by_size(names), request, items_pb2.DeleteResponse
         )
         return sum(reply.deleted for reply in replies)
 
@@ -139,8 +145,8 @@ class AsyncCollection:
             request = items_pb2.GetRequest(collection=self.name, ids=names[part], parts=parts)
             return Columns((await self._link.call(request, items_pb2.GetResponse)).items).items()
 
-        return await splitting.gather(
-            splitting.by_count(len(names), limits.VECTORS_PER_REPLY), read
+        return await splitting.read_all(
+            splitting.by_count(len(names), splitting.VECTORS_PER_REPLY), read
         )
 
     async def count(self, where: Where | None = None) -> int:
@@ -205,14 +211,14 @@ class AsyncCollection:
         rows = await self._matrix(vectors)
         request = search_pb2.SearchBatchRequest(collection=self.name)
         put_options(request, k, options, Options.__optional_keys__)
-        most = limits.VECTORS_PER_REPLY if request.parts.vectors else limits.HITS_PER_REPLY
+        most = splitting.VECTORS_PER_REPLY if request.parts.vectors else splitting.HITS_PER_REPLY
 
         async def read(part: slice) -> list[Hits]:
             data = wire.with_vectors(request, rows[part], "vectors")
             reply = await self._link.call(data, search_pb2.SearchBatchResponse)
             return Hits.of_batch(reply.hits, reply.counts)
 
-        return await splitting.gather(await self._parts(rows, most // max(1, int(k))), read)
+        return await splitting.read_all(await self._parts(rows, most // max(1, int(k))), read)
 
     async def start_session(
         self,
@@ -318,7 +324,9 @@ class AsyncCollection:
         try:
             return inputs.matrix(vectors)
         except inputs.RaggedError:
-            splitting.check_lengths(cast(Iterable[Any], vectors), ids, await self.info())
+            info, rows = await self.info(), cast(Iterable[Any], vectors)
+            lengths = (len(row) if hasattr(row, "__len__") else 0 for row in rows)
+            inputs.refuse(rules.length_fault(lengths, info.dim, info.name), ids)
             raise
 
     async def _with_queries(self, request: Message, queries: ArrayLike | None) -> Message | bytes:
@@ -329,17 +337,17 @@ class AsyncCollection:
         return wire.with_vectors(request, rows, "queries")
 
     async def _parts(self, rows: Numbers, most: int) -> list[slice]:
-        most = min(most, limits.REQUEST_BYTES // (4 * rows.shape[1] or 1))
+        most = min(most, splitting.REQUEST_BYTES // (4 * rows.shape[1] or 1))
         parts = splitting.by_count(len(rows), most)
         await self._check_whole(rows, (), parts)
         return parts
 
     async def _check_new(self, ids: list[str]) -> None:
         """Stops a split upsert before its first part. Each part is checked again as it commits."""
-        writes.check_distinct(ids)
+        inputs.refuse(rules.repeat_fault(ids), ids)
         if stored := await self.get(ids, with_payloads=False, with_vectors=False):
             raise AlreadyExistsError(
-                f'"{self.name}" already has an item {inputs.quoted(stored[0].id)}; give it another'
+                f'"{self.name}" already has an item {rules.quoted(stored[0].id)}; give it another'
                 ' id, or set existing to "skip" or "replace"'
             )
 

@@ -1,8 +1,10 @@
-"""What a call can raise."""
+"""The errors that a call can raise, one for each gRPC status."""
 
 from typing import Any
 
 import grpc
+
+from nearfold.v1 import ERROR_REASON
 
 
 class NearfoldError(Exception):
@@ -12,7 +14,9 @@ class NearfoldError(Exception):
     written = 0
     """For a write that the client had split: how many of its items were acknowledged first."""
     request_id: str | None = None
-    """What the server's log calls this call, if it came that far."""
+    """The call's id in the server's log. None if the server did not report the failure."""
+    reason: str | None = None
+    """A finer cause than `code`, where the server gives one: "REPLY_TOO_LARGE"."""
 
 
 class InvalidArgumentError(NearfoldError, ValueError):
@@ -81,23 +85,15 @@ _BY_CODE = {kind.code: kind for kind in NearfoldError.__subclasses__()}
 
 
 def from_rpc(failure: Any, address: str) -> NearfoldError:
-    """`failure` is a `grpc.RpcError`."""
+    """The error for a `grpc.RpcError`, with the details that the server's trailers give."""
     code, message = failure.code(), failure.details()
-    request_id = _trailer(failure, "x-request-id")  # Every failure that a server reports has one.
+    trailers = dict(tuple(failure.trailing_metadata() or ()))
+    request_id = trailers.get("x-request-id")  # Every failure that a server reports has one.
     if code is grpc.StatusCode.UNAVAILABLE and request_id is None:
         message = f"cannot reach Nearfold at {address}: {message}"
     error = _BY_CODE.get(code, NearfoldError)(message)
-    error.code, error.request_id = code, request_id
-    if isinstance(error, ResourceExhaustedError):
-        error.retry_after = pushback_seconds(failure)
+    error.code, error.request_id, error.reason = code, request_id, trailers.get(ERROR_REASON)
+    pushback_ms = trailers.get("grpc-retry-pushback-ms", "")
+    if isinstance(error, ResourceExhaustedError) and pushback_ms.isdecimal():
+        error.retry_after = int(pushback_ms) / 1000
     return error
-
-
-def pushback_seconds(failure: Any) -> float | None:
-    """How long a server that shed the call asks for. None if the call was not shed."""
-    milliseconds = _trailer(failure, "grpc-retry-pushback-ms") or ""
-    return int(milliseconds) / 1000 if milliseconds.isdecimal() else None
-
-
-def _trailer(failure: Any, name: str) -> str | None:
-    return next((value for key, value in failure.trailing_metadata() or () if key == name), None)

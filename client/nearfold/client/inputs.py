@@ -13,6 +13,7 @@ from google.protobuf.message import Message
 from numpy.typing import ArrayLike, NDArray
 
 from nearfold.client.errors import InvalidArgumentError
+from nearfold.rules import Fault
 
 Id = str | int | np.integer[Any] | UUID
 Ids = Id | Iterable[Id]
@@ -42,6 +43,11 @@ class RaggedError(InvalidArgumentError):
 
 def wrong(name: str, value: object, needed: str) -> InvalidArgumentError:
     return InvalidArgumentError(f"{name} is {reprlib.repr(value)}; it must be {needed}")
+
+
+def refuse(fault: Fault | None, ids: Sequence[str]) -> None:
+    if fault:
+        raise InvalidArgumentError(fault.message(ids)) from None
 
 
 def fill(message: _Message, **arguments: object) -> _Message:
@@ -152,7 +158,7 @@ def matrix(values: ArrayLike) -> Numbers:
     return array
 
 
-def single(array: Numbers) -> NDArray[np.float32]:
+def as_float32(array: Numbers) -> NDArray[np.float32]:
     """As float32. A value too large for that becomes infinite, which the server refuses."""
     if array.dtype == _FLOAT32:
         return array.astype(_FLOAT32, copy=False)
@@ -164,7 +170,7 @@ def packed(values: ArrayLike) -> bytes:
     array = numbers(values, "a vector")
     if array.ndim != 1 and array.shape[:-1] != (1,):
         raise InvalidArgumentError(f"a vector has shape {array.shape}; give one row of values")
-    return single(array).tobytes()
+    return as_float32(array).tobytes()
 
 
 def json_texts(what: str, payloads: Iterable[Payload | None], ids: list[str]) -> list[str]:
@@ -189,20 +195,8 @@ def json_texts(what: str, payloads: Iterable[Payload | None], ids: list[str]) ->
             if not texts[-1].isascii():
                 texts[-1].encode()
         except (TypeError, ValueError, RecursionError) as error:
-            raise InvalidArgumentError(
-                f"{named(what, row, ids)} is not a JSON object: {error}"
-            ) from None
+            refuse(Fault(what, row, f"is not a JSON object: {error}"), ids)
     return texts
-
-
-def named(what: str, row: int, ids: Sequence[str]) -> str:
-    if row >= len(ids):
-        return f"{what} {row}"
-    return f"{what} {row} ({quoted(ids[row])})"
-
-
-def quoted(item: str) -> str:
-    return json.dumps(item[:80], ensure_ascii=False)
 
 
 def _is_table(values: object) -> bool:

@@ -20,7 +20,7 @@ from nearfold.client.errors import (
 )
 from nearfold.client.fencing import this_process
 from nearfold.client.inputs import seconds, text, whole
-from nearfold.client.retries import Retries
+from nearfold.client.retries import Backoff, was_never_sent
 from nearfold.client.rpcs import RPCS
 from nearfold.client.tls import Tls
 from nearfold.client.transports import Transport
@@ -82,13 +82,13 @@ class Link:
     ) -> _Reply:
         """For calls whose time grows with the collection, and so have no default deadline."""
         deadline = None if timeout is None else time.monotonic() + seconds("timeout", timeout)
-        retries = None
+        backoff = None
         while True:
             try:
                 answer: _Reply = await self.transport.outcome(self._start(request, reply, timeout))
             except grpc.RpcError as failure:
-                retries = retries or Retries(self._retry_for, deadline)
-                await self._recover(failure, reply, retries)
+                backoff = backoff or Backoff(self._retry_for, deadline)
+                await self._recover(failure, reply, backoff)
                 timeout = None if deadline is None else deadline - time.monotonic()
             else:
                 self._reached = True
@@ -115,7 +115,7 @@ class Link:
 
     async def stream(self, request: Message, reply: type[_Reply]) -> AsyncGenerator[_Reply, None]:
         """Tries again only while nothing has come, so that nothing comes twice."""
-        retries, begun = None, False
+        backoff, begun = None, False
         while True:
             call = self._start(request, reply, None)
             try:
@@ -126,8 +126,8 @@ class Link:
             except grpc.RpcError as failure:
                 if begun:
                     raise from_rpc(failure, self._address) from None
-                retries = retries or Retries(self._retry_for, None)
-                await self._recover(failure, reply, retries)
+                backoff = backoff or Backoff(self._retry_for, None)
+                await self._recover(failure, reply, backoff)
             finally:
                 with suppress(RuntimeError):  # A stream that was dropped may outlive its loop.
                     call.cancel()
@@ -151,15 +151,14 @@ class Link:
         calls = next(self._turns or self._open())
         return calls[reply](request, timeout=timeout, metadata=self._metadata)
 
-    async def _recover(self, failure: Any, reply: type[Message], retries: Retries) -> None:
+    async def _recover(self, failure: Any, reply: type[Message], backoff: Backoff) -> None:
         """Waits until it is time for another attempt, or raises."""
         if failure.code() not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED):
             self._reached = True
-        pause = retries.pause_after(
-            failure, repeatable=RPCS[reply].repeatable, reached=self._reached
-        )
-        if pause is None:
-            raise from_rpc(failure, self._address) from None
+        error = from_rpc(failure, self._address)
+        safe = RPCS[reply].repeatable or was_never_sent(failure.details())
+        if (pause := backoff.pause_after(error, safe=safe, reached=self._reached)) is None:
+            raise error from None
         await self.transport.sleep(pause)
 
     def _open(self) -> Iterator[_Calls]:

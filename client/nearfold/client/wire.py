@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import Message
 
-from nearfold.client.inputs import Numbers, single
+from nearfold.client.inputs import Numbers, as_float32
 from nearfold.v1.vectors_pb2 import Vectors
 
 _LENGTH_DELIMITED = 2
@@ -18,7 +18,7 @@ _LENGTH_DELIMITED = 2
 
 def with_vectors(request: Message, rows: Numbers, *path: str) -> bytes:
     """The serialized request, with `rows` in the `Vectors` that the field names lead to."""
-    values = np.ascontiguousarray(single(rows))
+    values = np.ascontiguousarray(as_float32(rows))
     header = Vectors(dim=rows.shape[1]).SerializeToString()
     header += _opening(Vectors.PACKED_FIELD_NUMBER, values.nbytes)
     descriptor: Any = request.DESCRIPTOR

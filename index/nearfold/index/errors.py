@@ -1,8 +1,6 @@
 """The failures that the engine reports to its callers. Each message names the cause."""
 
-import json
-
-_QUOTED_LENGTH = 80
+from nearfold.rules import quoted as quoted
 
 
 class EngineError(Exception):
@@ -11,6 +9,16 @@ class EngineError(Exception):
 
 class InvalidInputError(EngineError, ValueError):
     """An argument is wrong, and nothing was changed."""
+
+
+class InvalidRowError(InvalidInputError):
+    """One row of a batch is wrong. `problem` is the message without the row's name."""
+
+    problem = ""
+
+
+class ReplyTooLargeError(InvalidInputError):
+    """The reply would pass its limit. The same call may succeed for fewer items."""
 
 
 class NotFoundError(EngineError):
@@ -34,21 +42,15 @@ class DamagedError(EngineError):
 
 
 class UnavailableError(EngineError):
-    """A shard, or the catalogue of a cluster, is down. A write may have reached other shards."""
+    """A shard, or the catalog of a cluster, is down. A write may have reached other shards."""
 
 
 class FencedError(EngineError):
-    """A write has lost its place to a later one. Nothing was changed, and it may be sent again."""
+    """A later write of the same writer came first. Nothing was changed; it may be sent again."""
 
 
 class CancelledError(EngineError):
     """The caller stopped waiting."""
-
-
-def quoted(text: str) -> str:
-    """Users' text as it may stand in a message or a log: short, and with controls escaped."""
-    shown = text if len(text) <= _QUOTED_LENGTH else text[:_QUOTED_LENGTH] + "..."
-    return json.dumps(shown, ensure_ascii=False)
 
 
 def missing_item(collection: str, item: str) -> NotFoundError:

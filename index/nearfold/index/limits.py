@@ -1,15 +1,16 @@
-"""What one call may ask. Each limit is far above ordinary use, and bounds the memory of a call."""
+"""The limits on one call. Each is far above ordinary use, and bounds the memory of a call."""
 
 from collections.abc import Callable
 from contextvars import ContextVar
+
+from nearfold.rules import MAX_ID_BYTES as MAX_ID_BYTES
+from nearfold.rules import MAX_PAYLOAD_BYTES as MAX_PAYLOAD_BYTES
+from nearfold.rules import MAX_PAYLOAD_DEPTH as MAX_PAYLOAD_DEPTH
 
 MAX_DIM = 16_384
 MAX_K = 10_000
 MAX_HITS = 1_000_000
 """Queries times k, in one call."""
-MAX_ID_BYTES = 1024
-MAX_PAYLOAD_BYTES = 1 << 20
-MAX_PAYLOAD_DEPTH = 100
 MAX_REPLY_BYTES = 128 << 20
 MAX_PAGE_SIZE = 10_000
 MAX_CALIBRATION_QUERIES = 2000
@@ -26,9 +27,9 @@ MAX_SESSION_K = 1000
 MAX_SHARDS = 1024
 
 memory_gate: ContextVar[Callable[[int], None]] = ContextVar("memory_gate", default=lambda _: None)
-"""A server sets it for each call, to bound the memory of all its calls together."""
+"""The hook behind `reserve_memory`. A server sets it, to bound all its calls together."""
 
 
 def reserve_memory(size: int) -> None:
-    """Comes before `size` bytes are fetched for a reply. It may wait for room, or raise."""
+    """Reserves `size` bytes before they are fetched for a reply. It may wait for room, or raise."""
     memory_gate.get()(size)

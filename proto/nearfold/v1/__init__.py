@@ -1,1 +1,5 @@
 """The gRPC API: protos and the stubs that `make stubs` generates from them."""
+
+ERROR_REASON = "x-error-reason"
+"""The trailer that tells apart failures which share a status code."""
+REPLY_TOO_LARGE = "REPLY_TOO_LARGE"

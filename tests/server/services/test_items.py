@@ -14,7 +14,7 @@ from nearfold.client import (
     InvalidArgumentError,
     NotFoundError,
     Upserted,
-    limits,
+    splitting,
 )
 from nearfold.v1 import items_pb2, items_pb2_grpc, search_pb2, search_pb2_grpc
 
@@ -47,7 +47,7 @@ def test_an_upsert_replaces_an_item_whole_and_the_last_of_a_repeated_id_counts(t
 def test_an_upsert_can_skip_or_refuse_stored_ids_however_it_is_split(
     three, monkeypatch, items_per_request
 ):
-    monkeypatch.setattr(limits, "ITEMS_PER_REQUEST", items_per_request)
+    monkeypatch.setattr(splitting, "ITEMS_PER_REQUEST", items_per_request)
     before, vectors = contents(three), [[row, 9] for row in range(5)]
     with pytest.raises(AlreadyExistsError, match='"c"'):
         three.upsert([*"wxyzc"], vectors, existing="error")

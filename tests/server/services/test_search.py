@@ -122,8 +122,9 @@ def test_the_limit_on_a_reply_counts_ids_and_only_the_fields_asked_for(server, c
     ids = [f"{row:01000}" for row in range(140)]
     bulky.upsert(ids, np.arange(140)[:, None], [{"n": 1, "text": "x" * 10**6}] * 140)
     assert bulky.search([0], 140, with_payloads="n").payloads == [{"n": 1}] * 140
-    with pytest.raises(InvalidArgumentError, match="the reply"):
+    with pytest.raises(InvalidArgumentError, match="the reply") as refused:
         bulky.search([0], 140)
+    assert refused.value.reason == "REPLY_TOO_LARGE"
     request = {"vectors": {"rows": [{"values": [0]}] * 1000}, "options": {"k": 140}}
     request = SearchBatchRequest(collection=bulky.name, parts={"omit_payloads": True}, **request)
     with (

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from nearfold import rules
 from nearfold.cli.files.settings import json_text
 from nearfold.cli.files.source import Batch
 from nearfold.cli.output import UserError
-from nearfold.client.inputs import single
-from nearfold.client.limits import MAX_ID_BYTES, MAX_PAYLOAD_BYTES
+from nearfold.client.inputs import as_float32
 
 
 def numbered(batches: Iterable[Batch], prefix: str) -> Iterator[tuple[list[str], Batch]]:
@@ -25,16 +25,13 @@ def numbered(batches: Iterable[Batch], prefix: str) -> Iterator[tuple[list[str],
 
 
 def checked(batches: Iterable[Batch], metric: str) -> Iterator[Batch]:
-    """Refuses by its place any row that a server would, and any id that comes twice."""
+    """The batches as float32. Refuses a row that a server would, and an id that comes twice."""
     with closing(sqlite3.connect("")) as seen:  # A temporary file, so that memory stays bounded.
         seen.execute("CREATE TABLE seen (id TEXT PRIMARY KEY, place TEXT) WITHOUT ROWID")
         for batch in batches:
-            _check_vectors(batch, metric)
-            for place, payload in zip(batch.places, batch.payloads, strict=True):
-                if payload:
-                    _check_size("a payload", payload, MAX_PAYLOAD_BYTES, place)
+            if fault := _fault(batch, vectors := as_float32(batch.vectors), metric):
+                raise UserError(f"the {fault.part} of {batch.places[fault.row]} {fault.problem}")
             for identity, place in zip(batch.ids or (), batch.places, strict=False):
-                _check_size("an id", identity, MAX_ID_BYTES, place)
                 try:
                     seen.execute("INSERT INTO seen VALUES (?, ?)", (identity, place))
                 except sqlite3.IntegrityError:
@@ -43,33 +40,25 @@ def checked(batches: Iterable[Batch], metric: str) -> Iterator[Batch]:
                         f"{place} repeats the id {identity!r:.80} of {first[0]}; mend it, pick"
                         " another --id-column, or number the rows with --id-column ''"
                     ) from None
-            yield replace(batch, vectors=single(batch.vectors))
+            yield replace(batch, vectors=vectors)
 
 
-def _check_vectors(batch: Batch, metric: str) -> None:
-    if not batch.vectors.shape[1]:
-        raise UserError(f"{batch.places[0]} has an empty vector")
-    vectors = single(batch.vectors)
-    if not (finite := np.isfinite(vectors)).all():
-        row, column = np.argwhere(~finite)[0]
-        raise UserError(
-            f"{batch.places[row]} has {batch.vectors[row, column]} at position {column} of its"
-            " vector; values must be finite float32"
-        )
-    if metric == "cosine" and not (directed := vectors.any(axis=1)).all():
-        raise UserError(
-            f"{batch.places[directed.argmin()]} is all zeros, which has no direction for cosine;"
-            " remove it, or use --metric l2"
-        )
-
-
-def _check_size(what: str, value: object, most: int, place: str) -> None:
-    try:
-        size = len((value if isinstance(value, str) else json_text(value)).encode())
-    except (ValueError, RecursionError) as error:
-        raise UserError(f"{place} has {what} that cannot be stored: {error}") from None
-    if size > most:
-        raise UserError(f"{place} has {what} of {size:,} bytes; the limit is {most:,}")
+def _fault(batch: Batch, vectors: NDArray[np.float32], metric: str) -> rules.Fault | None:
+    if not vectors.shape[1]:
+        return rules.Fault("vector", 0, "is empty")
+    texts = []
+    for row, payload in enumerate(batch.payloads):
+        try:
+            (batch.ids[row] if batch.ids else "").encode()
+            texts.append(json_text(payload).encode().decode() if payload else "")
+        except (ValueError, RecursionError) as error:
+            return rules.Fault("id or payload", row, f"cannot be stored: {error}")
+    advice = "remove it, or use --metric l2"
+    return (
+        rules.value_fault(batch.vectors, vectors, metric == "cosine", advice)
+        or rules.payload_fault("payload", texts)
+        or rules.id_fault(batch.ids or ())
+    )
 
 
 @dataclass

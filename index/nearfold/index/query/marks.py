@@ -8,15 +8,17 @@ import numpy as np
 
 from nearfold.index.arrays import Vectors
 from nearfold.index.collection.base import BaseCollection, Reader
-from nearfold.index.errors import InvalidInputError, missing_item, quoted
+from nearfold.index.errors import InvalidInputError, InvalidRowError, missing_item
 from nearfold.index.feedback import Evidence, Method, fit
 from nearfold.index.feedback.ranker import Ranker
-from nearfold.index.limits import MAX_EXAMPLES, MAX_ID_BYTES, MAX_MARKS
+from nearfold.index.limits import MAX_EXAMPLES, MAX_MARKS
 from nearfold.index.query.selection import pick
 from nearfold.index.storage.session_store import StoredMark
 from nearfold.index.values.options import Include, SearchOptions
 from nearfold.index.values.results import Hits
 from nearfold.index.values.validation import check_range
+from nearfold.rules import MAX_ID_BYTES as MAX_ID_BYTES
+from nearfold.rules import quoted as quoted
 
 _KINDS = {True: "relevant ", False: "irrelevant ", None: "withdrawn "}
 
@@ -75,8 +77,8 @@ def resolve(
                 raise refused(position, f"needs an id of 1 to {MAX_ID_BYTES} bytes, or none")
             try:
                 vector = collection.checked([own]).tobytes()
-            except InvalidInputError as error:
-                raise refused(position, str(error).removeprefix("vector 0 ")) from None
+            except InvalidRowError as error:
+                raise refused(position, error.problem) from None
         elif mark.id is None:
             raise refused(position, "needs an id or a vector")
         elif mark.id in held:

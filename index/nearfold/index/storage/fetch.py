@@ -1,14 +1,15 @@
 """Reads the items of a reply, within the limits on its size and on memory."""
 
 from nearfold.index.arrays import Slots
-from nearfold.index.errors import InvalidInputError
+from nearfold.index.errors import ReplyTooLargeError
 from nearfold.index.filters.paths import with_fields
-from nearfold.index.limits import MAX_ID_BYTES, MAX_REPLY_BYTES, reserve_memory
+from nearfold.index.limits import MAX_REPLY_BYTES, reserve_memory
 from nearfold.index.storage.damage import checked_ids
 from nearfold.index.storage.integrity import StoredRows
 from nearfold.index.storage.transaction import ReadTransaction
 from nearfold.index.values.options import Include
 from nearfold.index.values.results import Items, check_reply_size
+from nearfold.rules import MAX_ID_BYTES as MAX_ID_BYTES
 
 _UNMEASURED_BYTES = 4 << 20  # Payloads up to this size are read without first asking their size.
 
@@ -43,7 +44,7 @@ def ids_of(rows: StoredRows, slots: Slots, *, checked: bool = True) -> list[str]
 def _payloads(transaction: ReadTransaction, slots: Slots) -> list[str]:
     try:
         payloads = transaction.payloads_of(slots, _UNMEASURED_BYTES)
-    except InvalidInputError:
+    except ReplyTooLargeError:
         _reserve("payloads", int(transaction.payload_sizes(slots).sum()))
         return transaction.payloads_of(slots)
     reserve_memory(sum(map(len, payloads)))

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from nearfold.index.arrays import Ints
-from nearfold.index.errors import InvalidInputError
+from nearfold.index.errors import ReplyTooLargeError
 from nearfold.index.limits import MAX_REPLY_BYTES
 
 _BY_SERIAL = "carray(?) AS wanted CROSS JOIN items ON serial = wanted.value"
@@ -45,7 +45,7 @@ def payloads(table: apsw.Connection, serials: Ints, most: int = MAX_REPLY_BYTES)
         joined = select(table, "group_concat(payload, char(30))", serials)
     except apsw.TooBigError:
         message = f"the reply would pass {most} bytes; ask for less"
-        raise InvalidInputError(message) from None
+        raise ReplyTooLargeError(message) from None
     finally:
         table.limit(apsw.SQLITE_LIMIT_LENGTH, usual)
     if "\0" in joined:  # Nor can it hold this. A page of zeros passes SQLite's checksum.

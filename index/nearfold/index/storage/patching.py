@@ -7,10 +7,12 @@ from typing import Any
 import msgspec
 
 from nearfold.index.cancellation import checkpoint
-from nearfold.index.errors import InvalidInputError, quoted
+from nearfold.index.errors import InvalidInputError
 from nearfold.index.filters.paths import Member, Path, members_at
-from nearfold.index.limits import MAX_PAYLOAD_BYTES, MAX_PAYLOAD_DEPTH
-from nearfold.index.values.validation import is_too_deep
+from nearfold.rules import MAX_PAYLOAD_BYTES as MAX_PAYLOAD_BYTES
+from nearfold.rules import MAX_PAYLOAD_DEPTH as MAX_PAYLOAD_DEPTH
+from nearfold.rules import is_too_deep
+from nearfold.rules import quoted as quoted
 
 _Object = dict[str, Any]
 
@@ -33,7 +35,7 @@ def patched(item: str, payload: str, patch: str) -> str:
         raise _refused(
             item, f"makes a payload of {len(text)} bytes; the limit is {MAX_PAYLOAD_BYTES}"
         )
-    if is_too_deep(root, text):
+    if is_too_deep(text):
         raise _refused(item, f"makes a payload that is nested more than {MAX_PAYLOAD_DEPTH} deep")
     return text.decode()
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from nearfold.index.arrays import Floats, Vectors
-from nearfold.index.errors import InvalidInputError
+from nearfold.index.errors import ReplyTooLargeError
 from nearfold.index.jit import read_only
 from nearfold.index.kernels.bitmap import Bitmap
 from nearfold.index.kernels.ids import Ids
@@ -57,7 +57,7 @@ class Items:
 
 def check_reply_size(what: str, size: int) -> None:
     if size > MAX_REPLY_BYTES:
-        raise InvalidInputError(
+        raise ReplyTooLargeError(
             f"the reply's {what} would pass {MAX_REPLY_BYTES} bytes; ask for less"
         )
 

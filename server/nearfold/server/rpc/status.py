@@ -11,6 +11,7 @@ from grpc import StatusCode
 from nearfold.index import errors
 from nearfold.server.logs import REQUEST_ID, current_call, request_id
 from nearfold.server.telemetry.prometheus import count_call
+from nearfold.v1 import ERROR_REASON, REPLY_TOO_LARGE
 
 RETRY_PUSHBACK = "grpc-retry-pushback-ms"
 
@@ -41,6 +42,7 @@ class Failure:
     shed: bool = False
     """Nothing was run, so the call is safe to repeat, whatever it does."""
     bug: Exception | None = None
+    reason: str = ""
 
 
 def failure_of(error: Exception, context: grpc.ServicerContext) -> Failure:
@@ -51,7 +53,8 @@ def failure_of(error: Exception, context: grpc.ServicerContext) -> Failure:
         return Failure(StatusCode.RESOURCE_EXHAUSTED, "the server ran out of memory for this call")
     for kind in type(error).__mro__:
         if kind in _STATUS:
-            return Failure(_STATUS[kind], str(error)[:_LONGEST_MESSAGE])
+            reason = REPLY_TOO_LARGE if isinstance(error, errors.ReplyTooLargeError) else ""
+            return Failure(_STATUS[kind], str(error)[:_LONGEST_MESSAGE], reason=reason)
     message = f"the call met a bug; the server's log has it under {request_id(current_call.get())}"
     return Failure(StatusCode.INTERNAL, message, bug=error)
 
@@ -69,6 +72,8 @@ def fail(method: str, failure: Failure, context: grpc.ServicerContext) -> NoRetu
     seconds, status = monotonic() - call[0], "SHED" if failure.shed else failure.code.name
     count_call(method, status, seconds)
     trailers = [(REQUEST_ID, request_id(call))]
+    if failure.reason:
+        trailers.append((ERROR_REASON, failure.reason))
     if failure.shed:
         level = logging.DEBUG  # A line for each would add to the overload.
         trailers.append((RETRY_PUSHBACK, str(_PUSHBACK_MS)))
