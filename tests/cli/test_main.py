@@ -17,6 +17,8 @@ print("loaded:", sorted(heavy & sys.modules.keys()))
 def test_client_commands_load_neither_the_engine_nor_other_formats(server, name, tmp_path):
     np.save(tmp_path / "a.npy", np.eye(3))
     commands = [
+        "--help",
+        "serve|--help",
         f"import|{name}|a.npy",
         f"search|{name}|--like|0",
         f"info|{name}",

@@ -10,8 +10,15 @@ import numpy as np
 import typer
 from numpy.typing import NDArray
 
-from nearfold.cli.arguments import CollectionArgument, WhereOption, filter_of
-from nearfold.cli.options import JsonOption, Target, connects, option
+from nearfold.cli.options import (
+    CollectionArgument,
+    JsonOption,
+    Target,
+    WhereOption,
+    connects,
+    filter_of,
+    option,
+)
 from nearfold.cli.output import UserError, console, errors, print_fidelity, print_table
 from nearfold.cli.simulation import (
     PAGE,

@@ -6,13 +6,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from itertools import chain, compress
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
 from nearfold.cli.files.checking import Spread, checked, numbered
 from nearfold.cli.files.source import Batch, Source
 from nearfold.cli.files.spool import Spool
+from nearfold.cli.options import ShardsOption, option
 from nearfold.cli.output import UserError
 from nearfold.cli.progress import tracked
 from nearfold.client import AlreadyExistsError, Client, Collection, Info, NearfoldError, Upserted
@@ -35,16 +36,30 @@ _RULES: dict[Existing, Literal["error", "skip", "replace"]] = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
-class Wishes:
-    """What the user asked for. None leaves it to the file, or to the collection."""
+def _new(flag: str, meaning: str, **settings: Any) -> Any:
+    return option(flag, meaning, "A new collection", **settings)
 
-    metric: str | None = None
-    scale: str | None = None
-    reduced_dim: int | None = None
-    shards: int | None = None
-    id_prefix: str | None = None
-    existing: Existing = Existing.FAIL
+
+@dataclass(frozen=True, kw_only=True)
+class ImportOptions:
+    """The flags that say how rows are stored. None leaves it to the file, or to the collection."""
+
+    existing: Annotated[
+        Existing, option("--existing", "What to do with an id that is already stored.")
+    ] = Existing.FAIL
+    id_prefix: Annotated[str | None, option("--id-prefix", "Put this before every id.")] = None
+    metric: Annotated[
+        Literal["cosine", "l2", "dot"] | None,
+        _new("--metric", "By default the file's, l2 if scaled, or else cosine."),
+    ] = None
+    scale: Annotated[
+        Literal["none", "range", "std"] | None,
+        _new("--scale", "Divide each column, and queries, by its spread."),
+    ] = None
+    reduced_dim: Annotated[
+        int | None, _new("--reduced-dim", "By default chosen from the data.", min=1)
+    ] = None
+    shards: ShardsOption = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +73,7 @@ class Outcome:
 
 
 def run(
-    nf: Client, name: str, info: Info | None, source: Source, file_name: str, wishes: Wishes
+    nf: Client, name: str, info: Info | None, source: Source, file_name: str, options: ImportOptions
 ) -> Outcome:
     """`info` describes the collection, or is None if that is yet to be created.
 
@@ -66,10 +81,10 @@ def run(
     """
     collection = nf.collection(name)
     if info:
-        _check_wishes(info, wishes, source)
-    scale = "none" if info else wishes.scale or source.scale
+        _check_options(info, options, source)
+    scale = "none" if info else options.scale or source.scale
     usual = "cosine" if scale == "none" and source.scale == "none" else "l2"
-    metric = info.metric if info else wishes.metric or source.settings.get("metric", usual)
+    metric = info.metric if info else options.metric or source.settings.get("metric", usual)
 
     with tempfile.TemporaryFile() as scratch:
         spool = Spool(scratch)
@@ -80,13 +95,13 @@ def run(
             if info and dim != info.dim:
                 raise UserError(f'its vectors have {dim} values; "{name}" needs {info.dim}')
             occupied = collection if info and info.count else None
-            prefix = wishes.id_prefix
+            prefix = options.id_prefix
             if prefix is None:
                 apart = occupied and not first.ids and not _begins_with(occupied, first)
                 prefix = f"{file_name}:" if apart else ""
             spread, count = Spread.empty(dim), 0
             for ids, batch in numbered(chain([first], batches), prefix):
-                if occupied and wishes.existing is Existing.FAIL:
+                if occupied and options.existing is Existing.FAIL:
                     _refuse_stored(occupied, ids, batch)
                 if scale != "none":
                     spread.add(batch.vectors)
@@ -96,19 +111,19 @@ def run(
 
         if not info:
             settings: dict[str, Any] = source.settings | {"dim": dim, "metric": metric}
-            if wishes.scale or scale != "none":
+            if options.scale or scale != "none":
                 settings["scales"] = None if scale == "none" else spread.scales(scale)
-            if wishes.reduced_dim:
-                settings["reduced_dim"] = wishes.reduced_dim
+            if options.reduced_dim:
+                settings["reduced_dim"] = options.reduced_dim
             try:
-                nf.create_collection(name, shards=wishes.shards, **settings)
+                nf.create_collection(name, shards=options.shards, **settings)
             except AlreadyExistsError as error:
                 raise OvertakenError(str(error)) from None
         again = spool.batches() if source.costly else source.batches()
         # Bare row numbers were chosen for an empty collection, and are no one else's to replace.
-        claims = wishes.id_prefix is None and not first.ids and not occupied
+        claims = options.id_prefix is None and not first.ids and not occupied
         with tracked("Writing", again, count) as batches:
-            done = _write(collection, batches, prefix, count, wishes.existing, claims)
+            done = _write(collection, batches, prefix, count, options.existing, claims)
     return Outcome(
         created=not info,
         **vars(done),
@@ -116,13 +131,14 @@ def run(
     )
 
 
-def _check_wishes(info: Info, wishes: Wishes, source: Source) -> None:
+def _check_options(info: Info, options: ImportOptions, source: Source) -> None:
     """Settings are fixed when a collection is made, so a flag for others must not pass unheard."""
     clashes = {
-        f"--metric {wishes.metric}": wishes.metric not in (None, info.metric),
-        f"--scale {wishes.scale}": wishes.scale and (wishes.scale == "none") == bool(info.scales),
-        f"--reduced-dim {wishes.reduced_dim}": wishes.reduced_dim not in (None, info.reduced_dim),
-        f"--shards {wishes.shards}": wishes.shards not in (None, len(info.shards) or 1),
+        f"--metric {options.metric}": options.metric not in (None, info.metric),
+        f"--scale {options.scale}": options.scale
+        and (options.scale == "none") == bool(info.scales),
+        f"--reduced-dim {options.reduced_dim}": options.reduced_dim not in (None, info.reduced_dim),
+        f"--shards {options.shards}": options.shards not in (None, len(info.shards) or 1),
     }
     for flag in compress(clashes, clashes.values()):
         raise UserError(f'"{info.name}" was not made with {flag}; omit it, or use a new collection')

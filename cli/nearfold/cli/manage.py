@@ -10,10 +10,18 @@ from typing import Annotated
 import typer
 from rich.filesize import decimal
 
-from nearfold.cli.arguments import CollectionArgument, ForceOption, ShardsOption, check_free
 from nearfold.cli.files.formats import naming
 from nearfold.cli.files.layout import listed
-from nearfold.cli.options import JsonOption, Target, connects, option
+from nearfold.cli.options import (
+    CollectionArgument,
+    ForceOption,
+    JsonOption,
+    ShardsOption,
+    Target,
+    check_free,
+    connects,
+    option,
+)
 from nearfold.cli.output import UserError, console, print_table
 from nearfold.client import Info, NotFoundError
 

@@ -1,28 +1,41 @@
-"""The options that every client command takes."""
+"""The flags and arguments that several commands share, and how dataclasses become flags."""
 
 import inspect
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, is_dataclass
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any, Concatenate
+from typing import Annotated, Any, cast, get_origin
 
 import typer
 
+from nearfold.cli.output import UserError
 from nearfold.client import AsyncClient, Client, Tls
 from nearfold.client.client import DEFAULT_ADDRESS
+from nearfold.client.inputs import Where
 
-JsonOption = Annotated[bool, typer.Option("--json", envvar="NEARFOLD_JSON", help="Print JSON.")]
+Command = Callable[..., None]
 
 
-def option(flag: str, meaning: str, **settings: Any) -> Any:
-    """A flag with its NEARFOLD_* variable."""
-    variable = "NEARFOLD_" + flag.removeprefix("--").replace("-", "_").upper()
-    return typer.Option(flag, envvar=variable, help=meaning, **settings)
+def option(flag: str, meaning: str, panel: str | None = None, **settings: Any) -> Any:
+    """A flag with its NEARFOLD_* variable. `panel` is its heading in the help."""
+    variable = "NEARFOLD_" + flag.partition("/")[0].removeprefix("--").replace("-", "_").upper()
+    return typer.Option(flag, envvar=variable, help=meaning, rich_help_panel=panel, **settings)
+
+
+CollectionArgument = Annotated[str, typer.Argument(help="A collection or alias.")]
+JsonOption = Annotated[bool, option("--json", "Print JSON.")]
+WhereOption = Annotated[str | None, option("--where", "A filter, as JSON.")]
+ForceOption = Annotated[bool, option("--force", "Replace the file if it exists.")]
+ShardsOption = Annotated[
+    int | None,
+    option("--shards", "On Ray, how many shards to make.", min=1, show_default="one a node"),
+]
 
 
 def _connection(flag: str, meaning: str) -> Any:
-    return option(flag, meaning, rich_help_panel="Connection")
+    return option(flag, meaning, "Connection")
 
 
 @dataclass(frozen=True)
@@ -49,17 +62,52 @@ class Target:
         return self.tls if files == Tls() else files
 
 
-def connects(command: Callable[Concatenate[Target, ...], None]) -> Callable[..., None]:
-    """Gives a command the fields of `Target` as flags, and hands it the `Target` first."""
-    shared = inspect.signature(Target).parameters
-    _, *own = inspect.signature(command, eval_str=True).parameters.values()
-    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*own, *shared.values())]
+def connects(command: Command) -> Command:
+    """Gives a command flags in place of its `Target`, and of any other dataclass that it takes.
+
+    The flags are the dataclass's `Annotated` fields. The command is called with it filled in.
+    """
+    own = inspect.signature(command).parameters
+    groups = {
+        name: [
+            flag
+            for flag in inspect.signature(cast(type, each.annotation)).parameters.values()
+            if get_origin(flag.annotation) is Annotated
+        ]
+        for name, each in own.items()
+        if is_dataclass(each.annotation)
+    }
 
     @wraps(command)
     def run(**arguments: Any) -> None:
-        target = Target(**{name: arguments.pop(name) for name in shared})
-        command(target, **arguments)
+        for name, flags in groups.items():
+            arguments[name] = own[name].annotation(**{f.name: arguments.pop(f.name) for f in flags})
+        command(**arguments)
 
-    vars(run)["__signature__"] = inspect.Signature(parameters)
-    run.__annotations__ = {each.name: each.annotation for each in parameters}
-    return run
+    target_last = sorted(own.values(), key=lambda each: each.annotation is Target)
+    return with_parameters(run, (f for each in target_last for f in groups.get(each.name, [each])))
+
+
+def with_parameters(command: Command, parameters: Iterable[inspect.Parameter]) -> Command:
+    """Shows Typer these parameters in place of the command's own."""
+    keywords = [each.replace(kind=each.KEYWORD_ONLY) for each in parameters]
+    vars(command)["__signature__"] = inspect.Signature(keywords)
+    command.__annotations__ = {each.name: each.annotation for each in keywords}
+    return command
+
+
+def filter_of(text: str | None) -> Where | None:
+    if text is None:
+        return None
+    try:
+        where = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"--where is not JSON: {error}") from None
+    if not isinstance(where, dict):
+        raise UserError('--where must be a JSON object, such as {"year": 2020}')
+    return where
+
+
+def check_free(file: Path, force: bool) -> None:
+    if file.exists() and not (force and file.is_file()):
+        raise UserError("it exists; --force replaces a file")

@@ -11,12 +11,19 @@ import typer
 from rich import box
 from rich.table import Table
 
-from nearfold.cli.arguments import CollectionArgument, WhereOption, filter_of
 from nearfold.cli.files import gabor
 from nearfold.cli.files.checking import checked, numbered
 from nearfold.cli.files.formats import naming, opened, reader
-from nearfold.cli.files.source import Choices
-from nearfold.cli.options import JsonOption, Target, connects, option
+from nearfold.cli.files.source import ReadOptions
+from nearfold.cli.options import (
+    CollectionArgument,
+    JsonOption,
+    Target,
+    WhereOption,
+    connects,
+    filter_of,
+    option,
+)
 from nearfold.cli.output import UserError, console
 from nearfold.client import Collection, Hit, Hits
 
@@ -114,7 +121,7 @@ def _search_file(
     items: Collection, file: Path, options: dict[str, Any]
 ) -> Iterator[tuple[str | None, Hits]]:
     info = items.info()
-    with opened(file, Choices(dimensions=info.columns or ())) as source:
+    with opened(file, ReadOptions(dimensions=info.columns or ())) as source:
         for names, batch in numbered(checked(source.batches(), info.metric), ""):
             yield from zip(names, items.search_batch(batch.vectors, **options), strict=True)
 

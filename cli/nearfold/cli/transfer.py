@@ -5,31 +5,35 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import numpy as np
 import typer
 
 from nearfold.cli import importer
-from nearfold.cli.arguments import (
+from nearfold.cli.files.formats import naming, opened
+from nearfold.cli.files.source import ReadOptions, Row, in_batches
+from nearfold.cli.importer import (
+    ImportOptions,
+    Outcome,
+    OvertakenError,
+    PartlyWrittenError,
+)
+from nearfold.cli.options import (
     CollectionArgument,
     ForceOption,
-    ShardsOption,
+    JsonOption,
+    Target,
     WhereOption,
     check_free,
+    connects,
     filter_of,
 )
-from nearfold.cli.files.formats import naming, opened
-from nearfold.cli.files.source import Choices, Row, in_batches
-from nearfold.cli.importer import Existing, Outcome, OvertakenError, PartlyWrittenError, Wishes
-from nearfold.cli.options import JsonOption, Target, connects, option
 from nearfold.cli.output import UserError, console
 from nearfold.cli.progress import tracked
 from nearfold.client import Client, NotFoundError
 
 _RACES = 3  # An import can lose the collection, then the bare row numbers, then its prefix.
-_READING = {"rich_help_panel": "Reading the file"}
-_CREATING = {"rich_help_panel": "A new collection"}
 
 
 @connects
@@ -37,53 +41,8 @@ def import_(
     target: Target,
     collection: Annotated[str, typer.Argument(help="Created if it does not exist.")],
     file: Annotated[Path, typer.Argument(help="A file of vectors, or a folder of images.")],
-    existing: Annotated[
-        Existing, option("--existing", "What to do with an id that is already stored.")
-    ] = Existing.FAIL,
-    id_prefix: Annotated[str | None, option("--id-prefix", "Put this before every id.")] = None,
-    metric: Annotated[
-        Literal["cosine", "l2", "dot"] | None,
-        option("--metric", "By default the file's, l2 if scaled, or else cosine.", **_CREATING),
-    ] = None,
-    scale: Annotated[
-        Literal["none", "range", "std"] | None,
-        option("--scale", "Divide each column, and queries, by its spread.", **_CREATING),
-    ] = None,
-    reduced_dim: Annotated[
-        int | None, option("--reduced-dim", "By default chosen from the data.", min=1, **_CREATING)
-    ] = None,
-    shards: ShardsOption = None,
-    extension: Annotated[
-        str | None, option("--format", "Such as csv, if the extension does not say.", **_READING)
-    ] = None,
-    id_column: Annotated[
-        str | None, option("--id-column", "By default id. '' numbers the rows.", **_READING)
-    ] = None,
-    vector_columns: Annotated[
-        str | None, option("--vector-columns", "Such as 'a,b', 'a..z' or 'dim_*'.", **_READING)
-    ] = None,
-    ignore: Annotated[
-        list[str] | None,
-        option("--ignore", "A column, array or image to leave out. Takes *.", **_READING),
-    ] = None,
-    delimiter: Annotated[
-        str | None, option("--delimiter", "One character, or tab.", **_READING)
-    ] = None,
-    decimal: Annotated[
-        Literal[".", ","] | None, option("--decimal", "The decimal mark.", **_READING)
-    ] = None,
-    header: Annotated[
-        bool | None,
-        typer.Option(
-            "--header/--no-header",
-            envvar="NEARFOLD_HEADER",
-            help="Whether the first row names the columns.",
-            rich_help_panel=_READING["rich_help_panel"],
-        ),
-    ] = None,
-    encoding: Annotated[
-        str, option("--encoding", "Such as cp1252 or utf-16.", show_default="utf-8", **_READING)
-    ] = Choices.encoding,
+    options: ImportOptions,
+    reading: ReadOptions,
     as_json: JsonOption = False,
 ) -> None:
     """Store the vectors of a file, or the textures of a folder of images.
@@ -96,29 +55,9 @@ def import_(
     nearfold import wines wines.csv --vector-columns 'acidity..alcohol' --scale range
     nearfold import fabrics ~/Pictures/fabrics
     """
-    delimiter = "\t" if delimiter in ("tab", r"\t") else delimiter
-    if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
-        raise typer.BadParameter("give one character, or tab", param_hint="--delimiter")
-    choices = Choices(
-        id_column=id_column,
-        vector_columns=vector_columns,
-        ignore=ignore or (),
-        delimiter=delimiter,
-        decimal=decimal,
-        header=header,
-        encoding=encoding,
-    )
-    wishes = Wishes(
-        metric=metric,
-        scale=scale,
-        reduced_dim=reduced_dim,
-        shards=shards,
-        id_prefix=id_prefix,
-        existing=existing,
-    )
     with target.client() as nf:
         try:
-            outcome, notes = _import(nf, collection, file, extension, choices, wishes)
+            outcome, notes = _import(nf, collection, file, reading, options)
         except PartlyWrittenError:
             raise
         except UserError as error:
@@ -147,7 +86,7 @@ def import_(
 
 
 def _import(
-    nf: Client, name: str, file: Path, extension: str | None, choices: Choices, wishes: Wishes
+    nf: Client, name: str, file: Path, reading: ReadOptions, options: ImportOptions
 ) -> tuple[Outcome, list[str]]:
     """An import that another has overtaken begins again, and so does what it would do after it."""
 
@@ -157,8 +96,8 @@ def _import(
         except NotFoundError:
             info = None
         dimensions = info.columns or () if info else ()
-        with opened(file, replace(choices, dimensions=dimensions), extension) as source:
-            return importer.run(nf, name, info, source, file.name, wishes), source.notes
+        with opened(file, replace(reading, dimensions=dimensions)) as source:
+            return importer.run(nf, name, info, source, file.name, options), source.notes
 
     for _ in range(_RACES):
         with suppress(OvertakenError):

@@ -1,4 +1,4 @@
-"""A process that the supervisor starts: both ends of the arrangement.
+"""A child process of the supervisor: the parent's handle on it, and its entry point.
 
 The supervisor writes one line of `Config` to the child's input and keeps the pipe open, so the
 child learns of its parent's death, however sudden, when the pipe closes. The child writes one line
@@ -6,6 +6,7 @@ when it is ready, which is empty, and one with the reason if it fails.
 """
 
 import fcntl
+import json
 import logging
 import os
 import shutil
@@ -17,8 +18,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-
-import msgspec
 
 from nearfold.index.errors import EngineError
 from nearfold.server import logs
@@ -44,7 +43,7 @@ _log = logging.getLogger(__name__)
 
 
 class Child:
-    """The parent's end: a process that runs `module`, and the ones that later replace it."""
+    """The parent's handle on a process that runs `module`, and on those that later replace it."""
 
     process: subprocess.Popen[bytes]
 
@@ -97,7 +96,7 @@ class Child:
         )
         assert self.process.stdin
         with suppress(BrokenPipeError):
-            self.process.stdin.write(msgspec.json.encode(config) + b"\n")
+            self.process.stdin.write(json.dumps(vars(config)).encode() + b"\n")
 
     def _how_it_ended(self) -> str:
         assert self.process.stdout
@@ -118,7 +117,7 @@ class Child:
 
 @contextmanager
 def runtime_folder() -> Iterator[str]:
-    """Not in the data folder, which may be full, or too deep for a socket's path."""
+    """A temporary folder. The data folder may be full, or too deep for a socket's path."""
     with tempfile.TemporaryDirectory(prefix="nearfold-") as folder:
         descriptor = os.open(folder, os.O_RDONLY)
         try:
@@ -129,8 +128,8 @@ def runtime_folder() -> Iterator[str]:
 
 
 def run_as_child(main: Callable[[Config], None]) -> None:
-    """The child's end. `main` calls `report_ready`, and whatever it raises goes to the parent."""
-    config = msgspec.json.decode(sys.stdin.buffer.readline(), type=Config)
+    """The child's entry point. `main` calls `report_ready`; what it raises goes to the parent."""
+    config = Config(**json.loads(sys.stdin.buffer.readline()))
     logs.configure(config.log_level, as_json=config.log_json)
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # It logs to the terminal from the background.
     sys.stdout = sys.stderr  # Ray prints, and the real one is for `report_ready`.

@@ -19,7 +19,7 @@ current_call: ContextVar[Call] = ContextVar("current_call")
 
 
 def request_id(call: Call) -> str:
-    """The caller's own id if it sent a usable one. Made on demand: most calls never need one."""
+    """The call's id: the caller's own if usable. It is made on demand, as few calls need one."""
     arrived, headers = call
     given: str = headers.get(REQUEST_ID, "")
     if 0 < len(given) <= _LONGEST_ID and given.isascii() and given.isprintable():

@@ -11,8 +11,8 @@ from nearfold.index.errors import CancelledError, EngineError, NotFoundError
 from nearfold.server import resources
 
 _PAUSE_SECONDS = 0.05
-_REST_PER_ROUND = 20  # Times its duration, so that looking at many idle collections stays cheap,
-_LONGEST_PAUSE_SECONDS = 0.25  # up to this.
+_REST_PER_ROUND = 20  # Times the round's duration, so that idle collections cost little.
+_LONGEST_PAUSE_SECONDS = 0.25
 _REPEAT_ERROR_SECONDS = 60.0
 _TRIM_SECONDS = 10.0
 
@@ -20,6 +20,8 @@ _log = logging.getLogger(__name__)
 
 
 class Periodic:
+    """Runs a process's periodic tasks until `stopping` is set."""
+
     def __init__(self) -> None:
         self.stopping = threading.Event()
         self._quiet_until: dict[str, float] = {}
@@ -32,14 +34,14 @@ class Periodic:
                 with self.attempt("background work"):
                     round_(self)
                 if started - trimmed >= _TRIM_SECONDS:
-                    resources.trim()  # Of what a replaced index has freed.
+                    resources.trim()  # A replaced index leaves much freed memory.
                     trimmed = started
                 rest = _REST_PER_ROUND * (time.monotonic() - started)
                 pause = min(max(_PAUSE_SECONDS, rest), _LONGEST_PAUSE_SECONDS)
 
     @contextmanager
     def attempt(self, what: str) -> Iterator[None]:
-        """Logs a failure, though not every time that it repeats, and goes on."""
+        """Swallows a failure of the block, and logs it at most once a minute for each `what`."""
         try:
             yield
         except (NotFoundError, CancelledError):

@@ -1,4 +1,4 @@
-"""This process's own memory, as the operating system sees it."""
+"""This process's memory, CPUs and file limit, as the operating system sees them."""
 
 import ctypes
 import math
@@ -8,11 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 
 _STATM = Path("/proc/self/statm")
+_QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])  # cgroup v2, v1
 _malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", lambda _: 0)
 
 
 def trim() -> None:
-    """Gives freed memory back. glibc keeps it until it is asked, and others have no such call."""
+    """Returns freed memory to the system, which glibc does only when asked. Elsewhere a no-op."""
     _malloc_trim(0)
 
 
@@ -25,11 +26,8 @@ def private_bytes() -> int:
     return (resident - shared) * resource.getpagesize()
 
 
-_QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])  # cgroup v2, v1
-
-
 def usable_cpus(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """A container sees all of its host's cores, whatever its quota."""
+    """The cores that this process may use. A container sees all its host's, so quotas count."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     limits = [cores or 1]
     for files in _QUOTA_FILES:
@@ -41,7 +39,7 @@ def usable_cpus(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
 
 
 def raise_file_limit() -> None:
-    """The limit decides how many collections stay open."""
+    """Raises the limit on open files to its maximum. It decides how many collections stay open."""
     with suppress(ValueError):
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

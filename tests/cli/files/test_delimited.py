@@ -14,10 +14,10 @@ LINES = CLEAN.splitlines()
 
 @pytest.fixture
 def table(tmp_path):
-    def save_and_read(text, suffix=".csv", **choices):
+    def save_and_read(text, suffix=".csv", **options):
         path = tmp_path / f"table{suffix}"
         path.write_bytes(text.encode() if isinstance(text, str) else text)
-        return read(path, **choices)
+        return read(path, **options)
 
     return save_and_read
 
@@ -66,7 +66,7 @@ def test_one_column_may_hold_the_vector_as_a_list(table, cell):
 
 
 @pytest.mark.parametrize(
-    ("text", "choices", "vectors"),
+    ("text", "options", "vectors"),
     [
         ("1.5,2\n3,4\n", {}, [[1.5, 2], [3, 4]]),
         ("1,5;2,25\n3,5;4,5\n", {}, [[1.5, 2.25], [3.5, 4.5]]),
@@ -81,8 +81,8 @@ def test_one_column_may_hold_the_vector_as_a_list(table, cell):
         ("a;b\n1,250;2,500\n", {"decimal": ","}, [[1.25, 2.5]]),
     ],
 )
-def test_the_right_columns_and_rows_become_vectors(table, text, choices, vectors):
-    assert table(text, **choices)[1] == vectors
+def test_the_right_columns_and_rows_become_vectors(table, text, options, vectors):
+    assert table(text, **options)[1] == vectors
 
 
 def test_a_payload_column_has_one_type_even_if_its_odd_cell_comes_late(table):

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from nearfold.cli.files import formats, source
-from nearfold.cli.files.source import Choices
+from nearfold.cli.files.source import ReadOptions
 from nearfold.cli.output import UserError
 from tests.cli.files.reading import read
 
@@ -59,7 +59,7 @@ PLAIN = {
 def test_every_format_gives_the_same_vectors_a_batch_at_a_time(tmp_path, name):
     PLAIN[name](tmp_path / name)
     assert read(tmp_path / name) == ([], VECTORS.tolist(), [{}] * 7)
-    with formats.opened(tmp_path / name, Choices()) as opened:
+    with formats.opened(tmp_path / name, ReadOptions()) as opened:
         assert [len(batch.vectors) for batch in opened.batches()] == [3, 3, 1]
 
 
@@ -86,7 +86,7 @@ def test_json_lines_keep_fields_that_first_come_late(tmp_path):
 
 def test_hdf5_names_its_metric(tmp_path):
     hdf5(tmp_path / "a.h5", "euclidean")
-    with formats.opened(tmp_path / "a.h5", Choices()) as opened:
+    with formats.opened(tmp_path / "a.h5", ReadOptions()) as opened:
         assert opened.settings == {"metric": "l2"}
 
 

@@ -164,7 +164,7 @@ def test_a_caller_who_hangs_up_cancels_the_call(server):
 
 
 def seqs(server):
-    return sorted(path.read_bytes() for path in Path(server._asked.data).rglob("record.seq"))
+    return sorted(path.read_bytes() for path in Path(server.path).rglob("record.seq"))
 
 
 def test_the_deadline_runs_while_the_body_arrives(server):

@@ -14,33 +14,33 @@ import numpy as np
 from numpy.lib.format import open_memmap
 
 from nearfold.cli.files.layout import listed
-from nearfold.cli.files.source import Batch, Choices, Source, as_id, as_json, rows_per_batch
+from nearfold.cli.files.source import Batch, ReadOptions, Source, as_id, as_json, rows_per_batch
 from nearfold.cli.output import UserError
 from nearfold.client.inputs import as_printed
 
 _TEXMEX_VALUES: dict[str, np.dtype[Any]] = {".fvecs": np.dtype("<f4"), ".bvecs": np.dtype("u1")}
 
 
-def read(path: Path, suffix: str, choices: Choices, cleanup: ExitStack) -> Source:
+def read(path: Path, suffix: str, options: ReadOptions, cleanup: ExitStack) -> Source:
     if suffix in _TEXMEX_VALUES:
-        source = of_arrays({"vectors": _texmex(path, _TEXMEX_VALUES[suffix])}, choices)
+        source = of_arrays({"vectors": _texmex(path, _TEXMEX_VALUES[suffix])}, options)
         return replace(source, settings={"metric": "l2"})
     if suffix == ".npy":
-        return of_arrays({"vectors": np.atleast_2d(_mapped(path, "it"))}, choices)
+        return of_arrays({"vectors": np.atleast_2d(_mapped(path, "it"))}, options)
     folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
-    return of_arrays(_unpacked(path, folder, choices), choices)
+    return of_arrays(_unpacked(path, folder, options), options)
 
 
-def of_arrays(arrays: Mapping[str, Any], choices: Choices) -> Source:
+def of_arrays(arrays: Mapping[str, Any], options: ReadOptions) -> Source:
     """Named arrays, each of which needs only `shape`, `dtype` and slicing."""
-    name = _matrix_name(arrays, choices.vector_columns)
+    name = _matrix_name(arrays, options.vector_columns)
     matrix = arrays[name]
     if len(matrix.shape) != 2 or matrix.dtype.kind not in "biuf":
         raise UserError(
             f"it holds {matrix.dtype} of shape {matrix.shape}; give real numbers, one vector a row"
         )
     count, dim = matrix.shape
-    id_name = choices.id_column
+    id_name = options.id_column
     if id_name is None:
         id_name = next((key for key in arrays if key.lower() in ("ids", "id")), "")
     elif id_name and id_name not in arrays:
@@ -127,13 +127,13 @@ def _mapped(path: Path, what: str) -> np.ndarray:
     return mapped
 
 
-def _unpacked(path: Path, folder: Path, choices: Choices) -> dict[str, np.ndarray]:
+def _unpacked(path: Path, folder: Path, options: ReadOptions) -> dict[str, np.ndarray]:
     """`np.load` would hold each array whole in memory."""
     arrays = {}
     try:
         with zipfile.ZipFile(path) as archive:
             for number, member in enumerate(archive.namelist()):
-                if not choices.ignores(name := member.removesuffix(".npy")):
+                if not options.ignores(name := member.removesuffix(".npy")):
                     with archive.open(member) as packed, (folder / str(number)).open("wb") as copy:
                         shutil.copyfileobj(packed, copy)
                     arrays[name] = _mapped(folder / str(number), repr(name))

@@ -16,7 +16,7 @@ from nearfold.cli.files import settings
 from nearfold.cli.files.cells import MISSING, Notation, kind_of, list_of, unguarded
 from nearfold.cli.files.heading import Heading, Line
 from nearfold.cli.files.layout import PAYLOAD_JSON, SAMPLE_ROWS, Kind, Layout, payload_of
-from nearfold.cli.files.source import Choices, Row, Source, as_id, in_batches
+from nearfold.cli.files.source import ReadOptions, Row, Source, as_id, in_batches
 from nearfold.cli.files.text import lines
 from nearfold.cli.output import UserError
 
@@ -27,13 +27,13 @@ _WITHIN_A_CELL = re.compile(r"\[[-+\d.,eE ]*\]|\x00")
 _TOTAL = re.compile(r"(grand )?(totals?|sum)\W*", re.IGNORECASE)
 
 
-def read(path: Path, suffix: str, choices: Choices, _cleanup: ExitStack) -> Source:
-    delimiter = choices.delimiter or (_delimiter(path, choices) if suffix == ".csv" else "\t")
-    file = _File(path, choices.encoding, delimiter)
+def read(path: Path, suffix: str, options: ReadOptions, _cleanup: ExitStack) -> Source:
+    delimiter = options.delimiter or (_delimiter(path, options) if suffix == ".csv" else "\t")
+    file = _File(path, options.encoding, delimiter)
     sample = [(line, [*map(str.strip, cells)]) for line, cells in islice(file.rows(), SAMPLE_ROWS)]
     if not sample:
         raise UserError("it has no rows")
-    heading = Heading.find(sample, choices.header)
+    heading = Heading.find(sample, options.header)
     body = [(line, cells) for line, cells in sample if line >= heading.first_line]
 
     def column(name: str) -> list[tuple[int, str]]:
@@ -45,11 +45,11 @@ def read(path: Path, suffix: str, choices: Choices, _cleanup: ExitStack) -> Sour
         name: Kind.of_column(kind_of(cell) for _, cell in column(name)) for name in heading.columns
     }
     try:
-        layout = Layout.choose(kinds, choices)
+        layout = Layout.choose(kinds, options)
     except UserError as error:
         raise UserError(f"{error} (read with --delimiter {delimiter!r})") from None
     numbers = (cell for name in (*layout.vector, *layout.payload) for cell in column(name))
-    notation = Notation(choices.decimal) if choices.decimal else Notation.of(numbers, delimiter)
+    notation = Notation(options.decimal) if options.decimal else Notation.of(numbers, delimiter)
     table = _Table(file, heading, layout, notation)
     count, typed, remarks = table.survey()
     titles = [f"Skipped line {line}, above the table." for line in heading.title_lines]
@@ -62,8 +62,8 @@ def read(path: Path, suffix: str, choices: Choices, _cleanup: ExitStack) -> Sour
     )
 
 
-def _delimiter(path: Path, choices: Choices) -> str:
-    sample = "".join(islice(lines(path, choices.encoding), _DIALECT_LINES))
+def _delimiter(path: Path, options: ReadOptions) -> str:
+    sample = "".join(islice(lines(path, options.encoding), _DIALECT_LINES))
     sample = _WITHIN_A_CELL.sub("0", sample)
     dialect = clevercsv.Detector().detect(sample, delimiters=[",", ";", "\t", "|"])
     if dialect is None:

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 
-from nearfold.cli.files.source import Choices, Source
+from nearfold.cli.files.source import ReadOptions, Source
 from nearfold.cli.output import UserError
 
 _READERS = {
@@ -39,9 +39,9 @@ def naming(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def opened(path: Path, choices: Choices, extension: str | None = None) -> Iterator[Source]:
-    """`extension` stands in for the file's own."""
-    suffix = f".{extension.lstrip('.')}".lower() if extension else path.suffix.lower()
+def opened(path: Path, options: ReadOptions) -> Iterator[Source]:
+    """A file, or a folder of images, as a source of rows."""
+    suffix = (f".{options.format.lstrip('.')}" if options.format else path.suffix).lower()
     with naming(path), ExitStack() as cleanup:
         size = path.stat().st_size
         if path.is_dir():
@@ -54,4 +54,4 @@ def opened(path: Path, choices: Choices, extension: str | None = None) -> Iterat
             raise UserError("it is empty")
         else:
             name = _READERS[suffix]
-        yield reader(name).read(path, suffix, choices, cleanup)
+        yield reader(name).read(path, suffix, options, cleanup)

@@ -7,26 +7,26 @@ from pathlib import Path
 import h5py
 
 from nearfold.cli.files.arrays import of_arrays
-from nearfold.cli.files.source import Choices, Source
+from nearfold.cli.files.source import ReadOptions, Source
 from nearfold.cli.output import UserError
 
 _METRICS = {"euclidean": "l2", "angular": "cosine", "cosine": "cosine", "dot": "dot", "ip": "dot"}
 
 
-def read(path: Path, _suffix: str, choices: Choices, cleanup: ExitStack) -> Source:
+def read(path: Path, _suffix: str, options: ReadOptions, cleanup: ExitStack) -> Source:
     file = cleanup.enter_context(h5py.File(path, "r"))
     arrays = {
         name: member
         for name, member in file.items()
-        if isinstance(member, h5py.Dataset) and member.shape and not choices.ignores(name)
+        if isinstance(member, h5py.Dataset) and member.shape and not options.ignores(name)
     }
     if (distance := file.attrs.get("distance")) is None:
-        return of_arrays(arrays, choices)
+        return of_arrays(arrays, options)
     name = distance.decode(errors="replace") if isinstance(distance, bytes) else str(distance)
-    if name not in _METRICS and not choices.ignores("distance"):
+    if name not in _METRICS and not options.ignores("distance"):
         raise UserError(
             f"its distance is {name!r}, which Nearfold lacks; to import it all the same,"
             " give --ignore distance and a --metric"
         )
     settings = {"metric": _METRICS[name]} if name in _METRICS else {}
-    return replace(of_arrays(arrays, choices), settings=settings)
+    return replace(of_arrays(arrays, options), settings=settings)

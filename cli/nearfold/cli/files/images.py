@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from nearfold.cli.files import gabor
-from nearfold.cli.files.source import Choices, Row, Source, in_batches
+from nearfold.cli.files.source import ReadOptions, Row, Source, in_batches
 from nearfold.cli.output import UserError
 
 _FORMATS = {"AVIF", "BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP"}
@@ -20,8 +20,8 @@ _DECODED = (512, 512)  # A JPEG is decoded at no more than twice this, which is 
 _BATCH = 32  # Small, so that the progress bar moves.
 
 
-def read(folder: Path, _suffix: str, choices: Choices, _cleanup: ExitStack) -> Source:
-    names = [name for name in find(folder) if not choices.ignores(name)]
+def read(folder: Path, _suffix: str, options: ReadOptions, _cleanup: ExitStack) -> Source:
+    names = [name for name in find(folder) if not options.ignores(name)]
     if not names:
         raise UserError(f"it holds no images ({', '.join(sorted(_FORMATS))})")
     notes = [f"Vector: the Gabor texture descriptor, of {gabor.DIM} values"]

@@ -12,7 +12,7 @@ import numpy as np
 
 from nearfold.cli.files import settings
 from nearfold.cli.files.layout import SAMPLE_ROWS, Kind, Layout, payload_of
-from nearfold.cli.files.source import Choices, Row, Source, as_id, in_batches
+from nearfold.cli.files.source import ReadOptions, Row, Source, as_id, in_batches
 from nearfold.cli.files.text import lines
 from nearfold.cli.output import UserError
 
@@ -23,19 +23,19 @@ _decode = json.JSONDecoder(
 ).decode
 
 
-def read(path: Path, _suffix: str, choices: Choices, _cleanup: ExitStack) -> Source:
+def read(path: Path, _suffix: str, options: ReadOptions, _cleanup: ExitStack) -> Source:
     seen = defaultdict(list)
-    for _, fields in islice(_objects(path, choices), SAMPLE_ROWS):
+    for _, fields in islice(_objects(path, options), SAMPLE_ROWS):
         for name, value in fields.items():
             if value is not None:
                 seen[name].append(_kind(value))
     if not seen:
         raise UserError("it has no rows")
-    layout = Layout.choose({name: Kind.of_column(kinds) for name, kinds in seen.items()}, choices)
+    layout = Layout.choose({name: Kind.of_column(kinds) for name, kinds in seen.items()}, options)
 
     def rows() -> Iterator[Row]:
-        for place, fields in _objects(path, choices):
-            yield _row(place, fields, layout, choices)
+        for place, fields in _objects(path, options):
+            yield _row(place, fields, layout, options)
 
     return Source(
         batches=lambda: in_batches(rows()),
@@ -45,8 +45,8 @@ def read(path: Path, _suffix: str, choices: Choices, _cleanup: ExitStack) -> Sou
     )
 
 
-def _objects(path: Path, choices: Choices) -> Iterator[tuple[str, dict[str, Any]]]:
-    for number, line in enumerate(lines(path, choices.encoding), 1):
+def _objects(path: Path, options: ReadOptions) -> Iterator[tuple[str, dict[str, Any]]]:
+    for number, line in enumerate(lines(path, options.encoding), 1):
         if line.isspace():
             continue
         try:
@@ -71,7 +71,7 @@ def _kind(value: object) -> Kind:
     return {int: Kind.WHOLE, float: Kind.REAL}.get(type(value), Kind.OTHER)
 
 
-def _row(place: str, fields: dict[str, Any], layout: Layout, choices: Choices) -> Row:
+def _row(place: str, fields: dict[str, Any], layout: Layout, options: ReadOptions) -> Row:
     identity = None if layout.id is None else as_id(fields.pop(layout.id, None), place)
     try:
         values = [fields.pop(name) for name in layout.vector]
@@ -90,6 +90,6 @@ def _row(place: str, fields: dict[str, Any], layout: Layout, choices: Choices) -
     kept = {
         name: value
         for name, value in fields.items()
-        if name not in layout.left_out and not choices.ignores(name)
+        if name not in layout.left_out and not options.ignores(name)
     }
     return Row(place, identity, vector, payload_of(kept, place))

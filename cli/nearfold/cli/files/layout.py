@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, Self
 
-from nearfold.cli.files.source import Choices, matches
+from nearfold.cli.files.source import ReadOptions, matches
 from nearfold.cli.output import UserError
 
 SAMPLE_ROWS = 200
@@ -50,21 +50,21 @@ class Layout:
     left_out: list[str]
 
     @classmethod
-    def choose(cls, columns: Mapping[str, Kind], choices: Choices) -> Self:
-        kept = {name: kind for name, kind in columns.items() if not choices.ignores(name)}
-        identity = _id_column(kept, choices.id_column)
+    def choose(cls, columns: Mapping[str, Kind], options: ReadOptions) -> Self:
+        kept = {name: kind for name, kind in columns.items() if not options.ignores(name)}
+        identity = _id_column(kept, options.id_column)
         rest = {
             name: kind
             for name, kind in kept.items()
             if name != identity and not _INDEX.fullmatch(name.lower())
         }
-        vector = _vector(rest, choices)
+        vector = _vector(rest, options)
         is_list, used = len(vector) == 1 and rest[vector[0]] is Kind.LIST, set(vector)
         payload = [name for name in rest if name not in used]
         left_out = [name for name in columns if name != identity and name not in rest]
         layout = cls(identity, vector, is_list, payload, left_out)
-        names, known = layout.dimension_names(), list(choices.dimensions)
-        if names and known and names != known and not choices.vector_columns:
+        names, known = layout.dimension_names(), list(options.dimensions)
+        if names and known and names != known and not options.vector_columns:
             raise UserError(
                 f"its dimensions are {listed(names)}, but the collection's are {listed(known)};"
                 " to pair them off in order, give --vector-columns"
@@ -137,14 +137,14 @@ def _named(asked: str, columns: Mapping[str, Kind]) -> list[str]:
     return list(dict.fromkeys(name for pattern in asked.split(",") for name in found(pattern)))
 
 
-def _vector(columns: Mapping[str, Kind], choices: Choices) -> list[str]:
+def _vector(columns: Mapping[str, Kind], options: ReadOptions) -> list[str]:
     """Columns that the collection knows by name come in its order, whatever the file's is."""
     lowered = {name.lower(): name for name in columns}
-    known = [lowered[name] for name in choices.dimensions if name in lowered]
-    complete = 0 < len(known) == len(choices.dimensions)
-    if not choices.vector_columns:
+    known = [lowered[name] for name in options.dimensions if name in lowered]
+    complete = 0 < len(known) == len(options.dimensions)
+    if not options.vector_columns:
         return known if complete else _evident(columns)
-    asked = _named(choices.vector_columns, columns)
+    asked = _named(options.vector_columns, columns)
     return known if complete and set(asked) == set(known) else asked
 
 

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from nearfold.cli.files import settings
 from nearfold.cli.files.layout import PAYLOAD_JSON, Kind, Layout, payload_of
-from nearfold.cli.files.source import Batch, Choices, Row, Source, as_id, as_json, in_batches
+from nearfold.cli.files.source import Batch, ReadOptions, Row, Source, as_id, as_json, in_batches
 from nearfold.cli.output import UserError
 from nearfold.client.inputs import as_printed
 
@@ -20,14 +20,14 @@ _READ_ROWS = 1024
 _BUFFER_BYTES = 1 << 20  # Without a buffer, a whole row group is read at once.
 
 
-def read(path: Path, _suffix: str, choices: Choices, cleanup: ExitStack) -> Source:
+def read(path: Path, _suffix: str, options: ReadOptions, cleanup: ExitStack) -> Source:
     with _arrow_errors():
         stream = cleanup.enter_context(path.open("rb"))
         file = pq.ParquetFile(stream, buffer_size=_BUFFER_BYTES, pre_buffer=False)
         schema = file.schema_arrow
     if len(set(schema.names)) < len(schema.names):
         raise UserError("two of its columns have the same name")
-    layout = Layout.choose({column.name: _kind(column.type) for column in schema}, choices)
+    layout = Layout.choose({column.name: _kind(column.type) for column in schema}, options)
     for name in () if layout.is_list else layout.vector:
         if _kind(kind := schema.field(name).type) not in (Kind.WHOLE, Kind.REAL):
             raise UserError(f"{name!r} holds {kind}, but a dimension needs numbers")

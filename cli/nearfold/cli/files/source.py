@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 from datetime import date, time
 from decimal import Decimal
 from fnmatch import fnmatchcase
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 from uuid import UUID
 
 import numpy as np
+import typer
 from numpy.typing import NDArray
 
+from nearfold.cli.options import option
 from nearfold.cli.output import UserError
 
 BATCH_ROWS = 8192
@@ -19,22 +21,49 @@ BATCH_VALUES = 1 << 21
 """With BATCH_ROWS, this bounds memory: 8 MiB of float32 at a time."""
 
 
+def _delimiter(given: str | None) -> str | None:
+    if given in ("tab", r"\t"):
+        return "\t"
+    if given is not None and (len(given) != 1 or given in '"\r\n'):
+        raise typer.BadParameter("give one character, or tab")
+    return given
+
+
+def _flag(flag: str, meaning: str, **settings: Any) -> Any:
+    return option(flag, meaning, "Reading the file", **settings)
+
+
 @dataclass(frozen=True, kw_only=True)
-class Choices:
+class ReadOptions:
     """The flags that settle what a file leaves open."""
 
-    id_column: str | None = None
-    vector_columns: str | None = None
-    ignore: Sequence[str] = ()
-    delimiter: str | None = None
-    decimal: str | None = None
-    header: bool | None = None
-    encoding: str = "utf-8-sig"
+    format: Annotated[
+        str | None, _flag("--format", "Such as csv, if the extension does not say.")
+    ] = None
+    id_column: Annotated[
+        str | None, _flag("--id-column", "By default id. '' numbers the rows.")
+    ] = None
+    vector_columns: Annotated[
+        str | None, _flag("--vector-columns", "Such as 'a,b', 'a..z' or 'dim_*'.")
+    ] = None
+    ignore: Annotated[
+        list[str] | None, _flag("--ignore", "A column, array or image to leave out. Takes *.")
+    ] = None
+    delimiter: Annotated[
+        str | None, _flag("--delimiter", "One character, or tab.", callback=_delimiter)
+    ] = None
+    decimal: Annotated[Literal[".", ","] | None, _flag("--decimal", "The decimal mark.")] = None
+    header: Annotated[
+        bool | None, _flag("--header/--no-header", "Whether the first row names the columns.")
+    ] = None
+    encoding: Annotated[
+        str, _flag("--encoding", "Such as cp1252 or utf-16.", show_default="utf-8")
+    ] = "utf-8-sig"
     dimensions: Sequence[str] = ()
     """The names that the collection has for its dimensions, if it has any."""
 
     def ignores(self, name: str) -> bool:
-        return any(matches(name, pattern) for pattern in self.ignore)
+        return any(matches(name, pattern) for pattern in self.ignore or ())
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,9 @@
 """Owns a data folder and its ports, and keeps the processes that serve them running."""
 
-import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Self
 
@@ -12,29 +11,27 @@ from nearfold.index.errors import EngineError
 from nearfold.index.storage.data_folder import DataFolder
 from nearfold.server.child import DRAIN_SECONDS, MAINTAINER, Child, runtime_folder
 from nearfold.server.cluster.environment import LOCAL, address_file, ray_environment
-from nearfold.server.config import DEFAULT_MAX_QUEUE, DEFAULT_MONITOR_BUDGET, Config
+from nearfold.server.config import Config, ServerSettings, StrPath, absolute
 from nearfold.server.sockets import reserve
 from nearfold.server.tls import http_context
 
-_WORKER, _GATEWAY = "nearfold.server.processes.worker", "nearfold.server.gateway.app"
-_FOLLOWER, _RAY_NODE = (
-    "nearfold.server.replica.snapshot_loader",
-    "nearfold.server.cluster.local_node",
-)
+_WORKER = "nearfold.server.processes.worker"
+_GATEWAY = "nearfold.server.gateway.app"
+_LOADER = "nearfold.server.replica.snapshot_loader"
+_RAY_NODE = "nearfold.server.cluster.local_node"
 # Background work is safe to cut off. The gateway drains while workers still answer it, and a worker
 # that closes its files last leaves no write-ahead log behind.
-_STOPPING_ORDER = (_FOLLOWER, MAINTAINER, _GATEWAY, _WORKER, _RAY_NODE)
+_STOPPING_ORDER = (_LOADER, MAINTAINER, _GATEWAY, _WORKER, _RAY_NODE)
 _WATCH_SECONDS = 0.5
 _EXIT_SECONDS = DRAIN_SECONDS + 3
-
-_Path = str | os.PathLike[str]
 
 
 class StartError(Exception):
     """The server could not start. The message says why."""
 
 
-class Server:
+@dataclass(frozen=True)
+class Server(ServerSettings):
     """Serves the data folder at `path` for the length of a `with` block.
 
     The work is done in child processes, so it takes neither the caller's GIL nor its thread pools.
@@ -42,66 +39,25 @@ class Server:
     there is one worker on a free loopback port, and no HTTP.
     """
 
-    address: str
-    """HOST:PORT for gRPC, once the server has started."""
-    http_address: str
-    """The same for HTTP. Empty when there is none."""
-
-    def __init__(
-        self,
-        path: _Path,
-        *,
-        listen: str = "127.0.0.1:0",
-        http: str | None = None,
-        workers: int = 1,
-        api_keys: Iterable[str] = (),
-        read_only_keys: Iterable[str] = (),
-        no_auth: bool = False,
-        allowed_hosts: Iterable[str] = (),
-        tls_cert: _Path | None = None,
-        tls_key: _Path | None = None,
-        tls_client_ca: _Path | None = None,
-        max_queue: int = DEFAULT_MAX_QUEUE,
-        read_only: bool = False,
-        snapshots: Iterable[_Path] = (),
-        monitor_budget: float = DEFAULT_MONITOR_BUDGET,
-        freeze_effort: bool = False,
-        log_level: str = "WARNING",
-        log_json: bool = False,
-        ray: str | None = None,
-    ) -> None:
-        if any(isinstance(v, str) for v in (api_keys, read_only_keys, allowed_hosts, snapshots)):
-            raise TypeError("keys, hosts and snapshots are lists; put a single one in brackets")
-        self._no_auth = no_auth
-        self._asked = Config(
-            data=_absolute(path),
-            address=listen,
-            runtime="",
-            http_address=http or "",
-            workers=workers,
-            api_keys=tuple(api_keys),
-            read_only_keys=tuple(read_only_keys),
-            allowed_hosts=tuple(host.lower() for host in allowed_hosts),
-            tls_cert=_absolute(tls_cert) if tls_cert else "",
-            tls_key=_absolute(tls_key) if tls_key else "",
-            tls_client_ca=_absolute(tls_client_ca) if tls_client_ca else "",
-            max_queue=max_queue,
-            read_only=read_only,
-            snapshots=tuple(map(_absolute, snapshots)),
-            monitor_budget=monitor_budget,
-            freeze_effort=freeze_effort,
-            log_level=log_level.upper(),
-            log_json=log_json,
-            ray=ray or "",
-        )
-        self._children: list[Child] = []
-        self._resources = ExitStack()
+    path: StrPath
+    _children: list[Child] = field(default_factory=list, init=False, repr=False, hash=False)
+    _resources: ExitStack = field(default_factory=ExitStack, init=False, repr=False)
 
     def __enter__(self) -> Self:
         return self.start()
 
     def __exit__(self, *_: object) -> None:
         self.stop()
+
+    @property
+    def address(self) -> str:
+        """HOST:PORT for gRPC. Empty until the server has started."""
+        return self._children[0].config.address if self._children else ""
+
+    @property
+    def http_address(self) -> str:
+        """The same for HTTP. Empty when there is none."""
+        return self._children[0].config.http_address if self._children else ""
 
     @property
     def pids(self) -> list[int]:
@@ -111,82 +67,66 @@ class Server:
     def start(self) -> Self:
         """Returns once calls are being answered. Raises `StartError` if they cannot be."""
         with ExitStack() as resources:
-            config = self._claim(resources)
-            self.address, self.http_address = config.address, config.http_address
-            self._children = []
+            config, children = self._claim(resources), self._children
+            children.clear()
             resources.callback(self._stop_children)
             if config.ray == LOCAL:
-                config = self._start_ray(config)
-            for number in range(config.workers):
-                self._children.append(Child(_WORKER, replace(config, worker=number)))
+                children.append(node := Child(_RAY_NODE, config))
+                _await_ready(node)
+                config = replace(config, ray=address_file(config.runtime).read_text())
+            children.extend(Child(_WORKER, replace(config, worker=n)) for n in range(self.workers))
             if config.http_address:
-                self._children.append(Child(_GATEWAY, config))
+                children.append(Child(_GATEWAY, config))
             if config.snapshots:
-                self._children.append(Child(_FOLLOWER, config))
-            # Workers wait for the follower, and the gateway for them: the cause must fail first.
-            awaited = [child for child in self._children if child.module != _RAY_NODE]
-            awaited.sort(key=lambda child: child.module != _FOLLOWER)
-            if not config.ray:  # Each store has its own.
-                self._children.append(Child(MAINTAINER, config))
+                children.append(Child(_LOADER, config))
+            # Workers wait for the loader, and the gateway for them: the cause must fail first.
+            awaited = [child for child in children if child.module != _RAY_NODE]
+            awaited.sort(key=lambda child: child.module != _LOADER)
+            if not config.ray:  # On Ray, each shard host has its own.
+                children.append(Child(MAINTAINER, config))
             resources.enter_context(self._watching(awaited))
             for child in awaited:
-                if failure := child.wait_until_ready():
-                    raise StartError(failure)
+                _await_ready(child)
             awaited.clear()
-            self._resources = resources.pop_all()
+            self._resources.enter_context(resources.pop_all())
         return self
 
     def stop(self) -> None:
         """Lets calls in progress finish, for a few seconds, and then releases the folder."""
         self._resources.close()
 
-    def _start_ray(self, config: Config) -> Config:
-        self._children.append(node := Child(_RAY_NODE, config))
-        if failure := node.wait_until_ready():
-            raise StartError(failure)
-        return replace(config, ray=address_file(config.runtime).read_text())
-
     def _claim(self, resources: ExitStack) -> Config:
-        asked = self._asked
-        if fault := asked.fault():
+        """Checks the settings, and holds the ports and the data folder in `resources`."""
+        if fault := self.fault():
             raise StartError(fault)
-        if asked.tls_cert:
-            try:
-                http_context(asked)
-            except OSError as error:
-                files = ", ".join(
-                    filter(None, (asked.tls_cert, asked.tls_key, asked.tls_client_ca))
-                )
-                raise StartError(
-                    f"cannot set up TLS from {files}: {error}; they must be PEM files, with the"
-                    " certificate's own key and no password"
-                ) from None
-
-        if asked.ray:
-            try:
-                asked = replace(asked, environment=tuple(ray_environment(asked.ray).items()))
-            except (OSError, ValueError) as error:
-                raise StartError(f"cannot use Ray at {asked.ray}: {error}") from None
+        settings = {each.name: getattr(self, each.name) for each in fields(ServerSettings)}
+        config = Config(**settings, data=absolute(self.path))
+        if self.tls_cert:
+            files = ", ".join(
+                str(f) for f in (self.tls_cert, self.tls_key, self.tls_client_ca) if f
+            )
+            advice = "; they must be PEM files, with the certificate's own key and no password"
+            with _explaining(f"cannot set up TLS from {files}: ", advice):
+                http_context(config)
+        if self.ray:
+            with _explaining(f"cannot use Ray at {self.ray}: "):
+                config = replace(config, environment=tuple(ray_environment(self.ray).items()))
 
         def hold(listen: str) -> str:
-            guarded = asked.api_keys or asked.read_only_keys or self._no_auth
-            try:
+            guarded = self.api_keys or self.read_only_keys or self.no_auth
+            with _explaining(f"cannot listen on {listen}: "):
                 return resources.enter_context(reserve(listen, loopback_only=not guarded))
-            except (OSError, ValueError) as error:
-                raise StartError(f"cannot listen on {listen}: {error}") from None
 
-        address, http_address = hold(asked.address), asked.http_address and hold(asked.http_address)
-        try:
-            resources.enter_context((folder := DataFolder(Path(asked.data))).claim())
-            if asked.ray and any(folder.collections.iterdir()):
+        address, http_address = hold(self.listen), hold(self.http) if self.http else ""
+        with _explaining():
+            resources.enter_context((folder := DataFolder(Path(config.data))).claim())
+            if self.ray and any(folder.collections.iterdir()):
                 raise StartError(
-                    f"{asked.data} holds collections that --ray would not serve; use another"
+                    f"{config.data} holds collections that --ray would not serve; use another"
                     " folder, and move them with `nearfold snapshot` and `nearfold restore`"
                 )
             runtime = resources.enter_context(runtime_folder())
-        except (EngineError, OSError) as error:
-            raise StartError(str(error)) from None
-        return replace(asked, address=address, http_address=http_address, runtime=runtime)
+        return replace(config, address=address, http_address=http_address, runtime=runtime)
 
     @contextmanager
     def _watching(self, spared: list[Child]) -> Iterator[None]:
@@ -216,5 +156,15 @@ class Server:
                 child.reap(_EXIT_SECONDS)
 
 
-def _absolute(path: _Path) -> str:
-    return str(Path(path).expanduser().absolute())
+def _await_ready(child: Child) -> None:
+    if failure := child.wait_until_ready():
+        raise StartError(failure)
+
+
+@contextmanager
+def _explaining(before: str = "", after: str = "") -> Iterator[None]:
+    """Turns a failure in the block into a `StartError`, with text around its message."""
+    try:
+        yield
+    except (EngineError, OSError, ValueError) as error:
+        raise StartError(f"{before}{error}{after}") from None
