@@ -184,10 +184,10 @@ def every_list_milliseconds(shop: Shop, folder: str) -> float:
             started = perf_counter()
             lists, points = (
                 searcher.generation.lists,
-                searcher.generation.transform.place(query[None]),
+                searcher.generation.transform.apply(query[None]),
             )
-            lists.entries(
-                lists.choose(points, allowed, np.inf)[0], allowed, candidates, lists.coverage
+            lists.search_preassigned(
+                lists.select_lists(points, allowed, np.inf)[0], allowed, candidates, lists.coverage
             )
             durations.append(perf_counter() - started)
     return 1e3 * np.median(durations)

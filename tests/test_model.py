@@ -297,7 +297,7 @@ def test_the_engine_agrees_with_a_dictionary(kind):
     with (
         patch("nearfold.index.candidates.searcher.scan_cost", lambda rows, *_: 1e4 * rows),
         patch.object(
-            IvfIndex, "entries", autospec=True, side_effect=IvfIndex.entries
+            IvfIndex, "search_preassigned", autospec=True, side_effect=IvfIndex.search_preassigned
         ) as faiss_search,
     ):
         run_state_machine_as_test(seed(kind)(lambda: History(kind, tally)), settings=options)

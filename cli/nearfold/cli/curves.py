@@ -54,7 +54,9 @@ class Curves:
         def fidelity(dimension: int) -> Summary:
             projection = sample.fit(dimension, cast(Form, info.projection))
             transform = IndexTransform.around(metric, projection, embedded[:_SPACE_ROWS], rng)
-            reduced = _distances(metric, transform.place_queries(queries), transform.place(vectors))
+            reduced = _distances(
+                metric, transform.apply_to_queries(queries), transform.apply(vectors)
+            )
             found = np.take_along_axis(distances, reduced.argsort(axis=1)[:, :k], axis=1)
             return summarize(compare(truth, found))
 

@@ -90,12 +90,12 @@ def test_ordinary_rows_are_soon_found_through_the_index(database):
 
 def test_a_few_long_vectors_under_dot_are_scanned_and_cost_the_index_nothing(database):
     twins = Twins(database, "dot", 0)
-    before = twins.generation.effort(10, 0.99)
+    before = twins.generation.search_params(10, 0.99)
     twins.add("longer", 20)
     assert twins.recall_near("ordinary") >= PROMISED
     maintain(twins.collection)
     assert np.isin(np.arange(6000, 6020), twins.generation.lists.coverage.outliers).mean() > 0.8
-    assert twins.generation.effort(10, 0.99).candidates <= 1.2 * before.candidates
+    assert twins.generation.search_params(10, 0.99).candidates <= 1.2 * before.candidates
     assert twins.recall_near("ordinary") >= PROMISED
 
 

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from nearfold.index.candidates.encoder import Quantizer
 from nearfold.index.candidates.fastscan import FastScanLists
 from nearfold.index.candidates.ivf import IvfIndex, distinct
 from nearfold.index.candidates.partition import SECOND_SHARE, Partition
-from nearfold.index.candidates.quantizer import Quantizer
 from nearfold.index.kernels.bitmap import Bitmap
 from tests.reference import clustered, distances, recall
 
@@ -25,7 +25,7 @@ def filled(points, euclidean=True):
 
 
 def best(lists, queries, count):
-    probes, _ = lists.choose(queries, EVERYTHING, np.inf)
+    probes, _ = lists.select_lists(queries, EVERYTHING, np.inf)
     return lists.search(probes, EVERYTHING, count, lists.coverage)
 
 
@@ -48,23 +48,23 @@ def test_faiss_reads_back_the_entries_as_they_were_appended(codes, batches):
     read = np.empty(codes // 2, np.uint8)
     for number in range(3):
         assert blocks.slots_in(number).tolist() == np.flatnonzero(numbers == number).tolist()
-        for place, slot in enumerate(blocks.slots_in(number)):
-            packer.unpack_1_c(index.invlists.get_codes(number), place, faiss.swig_ptr(read))
+        for position, slot in enumerate(blocks.slots_in(number)):
+            packer.unpack_1_c(index.invlists.get_codes(number), position, faiss.swig_ptr(read))
             assert (np.column_stack([read & 15, read >> 4]).ravel() == written[slot]).all()
 
 
 @given(st.lists(st.integers(0, 30) | st.integers(0, 2**40), max_size=60), st.integers(1, 3))
 def test_repeats_go_and_the_order_stays(entries, padding):
     padded = np.array([[*entries, *[-1] * padding]] * 2)
-    slots, places = distinct(padded, np.indices(padded.shape, np.float32)[1])
+    slots, positions = distinct(padded, np.indices(padded.shape, np.float32)[1])
     expected = list(dict.fromkeys(entries))
-    assert places[1, : len(expected)].tolist() == [entries.index(slot) for slot in expected]
+    assert positions[1, : len(expected)].tolist() == [entries.index(slot) for slot in expected]
     assert slots[1].tolist() == expected + [-1] * (slots.shape[1] - len(expected))
 
 
 def test_a_row_is_in_its_nearest_list_and_half_are_in_one_other():
     partition = Partition.train(STORED, 40)
-    positions, numbers = partition.entries(STORED)
+    positions, numbers = partition.assign(STORED)
     first, second = np.split(numbers, [len(STORED)])
     assert (first == distances("l2", STORED, partition.centroids).argmin(axis=1)).mean() > 0.999
     assert (second != first[positions[len(STORED) :]]).all()

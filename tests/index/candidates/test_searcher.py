@@ -10,7 +10,7 @@ from nearfold.index.candidates.generation import index_more
 from nearfold.index.candidates.ivf import IvfIndex
 from nearfold.index.candidates.searcher import Searcher
 from nearfold.index.candidates.training import calibration
-from nearfold.index.candidates.trial import admit
+from nearfold.index.candidates.trial import extend_coverage
 from nearfold.index.kernels.bitmap import Bitmap
 from tests.reference import DRIFT_TOLERANCE, clustered, distances, floor_for, recall
 from tests.rows import indexed, rows_of
@@ -39,12 +39,14 @@ def test_the_index_holds_its_target_on_unseen_queries(metric, k, target):
     assert recall(metric, queries, STORED, found.slots, k) >= floor_for(target)
 
 
-def test_a_lower_target_takes_less_effort_and_less_still_would_miss_it():
+def test_a_lower_target_takes_a_narrower_search_and_narrower_still_would_miss_it():
     searcher = searcher_for("l2")
     low, high = searcher.effort(10, 0.8), searcher.effort(10, 0.99)
-    assert low.reach < high.reach
+    assert low.probe_budget < high.probe_budget
     assert low.candidates < high.candidates
-    too_few, _ = searcher.candidates(QUERIES, replace(low, reach=low.reach / 10, candidates=10))
+    too_few, _ = searcher.candidates(
+        QUERIES, replace(low, probe_budget=low.probe_budget / 10, candidates=10)
+    )
     assert recall("l2", QUERIES, STORED, too_few, 10) < 0.8
 
 
@@ -90,7 +92,7 @@ def unlike(kind, count=300):
 
 
 @pytest.mark.parametrize("metric", ["l2", "cosine", "dot"])
-def test_the_calibrated_effort_alone_fails_queries_unlike_any_stored_vector(metric):
+def test_the_calibrated_parameters_alone_fail_queries_unlike_any_stored_vector(metric):
     searcher, noise = searcher_for(metric), unlike("noise")
     first_pass, _ = searcher.candidates(noise, searcher.effort(10, 0.99))
     truth = np.argsort(distances(metric, noise, STORED))[:, :10]
@@ -112,7 +114,9 @@ def test_such_queries_are_widened_until_they_are_answered_well(metric, kind, sha
 @pytest.mark.parametrize("metric", ["l2", "cosine", "dot"])
 def test_few_ordinary_queries_are_searched_twice(metric):
     searcher_for(metric)
-    with patch.object(IvfIndex, "entries", autospec=True, side_effect=IvfIndex.entries) as searches:
+    with patch.object(
+        IvfIndex, "search_preassigned", autospec=True, side_effect=IvfIndex.search_preassigned
+    ) as searches:
         for query in QUERIES:
             searcher_for(metric).nearest(query[None], 10, 0.99)
     assert len(QUERIES) < searches.call_count < 1.15 * len(QUERIES)
@@ -180,7 +184,7 @@ def test_searches_see_exactly_their_own_rows_while_the_index_grows():
 
     def grow():
         while index_more(generation.encoder, generation.lists, everything, 64):
-            admit(everything, generation)
+            extend_coverage(everything, generation)
 
     grower = threading.Thread(target=grow)
     grower.start()
@@ -195,6 +199,6 @@ def test_searches_see_exactly_their_own_rows_while_the_index_grows():
     )
 
 
-def test_a_boost_raises_the_effort():
+def test_an_effort_factor_multiplies_the_search_parameters():
     searcher = searcher_for("l2")
     assert replace(searcher, effort_factor=2).effort(10, 0.9) == searcher.effort(10, 0.9).times(2)

@@ -14,19 +14,19 @@ def array(slots):
     return np.array(slots, np.int64)
 
 
-def assert_holds(selection, members):
-    assert selection.count == len(members)
-    assert selection.slots.tolist() == sorted(members)
-    bits = np.unpackbits(selection.bitmap, bitorder="little")
-    assert len(bits) >= selection.length
+def assert_holds(bitmap, members):
+    assert bitmap.count == len(members)
+    assert bitmap.slots.tolist() == sorted(members)
+    bits = np.unpackbits(bitmap.bitmap, bitorder="little")
+    assert len(bits) >= bitmap.length
     assert np.flatnonzero(bits).tolist() == sorted(members)
     probes = np.arange(-70, 300)
-    assert probes[selection.contains(probes)].tolist() == sorted(members)
+    assert probes[bitmap.contains(probes)].tolist() == sorted(members)
 
 
 @settings(derandomize=True, deadline=None)
 @given(lengths, slot_lists, slot_lists, lengths)
-def test_selections_behave_as_sets(length, first, second, more):
+def test_bitmaps_behave_as_sets(length, first, second, more):
     everything = set(range(length))
     left, right = everything & set(first), everything & set(second)
     a, b = Bitmap.of(array(first), length), Bitmap.of(array(second), length)
@@ -39,6 +39,8 @@ def test_selections_behave_as_sets(length, first, second, more):
     assert_holds(a.without(array(second)), left - right)
     assert_holds(a.grown(length + more), left | set(range(length, length + more)))
     assert_holds(a.grown(length + more, members=False), left)
+    assert_holds(a.below(more), left & set(range(more)))
+    assert_holds(a.below(more, without=array(second)), (left - right) & set(range(more)))
     assert_holds(a, left)
 
 
@@ -48,6 +50,6 @@ def test_faiss_reads_the_bitmap():
     assert [slot for slot in range(200) if selector.is_member(slot)] == [0, 9, 64, 99]
 
 
-def test_selections_of_different_lengths_do_not_combine():
+def test_bitmaps_of_different_lengths_do_not_combine():
     with pytest.raises(ValueError, match="3 and 4 slots"):
         Bitmap.everything(3) & Bitmap.everything(4)

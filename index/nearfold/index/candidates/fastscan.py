@@ -22,10 +22,10 @@ class FastScanLists:
 
     def __init__(self, index: Any) -> None:
         self._index, self._lists = index, index.invlists
-        self._places = _places(index.get_CodePacker())
+        self._nibbles = _block_layout(index.get_CodePacker())
 
     def slots_in(self, number: int) -> Slots:
-        """FAISS's own array, valid until the list grows."""
+        """The ids in one list, as a view of FAISS's array that is valid until the list grows."""
         size = self._lists.list_size(number)
         if not size:
             return np.empty(0, np.int64)
@@ -33,24 +33,24 @@ class FastScanLists:
         return slots
 
     def append(self, numbers: Ints, slots: Slots, codes: Codes) -> None:
-        """Takes each entry's list, its slot, and its row of codes."""
-        lists, places, order = self._lists, self._places, numbers.argsort(kind="stable")
+        """Appends entries, given their (n,) list numbers, (n,) slots and (n, codes) codes."""
+        lists, nibbles, order = self._lists, self._nibbles, numbers.argsort(kind="stable")
         slots, codes, start = slots[order], codes[order], 0
         for number, count in np.transpose(np.unique(numbers, return_counts=True)).tolist():
             size = lists.list_size(number) + count
             lists.resize(number, size)
-            block_bytes = -(-size // BLOCK_ENTRIES) * places.size // 2
+            block_bytes = -(-size // BLOCK_ENTRIES) * nibbles.size // 2
             blocks = faiss.rev_swig_ptr(lists.get_codes(number), block_bytes)
             ids = faiss.rev_swig_ptr(lists.get_ids(number), size)
-            _put(blocks, ids, places, slots, codes, start, count)
+            _put(blocks, ids, nibbles, slots, codes, start, count)
             start += count
         self._index.ntotal += len(order)
 
 
-def _places(packer: Any) -> Ints:
-    """The half-byte of a block that holds each code of each entry, as FAISS's packer shows it.
+def _block_layout(packer: Any) -> Ints:
+    """Shape (BLOCK_ENTRIES, codes): which half-byte of a block holds each code of each entry.
 
-    Every code's number is packed, one hexadecimal digit at a time.
+    It is learned from FAISS's packer, by packing each code's position one hex digit at a time.
     """
     numbers = np.arange(2 * packer.block_size).reshape(BLOCK_ENTRIES, -1)
     found = np.zeros((packer.block_size, 2), np.int64)
@@ -65,14 +65,17 @@ def _places(packer: Any) -> Ints:
 
 @kernel
 def _put(
-    blocks: Codes, ids: Slots, places: Ints, slots: Slots, codes: Codes, start: int, count: int
+    blocks: Codes, ids: Slots, nibbles: Ints, slots: Slots, codes: Codes, start: int, count: int
 ) -> None:
-    """Fills the last `count` entries of a list, from `start` on in `slots` and `codes`."""
+    """Writes `count` of (n,) slots and (n, codes) codes, from `start` on, at the end of a list.
+
+    `blocks` and `ids` are that list's arrays, already resized, and `nibbles` the `_block_layout`.
+    """
     for i in range(count):
         entry = len(ids) - count + i
         ids[entry] = slots[start + i]
-        for code in range(places.shape[1]):
-            place = entry // BLOCK_ENTRIES * places.size + places[entry % BLOCK_ENTRIES, code]
-            shift = CODE_BITS * (place & 1)
-            other = blocks[place >> 1] & ~(_CODE_MASK << shift)
-            blocks[place >> 1] = other | codes[start + i, code] << shift
+        for code in range(nibbles.shape[1]):
+            nibble = entry // BLOCK_ENTRIES * nibbles.size + nibbles[entry % BLOCK_ENTRIES, code]
+            shift = CODE_BITS * (nibble & 1)
+            other = blocks[nibble >> 1] & ~(_CODE_MASK << shift)
+            blocks[nibble >> 1] = other | codes[start + i, code] << shift

@@ -1,4 +1,4 @@
-"""FAISS's inverted lists of FastScan codes. A row has an entry in one list or two."""
+"""The IVF index: FAISS's `IndexIVFPQFastScan`, searched with preassigned lists. Ids are slots."""
 
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -8,19 +8,19 @@ import faiss
 import numpy as np
 from numpy.typing import NDArray
 
-from nearfold.index.arrays import Floats, PackedBits, Slots, Vectors
+from nearfold.index.arrays import Floats, Slots, Vectors
+from nearfold.index.candidates.encoder import Entries, Quantizer
 from nearfold.index.candidates.fastscan import BLOCK_ENTRIES, CODE_BITS, FastScanLists
-from nearfold.index.candidates.probing import SPREAD_WEIGHT, Probes, allowed_rows, choose_lists
-from nearfold.index.candidates.quantizer import Entries, Quantizer
-from nearfold.index.candidates.rwlock import SharedLock
+from nearfold.index.candidates.probing import Probes, allowed_rows, centroid_offsets, select_lists
+from nearfold.index.candidates.rwlock import ReadWriteLock
 from nearfold.index.jit import kernel
 from nearfold.index.kernels.bitmap import Bitmap
 
-MOST_ENTRIES = 2
+MAX_ASSIGNMENTS = 2
 """The most inverted lists that can hold one row."""
 
-_WITNESSES = 8192  # In all: testing them costs about as much as choosing a query's lists.
-_FEWEST_WITNESSES = 8
+_SAMPLED_MEMBERS = 8192  # Over all lists: testing them costs about as much as `select_lists`.
+_FEWEST_SAMPLED = 8
 _QUERY_BY_QUERY = 11  # The FastScan kernel that scans each query's lists in the order given.
 _CACHED_BYTES = 16 << 20  # Codes past this size come from memory. Then it pays to use
 _LIST_BY_LIST = 13  # the kernel that reads a list once for several queries,
@@ -28,10 +28,9 @@ _QUERIES_PER_READ = 12  # and this is the most that it can take.
 
 _pointer = faiss.swig_ptr
 
-
-Ranking = tuple[Slots, Vectors, Floats]
-"""Each query's best entries: their slots, padded with -1; their scores, which are negated estimates
-of distance; and the query's edge, as in `Probes`."""
+Candidates = tuple[Slots, Vectors, Floats]
+"""Each query's best entries: (queries, count) slots, padded with -1; their scores, which are
+negated estimates of distance; and the statistics of `Probes`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,10 +42,10 @@ class Coverage:
 
 
 class IvfIndex:
-    """One thread may change them while any number search.
+    """The inverted lists. One thread may change them while any number search.
 
-    They may hold more than their `coverage`: rows that are on trial or have failed it, and rows
-    that were withdrawn. A search passes over those entries.
+    They may hold entries outside their `coverage`: of rows that are on trial or have failed it,
+    and of rows that were withdrawn. A search passes over those.
     """
 
     def __init__(
@@ -60,14 +59,10 @@ class IvfIndex:
         self._index, self._quantizer = index, quantizer
         large = index.ntotal * index.code_size > _CACHED_BYTES
         index.implem, index.qbs2 = _LIST_BY_LIST if large else _QUERY_BY_QUERY, _QUERIES_PER_READ
-        self._blocks, self._lock = FastScanLists(index), SharedLock()
+        self._blocks, self._lock = FastScanLists(index), ReadWriteLock()
         self._last_weights: tuple[Bitmap, Vectors] | None = None
-        partition, codebook = quantizer.partition, quantizer.codebook
-        self._centroids, self._euclidean = partition.centroids, codebook.euclidean
-        squares = np.vecdot(self._centroids, self._centroids)
-        spread, term = SPREAD_WEIGHT * partition.spreads, 2 * codebook.lowest_term
-        offsets = [squares + spread, squares + term, squares]
-        self._offsets = np.array(offsets) * np.float32(self._euclidean / 2)
+        centroids, euclidean = quantizer.partition.centroids, quantizer.codebook.euclidean
+        self._coarse = centroids, centroid_offsets(quantizer), euclidean
 
     @classmethod
     def empty(cls, quantizer: Quantizer) -> Self:
@@ -90,16 +85,17 @@ class IvfIndex:
         self._outliers = np.append(self._outliers, self.length + entries.outliers)
         with self._lock.exclusively():
             self._blocks.append(entries.lists, self.length + entries.positions, entries.codes)
-            self.length += entries.points
+            self.length += entries.point_count
 
     def coverage_to(self, length: int) -> Coverage:
+        """The coverage that the lists would have if trusted up to slot `length`."""
         return Coverage(length, self._outliers[self._outliers < length])
 
     def cover(self, length: int) -> None:
         self.coverage = self.coverage_to(length)
 
     def close(self, length: int) -> None:
-        """Sets the coverage for good."""
+        """Sets the coverage for good. Later rows are scanned until the next generation."""
         self.cover(length)
         self.is_closed = True
 
@@ -108,21 +104,24 @@ class IvfIndex:
         self._outliers, self._has_withdrawn = np.union1d(self._outliers, slots), True
         self.cover(self.coverage.length)
 
-    def choose(self, points: Vectors, allowed: Bitmap, reach: float) -> tuple[Probes, float]:
-        """The lists for each point to probe, and the entries that they hold on average."""
-        sizes, witnesses = self._census
+    def select_lists(
+        self, points: Vectors, allowed: Bitmap, probe_budget: float
+    ) -> tuple[Probes, float]:
+        """The lists for each point to probe, and the mean number of entries in them."""
+        sizes, members = self._list_stats
         weights = sizes
         if allowed.count < allowed.length:
             last = self._last_weights
             if last is None or last[0] is not allowed:
-                last = self._last_weights = allowed, allowed_rows(sizes, witnesses, allowed.bitmap)
+                last = self._last_weights = allowed, allowed_rows(sizes, members, allowed.bitmap)
             weights = last[1]
-        centroids, offsets = self._centroids, self._offsets
-        return choose_lists(points, centroids, offsets, self._euclidean, sizes, weights, reach)
+        return select_lists(points, *self._coarse, sizes, weights, probe_budget)
 
-    def entries(self, probes: Probes, allowed: Bitmap, count: int, coverage: Coverage) -> Ranking:
-        """Each query's best `count` entries that are allowed and covered."""
-        queries, lists, biases, edges = probes
+    def search_preassigned(
+        self, probes: Probes, allowed: Bitmap, count: int, coverage: Coverage
+    ) -> Candidates:
+        """Each query's best `count` entries that are allowed and covered. A slot may come twice."""
+        queries, lists, biases, stats = probes
         slots = np.empty((len(lists), count), np.int64)
         scores = np.empty(slots.shape, np.float32)
         with self._lock:
@@ -131,9 +130,9 @@ class IvfIndex:
             if all_covered and allowed.count == allowed.length >= self.length:
                 options = _unfiltered(lists.shape[1])
             else:
-                bitmap = allowed.bitmap
                 if not all_covered:
-                    bitmap = _covered(bitmap, coverage.length, coverage.outliers)
+                    allowed = allowed.below(coverage.length, without=coverage.outliers)
+                bitmap = allowed.bitmap
                 selector = faiss.IDSelectorBitmap(len(bitmap), _pointer(bitmap))
                 options = faiss.SearchParametersIVF(nprobe=lists.shape[1], sel=selector)
             self._index.search_preassigned_c(  # The Python wrapper of this takes no options.
@@ -147,15 +146,17 @@ class IvfIndex:
                 False,
                 options,
             )
-        return slots, scores, edges
+        return slots, scores, stats
 
     def search(self, probes: Probes, allowed: Bitmap, count: int, coverage: Coverage) -> Slots:
         """Each query's best `count` distinct slots, padded with -1."""
-        entries, scores, _ = self.entries(probes, allowed, MOST_ENTRIES * count, coverage)
+        entries, scores, _ = self.search_preassigned(
+            probes, allowed, MAX_ASSIGNMENTS * count, coverage
+        )
         return distinct(entries, scores)[0][:, :count].copy()
 
     def recounted(self) -> Self:
-        """These lists, choosing their probes by the sizes that they have now."""
+        """The same lists, with their sizes counted anew for `select_lists`."""
         return type(self)(
             self._index, self._quantizer, self.coverage, has_withdrawn=self._has_withdrawn
         )
@@ -163,74 +164,56 @@ class IvfIndex:
     def to_arrays(self) -> dict[str, NDArray[Any]]:
         with self._lock:
             index = faiss.serialize_index(self._index)
-        arrays = {"index": index, "length": self.length, "has_withdrawn": self._has_withdrawn}
-        return {name: np.asarray(value) for name, value in arrays.items()} | {
-            "outliers": self._outliers
-        }
+        arrays = {"length": np.array(self.length), "has_withdrawn": np.array(self._has_withdrawn)}
+        return arrays | {"index": index, "outliers": self._outliers}
 
     @classmethod
     def from_arrays(cls, quantizer: Quantizer, arrays: dict[str, NDArray[Any]]) -> Self:
         coverage = Coverage(int(arrays["length"]), arrays["outliers"])
-        lists = cls(
-            faiss.deserialize_index(arrays["index"]),
-            quantizer,
-            coverage,
-            has_withdrawn=bool(arrays["has_withdrawn"]),
-        )
-        lists._census  # noqa: B018  # Taken now, so that it counts the rows that were calibrated.
+        index = faiss.deserialize_index(arrays["index"])
+        lists = cls(index, quantizer, coverage, has_withdrawn=bool(arrays["has_withdrawn"]))
+        lists._list_stats  # noqa: B018  # Taken now, so that it counts the rows that were calibrated.
         return lists
 
     @cached_property
-    def _census(self) -> tuple[Vectors, Slots]:
-        """Each list's size, and an even sample of its members."""
-        each = max(_FEWEST_WITNESSES, _WITNESSES // self.count)
-        places = (np.arange(each) + 0.5) / each
-        sizes, witnesses = np.zeros(self.count, np.float32), np.zeros((self.count, each), np.int64)
+    def _list_stats(self) -> tuple[Vectors, Slots]:
+        """The lists' (lists,) sizes, and an even sample of their members, (lists, any)."""
+        each = max(_FEWEST_SAMPLED, _SAMPLED_MEMBERS // self.count)
+        fractions = (np.arange(each) + 0.5) / each
+        sizes, members = np.zeros(self.count, np.float32), np.zeros((self.count, each), np.int64)
         with self._lock:
             for number in range(self.count):
                 if len(slots := self._blocks.slots_in(number)):
                     sizes[number] = len(slots)
-                    witnesses[number] = slots[(places * len(slots)).astype(np.int64)]
-        return sizes, witnesses
+                    members[number] = slots[(fractions * len(slots)).astype(np.int64)]
+        return sizes, members
 
 
 @kernel
 def distinct(entries: Slots, scores: Vectors) -> tuple[Slots, Vectors]:
-    """Each row's slots without their repeats, padded with -1, and the scores of those."""
+    """Removes repeated slots from each row of (queries, count) results, and pads with -1."""
     slots, kept = np.empty_like(entries), np.empty_like(scores)
     mask = 1
     while mask < 8 * entries.shape[1]:
         mask = 2 * mask + 1
     seen = np.empty(mask + 1, np.int64)  # A hash table, so sparse that it seldom has to step on.
     for row in range(len(entries)):
-        for place in range(len(seen)):
-            seen[place] = -1
+        for bucket in range(len(seen)):
+            seen[bucket] = -1
         count = 0
         for i in range(entries.shape[1]):
             slot = entries[row, i]
-            place = (slot * 2654435761 >> 16) & mask
-            while (seen[place] >= 0) & (seen[place] != slot):
-                place = (place + 1) & mask
+            bucket = (slot * 2654435761 >> 16) & mask
+            while (seen[bucket] >= 0) & (seen[bucket] != slot):
+                bucket = (bucket + 1) & mask
             slots[row, count], kept[row, count] = slot, scores[row, i]
-            count += seen[place] != slot
-            seen[place] = slot
+            count += seen[bucket] != slot
+            seen[bucket] = slot
         for i in range(count, entries.shape[1]):
             slots[row, i] = -1
     return slots, kept
 
 
-@kernel
-def _covered(allowed: PackedBits, length: int, outliers: Slots) -> PackedBits:
-    """The allowed slots below `length`, but for the outliers."""
-    bitmap = allowed[: (length >> 3) + 1].copy()
-    if length >> 3 < len(bitmap):
-        bitmap[-1] &= (1 << (length & 7)) - 1
-    for slot in outliers:
-        if slot >> 3 < len(bitmap):
-            bitmap[slot >> 3] &= 255 ^ (1 << (slot & 7))
-    return bitmap
-
-
 @cache
-def _unfiltered(probes: int) -> Any:
-    return faiss.SearchParametersIVF(nprobe=probes)
+def _unfiltered(nprobe: int) -> Any:
+    return faiss.SearchParametersIVF(nprobe=nprobe)

@@ -1,4 +1,4 @@
-"""The generation that one process searches, kept up with the record."""
+"""Loads the newest generation into a process, and keeps adding new rows to it."""
 
 import logging
 import threading
@@ -6,37 +6,42 @@ import time
 from dataclasses import dataclass
 
 from nearfold.index.candidates.generation import Generation, index_more
-from nearfold.index.candidates.trial import admit
+from nearfold.index.candidates.trial import extend_coverage
 from nearfold.index.storage.collection_store import CollectionStore
 from nearfold.index.storage.schema import GenerationMeta
 from nearfold.index.storage.view import View
 
 _ROWS_PER_SLICE = 64  # Searches wait while a slice is added, for a few microseconds a row.
-_SLICES_PER_TURN = 32
-_SECONDS_BETWEEN_TRIALS = 2.0  # A trial costs about the same for a few rows as for a turn's worth.
+_ROWS_PER_PASS = 2048  # Added to the serving generation before a newer one is looked for.
+_SECONDS_BETWEEN_TRIALS = 2.0  # A trial costs about the same for a few rows as for a whole pass.
 
 _log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Loaded:
+    """The generation that serves one epoch of the vector file."""
+
     epoch: int
     meta: GenerationMeta | None
     generation: Generation | None
     """None when nothing is published, or its file is damaged. Searches then scan."""
+    next_trial: float = 0.0
+    """When a few new rows may next be put on trial, by `time.monotonic`."""
 
 
 class GenerationLoader:
+    """Holds one collection's generation in memory. Safe to call from many threads."""
+
     def __init__(self, store: CollectionStore) -> None:
         self._store = store
         self._loaded = Loaded(-1, None, None)
         self._unreadable: GenerationMeta | None = None
         self._switching = threading.Lock()
         self._refreshing = threading.Lock()
-        self._next_trial = 0.0
 
     def for_view(self, view: View) -> Loaded:
-        """Any generation of the view's epoch is right for it, so this waits only for the first."""
+        """The generation for a view. Any of its epoch will do, so only the first is waited for."""
         if self._lacks_first(view):
             with self._switching:
                 if self._lacks_first(view):
@@ -62,25 +67,16 @@ class GenerationLoader:
                         self._unreadable = loaded.meta
                 if newest is not serving:  # It takes over once it has caught up.
                     length = view.state.length
-                    _extend(newest, view, 1, 2 * _SLICES_PER_TURN * _ROWS_PER_SLICE)
-                    self._try(newest, view, sparing)
-                _extend(serving, view, _SLICES_PER_TURN, _ROWS_PER_SLICE)
-                self._try(serving, view, sparing)
+                    _extend(newest, view, 1, 2 * _ROWS_PER_PASS)
+                    _put_on_trial(newest, view, sparing)
+                _extend(serving, view, _ROWS_PER_PASS // _ROWS_PER_SLICE, _ROWS_PER_SLICE)
+                _put_on_trial(serving, view, sparing)
                 if not newest.generation or newest.generation.lists.length >= length:
                     break
                 view = self._store.quick_view()
             with self._switching:
                 if self._loaded is serving:
                     self._loaded = newest
-
-    def _try(self, loaded: Loaded, view: View, sparing: bool) -> None:
-        """Puts the rows that have been added on trial."""
-        if not (generation := loaded.generation):
-            return
-        waiting, now = generation.lists.length - generation.lists.coverage.length, time.monotonic()
-        if not sparing or now >= self._next_trial or waiting >= _SLICES_PER_TURN * _ROWS_PER_SLICE:
-            self._next_trial = now + _SECONDS_BETWEEN_TRIALS
-            admit(view.rows, generation)
 
     def _lacks_first(self, view: View) -> bool:
         loaded, state = self._loaded, view.state
@@ -101,3 +97,11 @@ def _extend(loaded: Loaded, view: View, slices: int, rows_per_slice: int) -> Non
     if generation := loaded.generation:
         for _ in range(slices):
             index_more(generation.encoder, generation.lists, view.rows, rows_per_slice)
+
+
+def _put_on_trial(loaded: Loaded, view: View, sparing: bool) -> None:
+    if generation := loaded.generation:
+        waiting, now = generation.lists.length - generation.lists.coverage.length, time.monotonic()
+        due = not sparing or now >= loaded.next_trial or waiting >= _ROWS_PER_PASS
+        if due and extend_coverage(view.rows, generation):
+            loaded.next_trial = now + _SECONDS_BETWEEN_TRIALS

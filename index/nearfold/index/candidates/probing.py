@@ -1,62 +1,78 @@
-"""Which inverted lists a query probes.
+"""Chooses the inverted lists that a query probes, with an nprobe that adapts to the query.
 
 A query deep inside one list needs few others; one between many lists needs them all. So lists are
 probed, nearest first, for as long as
 
-    gap * mass ** 0.7 <= reach
+    gap * mass ** 0.7 <= probe_budget
 
-where `gap` is how much farther the list's centroid is than the first's, as a share of that first
-squared distance, and `mass` is the allowed rows passed so far, in units of an average list. For the
-same recall this scans about a third fewer rows than a fixed number of probes. It also serves
-filters: lists without allowed rows add no mass, so the search goes on past them.
+where `gap` is how much farther the list is than the first, as a share of that first squared
+distance, and `mass` is the allowed rows passed so far, in units of an average list. For the same
+recall this scans about a third fewer rows than a fixed nprobe. It also serves filters: lists
+without allowed rows add no mass, so the search goes on past them.
+
+Below, `costs` are one query's distances to the lists, less a constant, and `weights` are the
+lists' numbers of allowed rows. Both have shape (lists,).
 """
 
 import numpy as np
 
 from nearfold.index.arrays import Floats, Ints, PackedBits, Slots, Vectors
 from nearfold.index.candidates.codebook import TERM_CODES
+from nearfold.index.candidates.encoder import Quantizer
 from nearfold.index.jit import kernel, products
+from nearfold.index.kernels.bitmap import is_set
 
 Probes = tuple[Vectors, Ints, Vectors, Floats]
-"""Four arrays with a row for each query. FAISS is given the first three; see `codebook`.
+"""The arguments of FAISS's `search_preassigned`, and statistics by which to judge its result.
 
-1. Its coordinates, then ones for the term's codes.
-2. Its lists, padded with -1.
-3. Each list's part of the score, which makes that the negated estimate of distance.
-4. Its edge, which is the distance of the lists that it does not probe; its length; and the share
-   of its lists' entries that are allowed.
+1. (queries, 2 * (codes + TERM_CODES)): the points, then ones to multiply the norm term's codes.
+2. (queries, largest nprobe): the lists, padded with -1.
+3. The same shape: each list's bias, which makes a score the negated distance. See `codebook`.
+4. (queries, 3): the distance of the lists that are not probed, the point's length, and the share
+   of the probed entries that are allowed.
 """
+UNPROBED, LENGTH, SHARE = range(3)  # The columns of the statistics.
 
 MASS_POWER = 0.7
-SPREAD_WEIGHT = 0.5
-"""A wide list's rows are farther than its centroid. This share of its spread counts as distance."""
 
+_SPREAD_WEIGHT = 0.5  # This share of a list's spread counts as distance, since its rows lie off it.
+_WITH_SPREAD, _WITH_TERM, _PLAIN = range(3)  # The rows of `centroid_offsets`.
 _FIRST_ROWS = 48.0  # The "first" list is the one at which this many allowed rows have been passed.
 _NEAREST_BASE = 1e-9  # Keeps the gap finite for a query on a centroid.
-_EDGE_POWER = 16  # In the edge, a list counts by its distance to the minus this power.
-_EDGE_RATIOS = (np.float32(0.01), np.float32(20))  # Keep that power within float32.
+_SOFTMIN_POWER = 16  # In the soft minimum, a list counts by its distance to the minus this power.
+_SOFTMIN_RATIOS = (np.float32(0.01), np.float32(20))  # Keep that power within float32.
 _SORTED_LISTS = 8
 _HALVINGS, _GAP_HALVINGS = 12, 6
 _USUAL_LISTS = 8  # Only a first guess, from which the gap is doubled or halved.
 
 
+def centroid_offsets(quantizer: Quantizer) -> Vectors:
+    """Shape (3, lists): the part of each list's distance that no query changes. Zero under dot."""
+    partition, codebook = quantizer.partition, quantizer.codebook
+    squares = np.vecdot(partition.centroids, partition.centroids)
+    spread, term = _SPREAD_WEIGHT * partition.spreads, 2 * codebook.lowest_term
+    offsets: Vectors = np.array([squares + spread, squares + term, squares])
+    return offsets * np.float32(codebook.euclidean / 2)
+
+
 @kernel
-def allowed_rows(sizes: Vectors, witnesses: Slots, allowed: PackedBits) -> Vectors:
-    """Estimates each list's allowed rows, from the share allowed of a sample of its members."""
+def allowed_rows(sizes: Vectors, members: Slots, allowed: PackedBits) -> Vectors:
+    """Estimates the `weights`, from (lists,) sizes and a (lists, any) sample of their members."""
     weights = np.empty_like(sizes)
     for number in range(len(sizes)):
         passed = 0
-        for i in range(witnesses.shape[1]):
-            slot = witnesses[number, i]
-            if slot >> 3 < len(allowed):
-                passed += (allowed[slot >> 3] >> (slot & 7)) & 1
-        weights[number] = sizes[number] * passed / witnesses.shape[1]
+        for i in range(members.shape[1]):
+            passed += is_set(allowed, members[number, i])
+        weights[number] = sizes[number] * passed / members.shape[1]
     return weights
 
 
 @kernel
 def _extremes(values: Vectors) -> tuple[float, float]:
-    """Only integers' minimum vectorises. Floats sort as their bits, but negative ones backwards."""
+    """The minimum and maximum of (n,) values.
+
+    Only integers' minimum vectorises. Floats sort as their bits do, but negative ones backwards.
+    """
     bits, magnitude = values.view(np.int32), np.int32(0x7FFFFFFF)
     low, high = magnitude, np.int32(~magnitude)
     for i in range(len(bits)):
@@ -68,7 +84,7 @@ def _extremes(values: Vectors) -> tuple[float, float]:
 
 
 @kernel
-def _start(costs: Vectors, weights: Vectors) -> tuple[float, float]:
+def _cost_range(costs: Vectors, weights: Vectors) -> tuple[float, float]:
     """The cost at which `_FIRST_ROWS` allowed rows have been passed, and the highest cost."""
     first, last = _extremes(costs)
     low = high = first
@@ -85,6 +101,7 @@ def _start(costs: Vectors, weights: Vectors) -> tuple[float, float]:
 
 @kernel
 def _mass_within(costs: Vectors, weights: Vectors, limit: float) -> float:
+    """The allowed rows in the lists that cost no more than `limit`."""
     mass, single = np.float32(0), np.float32(limit)
     for number in range(len(costs)):
         mass += weights[number] if costs[number] <= single else np.float32(0)
@@ -93,7 +110,7 @@ def _mass_within(costs: Vectors, weights: Vectors, limit: float) -> float:
 
 @kernel
 def _within(costs: Vectors, limit: float, found: Ints) -> int:
-    """Puts the positions of the costs up to `limit` in `found`, and counts them. They are few."""
+    """Puts the few lists that cost no more than `limit` in `found`, and returns their number."""
     flags, count, single = np.zeros(len(costs) // 8 * 8 + 8, np.uint8), 0, np.float32(limit)
     for number in range(len(costs)):
         flags[number] = costs[number] <= single
@@ -106,15 +123,20 @@ def _within(costs: Vectors, limit: float, found: Ints) -> int:
 
 
 @kernel
-def _probed(
-    costs: Vectors, weights: Vectors, mean_size: float, square: float, reach: float, found: Ints
+def _probe_one(
+    costs: Vectors,
+    weights: Vectors,
+    mean_size: float,
+    square: float,
+    probe_budget: float,
+    found: Ints,
 ) -> tuple[int, float]:
-    """Puts one query's lists in `found`, and returns their count and the cost up to which they go.
+    """Puts one query's lists in (lists + 1,) `found`, and returns nprobe and the limit on cost.
 
     `square` is half the query's squared length, or -1 under dot.
     """
-    start, last = _start(costs, weights)
-    allowance = reach * (max(start + square, _NEAREST_BASE) if square >= 0 else 1.0)
+    start, last = _cost_range(costs, weights)
+    allowance = probe_budget * (max(start + square, _NEAREST_BASE) if square >= 0 else 1.0)
     allowance *= mean_size**MASS_POWER
     low, high = 0.0, allowance / (_USUAL_LISTS * mean_size) ** MASS_POWER
     while start + high < last:
@@ -147,21 +169,21 @@ def _nearest_first(lists: Ints, costs: Vectors) -> None:
     that it has, so it spends far less on keeping the best.
     """
     for i in range(1, len(lists)):
-        number, place = lists[i], min(i, _SORTED_LISTS)
-        if costs[number] < costs[lists[place - 1]]:
-            lists[i] = lists[place - 1]
-            place -= 1
-            while place and costs[number] < costs[lists[place - 1]]:
-                lists[place] = lists[place - 1]
-                place -= 1
-            lists[place] = number
+        number, at = lists[i], min(i, _SORTED_LISTS)
+        if costs[number] < costs[lists[at - 1]]:
+            lists[i] = lists[at - 1]
+            at -= 1
+            while at and costs[number] < costs[lists[at - 1]]:
+                lists[at] = lists[at - 1]
+                at -= 1
+            lists[at] = number
 
 
 @kernel
-def _edge(
+def _unprobed_distance(
     costs: Vectors,
     offsets: Vectors,
-    aligned: Vectors,
+    dots: Vectors,
     weights: Vectors,
     mean_size: float,
     limit: float,
@@ -169,57 +191,57 @@ def _edge(
 ) -> float:
     """A soft minimum of the distances of the lists whose cost is past `limit`.
 
-    A list's distance is `offsets - aligned + shift`. Many near lists make a nearer edge than one
-    does, and lists with few allowed rows count for little.
+    A list's distance is `offsets - dots + shift`, of shapes (lists,). Many near lists give a lower
+    result than one does, and lists with few allowed rows count for little.
     """
     unit, total = np.float32(max(limit + shift, _NEAREST_BASE)), np.float32(0)
     single, moved = np.float32(limit), np.float32(shift)
     for number in range(len(costs)):
-        distance = max(offsets[number] - aligned[number] + moved, unit / _EDGE_RATIOS[1])
-        closeness = max(unit / distance, _EDGE_RATIOS[0]) ** _EDGE_POWER
+        distance = max(offsets[number] - dots[number] + moved, unit / _SOFTMIN_RATIOS[1])
+        closeness = max(unit / distance, _SOFTMIN_RATIOS[0]) ** _SOFTMIN_POWER
         total += weights[number] * closeness if costs[number] > single else np.float32(0)
-    return float(unit * (total / mean_size) ** (-1 / _EDGE_POWER))
+    return float(unit * (total / mean_size) ** (-1 / _SOFTMIN_POWER))
 
 
 @kernel
-def choose_lists(
+def select_lists(
     points: Vectors,
     centroids: Vectors,
     offsets: Vectors,
     euclidean: bool,
     sizes: Vectors,
     weights: Vectors,
-    reach: float,
+    probe_budget: float,
 ) -> tuple[Probes, float]:
-    """Returns the probes, and the entries that a query's lists hold on average.
+    """The probes of (queries, 2 * codes) points, and the mean number of entries in a query's lists.
 
-    `offsets` has three rows, all zero under dot: half of each centroid's squared length with its
-    weighted spread, with the codebook's lowest term, and alone. `weights` is `allowed_rows`.
+    `centroids` is (lists, 2 * codes), `offsets` is `centroid_offsets`, and `sizes` is (lists,).
     """
-    aligned = products(points, centroids)
+    dots = products(points, centroids)
     count, mean_size = len(sizes), max(1.0, sizes.sum() / len(sizes))
     queries = np.ones((len(points), points.shape[1] + 2 * TERM_CODES), np.float32)
     chosen, taken = np.empty((len(points), count + 1), np.int64), np.empty(len(points), np.int64)
     costs, widest = np.empty(count, np.float32), 1
-    halves, edges = np.zeros(len(points), np.float32), np.empty((len(points), 3))
+    halves, stats = np.zeros(len(points), np.float32), np.empty((len(points), 3))
     for row in range(len(points)):
         square = np.float32(0)
         for column in range(points.shape[1]):
             queries[row, column] = points[row, column]
             square += points[row, column] * points[row, column]
         for number in range(count):
-            costs[number] = offsets[0, number] - aligned[row, number]
+            costs[number] = offsets[_WITH_SPREAD, number] - dots[row, number]
         half = float(square) / 2 if euclidean else -1.0
-        held, limit = _probed(costs, weights, mean_size, half, reach, chosen[row])
-        _nearest_first(chosen[row, :held], costs)
-        taken[row], widest, halves[row] = held, max(widest, held), max(half, 0.0)
-        edges[row, 0], edges[row, 1] = np.inf, np.sqrt(square)
-        if held < count:
+        nprobe, limit = _probe_one(costs, weights, mean_size, half, probe_budget, chosen[row])
+        _nearest_first(chosen[row, :nprobe], costs)
+        taken[row], widest, halves[row] = nprobe, max(widest, nprobe), max(half, 0.0)
+        stats[row, UNPROBED], stats[row, LENGTH] = np.inf, np.sqrt(square)
+        if nprobe < count:
             # Under dot, distances are shifted so that the limit lies at the query's length.
-            shift = half if euclidean else edges[row, 1] - limit
-            lists_left = costs, offsets[2], aligned[row], weights
-            edge = _edge(*lists_left, mean_size, limit, shift)
-            edges[row, 0] = edge if euclidean else edge - shift
+            shift = half if euclidean else stats[row, LENGTH] - limit
+            distance = _unprobed_distance(
+                costs, offsets[_PLAIN], dots[row], weights, mean_size, limit, shift
+            )
+            stats[row, UNPROBED] = distance if euclidean else distance - shift
 
     lists, scanned = np.empty((len(points), widest), np.int64), 0.0
     biases = np.empty((len(points), widest), np.float32)
@@ -227,9 +249,9 @@ def choose_lists(
         size = weight = 0.0
         for i in range(taken[row]):
             number = lists[row, i] = chosen[row, i]
-            biases[row, i] = aligned[row, number] - offsets[1, number] - halves[row]
+            biases[row, i] = dots[row, number] - offsets[_WITH_TERM, number] - halves[row]
             size, weight = size + sizes[number], weight + weights[number]
-        scanned, edges[row, 2] = scanned + size, (weight + 1) / (size + 1)
+        scanned, stats[row, SHARE] = scanned + size, (weight + 1) / (size + 1)
         for i in range(taken[row], widest):
             lists[row, i], biases[row, i] = -1, biases[row, 0]
-    return (queries, lists, biases, edges), scanned / len(points)
+    return (queries, lists, biases, stats), scanned / len(points)

@@ -4,8 +4,8 @@ import numpy as np
 
 from nearfold.index.arrays import Floats, Ints, Slots, Vectors
 from nearfold.index.candidates.difficulty import difficulties, doublings
-from nearfold.index.candidates.effort import Effort
-from nearfold.index.candidates.ivf import Ranking, distinct
+from nearfold.index.candidates.ivf import Candidates, distinct
+from nearfold.index.candidates.params import SearchParams
 from nearfold.index.jit import kernel, read_only
 from nearfold.index.kernels.distance import METRIC_CODES, measure_rows
 from nearfold.index.kernels.ids import Text
@@ -18,24 +18,23 @@ _DOUBLINGS_WHEN_SHORT = 2
 def rerank(
     rows: Rows,
     queries: Vectors,
-    ranking: Ranking,
+    candidates: Candidates,
     unlisted: Slots,
     k: int,
     scale: float,
-    effort: Effort,
+    params: SearchParams,
 ) -> tuple[Neighbours, Ints]:
-    """Each query's k nearest, sorted, and the `doublings` that it takes to trust them.
-
-    The doublings are empty when they would all be 0.
+    """Each query's k nearest, sorted, and how many `doublings` it needs; empty if none needs any.
 
     Args:
-        unlisted: More slots to measure, in one row for all queries or in a row for each.
-        scale: The `IndexTransform`'s.
+        queries: (queries, dim) the full vectors.
+        unlisted: (queries or 1, any) more slots to measure, which the lists do not cover.
+        scale: `IndexTransform.scale`.
     """
     stored = METRIC_CODES[rows.metric], rows.vectors, rows.ids.text, rows.ids.starts
-    lid, overlap, resolved = effort.limits
-    judging = scale, lid, overlap, resolved, effort.doublings
-    slots, distances, needed = _rerank(*stored, read_only(queries), ranking, unlisted, k, judging)
+    lid, overlap, resolution = params.thresholds
+    retry = scale, lid, overlap, resolution, params.doublings
+    slots, distances, needed = _rerank(*stored, read_only(queries), candidates, unlisted, k, retry)
     return Neighbours(slots, distances), needed
 
 
@@ -46,25 +45,25 @@ def _rerank(
     text: Text,
     starts: Ints,
     queries: Vectors,
-    ranking: Ranking,
+    candidates: Candidates,
     unlisted: Slots,
     k: int,
-    judging: tuple[float, float, float, float, int],
+    retry: tuple[float, float, float, float, int],
 ) -> tuple[Slots, Floats, Ints]:
-    """One compiled call, since for a lone query each call costs as much as its work."""
-    (entries, scores, edges), (scale, lid, overlap, resolved, done) = ranking, judging
+    """`rerank` as one compiled call, since for a lone query each call costs as much as its work."""
+    (entries, scores, stats), (scale, lid, overlap, resolution, done) = candidates, retry
     slots, distances = np.full((len(queries), k), -1), np.full((len(queries), k), np.inf)
-    candidates, their_scores = distinct(entries, scores)
-    measured = measure_rows(metric, vectors, queries, candidates)
-    offer_to_heaps(slots, distances, text, starts, candidates, measured)
+    unique, their_scores = distinct(entries, scores)
+    measured = measure_rows(metric, vectors, queries, unique)
+    offer_to_heaps(slots, distances, text, starts, unique, measured)
     if unlisted.size:
         others = measure_rows(metric, vectors, queries, unlisted)
         offer_to_heaps(slots, distances, text, starts, unlisted, others)
     sort_heaps(slots, distances, text, starts)
 
-    found, kth = (candidates, their_scores, edges), distances[:, -1].copy()
+    found, kth = (unique, their_scores, stats), distances[:, -1].copy()
     difficulty = difficulties(metric, scale, queries, found, measured, kth, k)
-    needed = doublings(difficulty, lid, overlap, resolved, done)
+    needed = doublings(difficulty, lid, overlap, resolution, done)
     most = 0
     for row in range(len(queries)):
         if entries[row, -1] < 0:  # The lists that were probed hold too few allowed rows.

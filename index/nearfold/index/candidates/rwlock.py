@@ -1,11 +1,11 @@
-"""FAISS lets searches run together, but none beside a write."""
+"""A readers-writer lock, since FAISS lets searches run together, but none beside a write."""
 
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 
-class SharedLock:
+class ReadWriteLock:
     """`with lock` is for readers. A waiting writer goes before readers that come later."""
 
     def __init__(self) -> None:

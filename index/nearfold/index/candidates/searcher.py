@@ -5,14 +5,14 @@ from time import perf_counter
 
 import numpy as np
 
-from nearfold.index.arrays import PackedBits, Slots, Vectors
+from nearfold.index.arrays import Slots, Vectors
 from nearfold.index.cancellation import checkpoint
-from nearfold.index.candidates.effort import Effort, index_cost, scan_cost
+from nearfold.index.candidates.difficulty import RetryThresholds
 from nearfold.index.candidates.generation import Generation
 from nearfold.index.candidates.ivf import Coverage
+from nearfold.index.candidates.params import SearchParams, index_cost, scan_cost
 from nearfold.index.candidates.probing import Probes
 from nearfold.index.candidates.rerank import rerank
-from nearfold.index.jit import kernel
 from nearfold.index.kernels.bitmap import Bitmap
 from nearfold.index.kernels.exact import exact
 from nearfold.index.kernels.rows import Rows
@@ -23,7 +23,7 @@ from nearfold.index.timing import lap
 _QUERIES_PER_STEP = 512
 _CANDIDATES_PER_STEP = 1 << 18
 _INDEX_OVERHEAD = 30_000  # Nanoseconds that going through the index adds to a lone query.
-_MEASURED_IN_RERANK = 64  # Unlisted rows. Scanning more first pays for its own calls.
+_MEASURED_IN_RERANK = 64  # More unlisted rows than this are cheaper to scan before the re-rank.
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,9 @@ class Searcher:
     allowed: Bitmap
     generation: Generation | None
     effort_factor: float = 1.0
-    """Multiplies the calibrated effort, when live measurements have shown it to fall short."""
+    """Multiplies the calibrated parameters, when the monitor has seen them fall short."""
     coverage: Coverage | None = None
-    """Stands in for the index's own, while new rows are on trial."""
+    """Overrides the index's coverage, while new rows are on trial."""
 
     def only(self, allowed: Bitmap) -> "Searcher":
         return Searcher(self.rows, allowed, self.generation, self.effort_factor, self.coverage)
@@ -44,13 +44,11 @@ class Searcher:
     def without(self, slots: Slots) -> "Searcher":
         return self.only(self.allowed.without(slots))
 
-    def effort(self, k: int, target_recall: float) -> Effort | None:
-        """None when only an exact scan will do."""
-        return (
-            self.generation.effort(k, target_recall, self.effort_factor)
-            if self.generation
-            else None
-        )
+    def effort(self, k: int, target_recall: float) -> SearchParams | None:
+        """The search parameters that reach a target. None when only an exact scan will do."""
+        if self.generation is None:
+            return None
+        return self.generation.search_params(k, target_recall, self.effort_factor)
 
     def unlisted(self, coverage: Coverage) -> Slots:
         """The allowed slots that the lists do not cover: outliers, and rows past the coverage."""
@@ -59,7 +57,7 @@ class Searcher:
             slots = np.append(slots, np.arange(coverage.length, self.allowed.length))
         if not len(slots) or self.allowed.count == self.allowed.length >= coverage.length:
             return slots
-        return _allowed_among(slots, self.allowed.bitmap)
+        return slots[self.allowed.contains(slots)]
 
     def nearest(self, queries: Vectors, k: int, target_recall: float) -> Neighbours:
         """Each query's min(k, allowed) nearest. A `target_recall` of 1 asks for an exact scan."""
@@ -68,71 +66,80 @@ class Searcher:
             return Neighbours.none(len(queries), k)
         return self._search(queries, k, self.effort(k, target_recall))
 
-    def candidates(self, queries: Vectors, effort: Effort) -> tuple[Slots, Slots] | None:
-        """FAISS's best for each query, padded with -1, and the slots that are `unlisted`.
+    def candidates(self, queries: Vectors, params: SearchParams) -> tuple[Slots, Slots] | None:
+        """FAISS's best slots for each query, padded with -1, and the slots that are `unlisted`.
 
-        None if a scan would cost less.
+        Returns None if a scan would cost less.
         """
         assert self.generation
         lists, coverage = self.generation.lists, self.generation.lists.coverage
-        probes = self._probes(queries, effort, self.allowed.count)
-        found = probes and lists.search(probes, self.allowed, effort.candidates, coverage)
+        probes = self._probes(queries, params, self.allowed.count)
+        found = probes and lists.search(probes, self.allowed, params.candidates, coverage)
         return None if found is None else (found, self.unlisted(coverage))
 
-    def _probes(self, queries: Vectors, effort: Effort, listed: int) -> Probes | None:
-        """None if that costs more than to scan the `listed` rows that are allowed."""
+    def warm_up(self) -> None:
+        """Runs the kernels of an indexed search once, which leaves them in Numba's disk cache."""
+        assert self.generation
+        lists, first = self.generation.lists, self.allowed.slots[:1]
+        query, others = self.rows.vectors[first], self.allowed.without(first)
+        probes, _ = lists.select_lists(
+            self.generation.transform.apply_to_queries(query), others, 1.0
+        )
+        found = lists.search_preassigned(probes, others, 1, lists.coverage)
+        params = SearchParams(1.0, 1, RetryThresholds(1.0, 1.0, 1.0))
+        rerank(self.rows, query, found, found[0], 1, 1.0, params)
+
+    def _probes(self, queries: Vectors, params: SearchParams, listed: int) -> Probes | None:
+        """The lists to probe, or None if scanning the `listed` allowed rows is cheaper."""
         assert self.generation
         transform, lists, dim = self.generation.transform, self.generation.lists, queries.shape[1]
         budget = scan_cost(listed, dim, len(queries)) - _INDEX_OVERHEAD / len(queries)
-        if index_cost(0, effort.candidates, transform.codes, dim) >= budget:
+        if index_cost(0, params.candidates, transform.codes, dim) >= budget:
             return None
         started = perf_counter()
-        points = transform.place_queries(queries)
+        points = transform.apply_to_queries(queries)
         started = lap("projection", started)
-        probes, scanned = lists.choose(points, self.allowed, effort.reach)
+        probes, scanned = lists.select_lists(points, self.allowed, params.probe_budget)
         lap("lists", started)
-        return (
-            probes
-            if index_cost(scanned, effort.candidates, transform.codes, dim) < budget
-            else None
-        )
+        cost = index_cost(scanned, params.candidates, transform.codes, dim)
+        return probes if cost < budget else None
 
-    def _search(self, queries: Vectors, k: int, effort: Effort | None) -> Neighbours:
-        most = min(
-            _QUERIES_PER_STEP, _CANDIDATES_PER_STEP // (effort.candidates if effort else k) + 1
-        )
+    def _search(self, queries: Vectors, k: int, params: SearchParams | None) -> Neighbours:
+        candidates = params.candidates if params else k
+        most = min(_QUERIES_PER_STEP, _CANDIDATES_PER_STEP // candidates + 1)
         if len(queries) <= most:
-            return self._step(queries, k, effort)
+            return self._search_step(queries, k, params)
         found = Neighbours.none(len(queries), k)
         for start in range(0, len(queries), most):
             checkpoint()
             step = slice(start, start + most)
-            part = self._step(queries[step], k, effort)
+            part = self._search_step(queries[step], k, params)
             found.slots[step], found.distances[step] = part.slots, part.distances
         return found
 
-    def _step(self, queries: Vectors, k: int, effort: Effort | None) -> Neighbours:
-        if effort is None:
+    def _search_step(self, queries: Vectors, k: int, params: SearchParams | None) -> Neighbours:
+        """Probes, scans the codes and re-ranks, then retries the queries that proved hard."""
+        if params is None:
             return self._scan(queries, k)
         assert self.generation
         rows, lists = self.rows, self.generation.lists
         coverage = self.coverage or lists.coverage
         unlisted = self.unlisted(coverage)
-        probes = self._probes(queries, effort, self.allowed.count - len(unlisted))
+        probes = self._probes(queries, params, self.allowed.count - len(unlisted))
         if probes is None:
             return self._scan(queries, k)
         started = perf_counter()
-        ranking = lists.entries(probes, self.allowed, effort.candidates, coverage)
+        candidates = lists.search_preassigned(probes, self.allowed, params.candidates, coverage)
         started = lap("candidates", started)
         few = len(unlisted) <= _MEASURED_IN_RERANK
         others = unlisted[None] if few else exact(rows, queries, unlisted, k).slots
         scale = self.generation.transform.scale
-        found, doublings = rerank(rows, queries, ranking, others, k, scale, effort)
+        found, doublings = rerank(rows, queries, candidates, others, k, scale, params)
         lap("rerank", started)
         for times in set(doublings.tolist()) - {0}:
             checkpoint()
             hard = doublings == times
-            wider = self._search(queries[hard], k, effort.doubled(times))
+            wider = self._search(queries[hard], k, params.doubled(times))
             found.slots[hard], found.distances[hard] = wider.slots, wider.distances
         return found
 
@@ -141,12 +148,3 @@ class Searcher:
         found = exact(self.rows, queries, self.allowed.slots, k)
         lap("scan", started)
         return found
-
-
-@kernel
-def _allowed_among(slots: Slots, allowed: PackedBits) -> Slots:
-    kept, count = np.empty_like(slots), 0
-    for slot in slots:
-        kept[count] = slot
-        count += slot >> 3 < len(allowed) and (allowed[slot >> 3] >> (slot & 7)) & 1 == 1
-    return kept[:count]

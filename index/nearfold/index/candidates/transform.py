@@ -1,4 +1,4 @@
-"""The coordinates that the index works in: the projection's, at unit scale and rotated."""
+"""The index transform: the projection, scaled to unit size and rotated for product quantization."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,18 +10,17 @@ from numpy.typing import NDArray
 from nearfold.index.arrays import Floats, Vectors
 from nearfold.index.jit import kernel, products, read_only
 from nearfold.index.kernels.metric import Metric, lengths
-from nearfold.index.projection import LinearProjection, Projection, projection_from_arrays
+from nearfold.index.projection import LinearProjection, Projection
 
 _FARTHEST = 1e6  # Coordinates are clipped here, so that no infinity or NaN ever reaches FAISS.
-_PROJECTION = "projection."
 
 
 @dataclass(frozen=True, eq=False)
 class IndexTransform:
-    """Distances here are the projection's, up to one factor.
+    """Maps (n, dim) vectors to (n, 2 * codes) points, at the projection's distances over `scale`.
 
-    Coordinates come in pairs, one for each code. The first of every pair is a random mix of the
-    projection's leading axes, and the second of the rest. So all codes have as much to describe.
+    Each subquantizer takes a pair of coordinates. The first of every pair is a random mix of the
+    projection's leading axes, and the second of the rest. That balances their variance, as in OPQ.
     """
 
     metric: Metric
@@ -29,9 +28,9 @@ class IndexTransform:
     origin: Floats
     scale: float
     matrix: Vectors
-    """A row for each coordinate: the rotation, and a linear projection folded into it."""
+    """Shape (2 * codes, any): the rotation, multiplied by the projection if that is linear."""
     query_matrix: Vectors
-    """Under dot: maps q so that its product with a placed x estimates q . (x - mean)."""
+    """Under dot: maps q so that its product with the point of x estimates q . (x - mean)."""
 
     @classmethod
     def around(
@@ -42,9 +41,9 @@ class IndexTransform:
         rng: np.random.Generator,
         codes: int = 0,
     ) -> Self:
-        """`sample` holds typical rows, as `Metric.for_projection` gives them.
+        """The transform around a projection, with `codes` subquantizers or as many as that needs.
 
-        There are at least enough `codes` for two dimensions each.
+        `sample` holds typical rows, as `Metric.for_projection` gives them.
         """
         reduced_dim = projection.reduced_dim
         codes = max(codes, -(-reduced_dim // 2))
@@ -71,22 +70,22 @@ class IndexTransform:
     def codes(self) -> int:
         return len(self.matrix) // 2
 
-    def place(self, vectors: Vectors) -> Vectors:
-        """The coordinates of stored vectors."""
+    def apply(self, vectors: Vectors) -> Vectors:
+        """The points of stored vectors."""
         to_unit = self.metric is Metric.COSINE
         if not isinstance(self.projection, LinearProjection):
             vectors, to_unit = self.projection.transform(self.metric.for_projection(vectors)), False
-        return _place(read_only(vectors), to_unit, self.origin, self.scale, self.matrix)
+        return _apply(read_only(vectors), to_unit, self.origin, self.scale, self.matrix)
 
-    def place_queries(self, queries: Vectors) -> Vectors:
+    def apply_to_queries(self, queries: Vectors) -> Vectors:
         if self.metric is not Metric.DOT:
-            return self.place(queries)
-        return _place(read_only(queries), True, np.zeros(queries.shape[1]), 1.0, self.query_matrix)
+            return self.apply(queries)
+        return _apply(read_only(queries), True, np.zeros(queries.shape[1]), 1.0, self.query_matrix)
 
     def discarded(self, vectors: Vectors) -> Floats:
         """The squared length of each stored vector's part that the projection cannot see."""
         mean, to_unit = self.projection.linear.mean.astype(np.float64), self.metric is Metric.COSINE
-        centred = standardize(read_only(vectors), to_unit, mean, self.scale)
+        centred = _standardize(read_only(vectors), to_unit, mean, self.scale)
         kept = centred @ self._basis
         lost: Floats = np.vecdot(centred, centred) - np.vecdot(kept, kept)
         return lost.clip(min=0)
@@ -96,35 +95,14 @@ class IndexTransform:
         """Shape (dim, reduced_dim): orthonormal columns that span the projection's directions."""
         return _single(np.linalg.qr(self.projection.linear.matrix)[0])
 
-    def to_arrays(self) -> dict[str, NDArray[Any]]:
-        return {
-            "origin": self.origin,
-            "scale": np.array(self.scale),
-            "matrix": self.matrix,
-            "query_matrix": self.query_matrix,
-            **{_PROJECTION + name: array for name, array in self.projection.to_arrays().items()},
-        }
-
-    @classmethod
-    def from_arrays(cls, metric: Metric, arrays: dict[str, NDArray[Any]]) -> Self:
-        projection = projection_from_arrays(
-            {
-                name.removeprefix(_PROJECTION): array
-                for name, array in arrays.items()
-                if name.startswith(_PROJECTION)
-            }
-        )
-        origin, scale = arrays["origin"], float(arrays["scale"])
-        return cls(metric, projection, origin, scale, arrays["matrix"], arrays["query_matrix"])
-
 
 def _single(matrix: NDArray[Any]) -> Vectors:
     return np.ascontiguousarray(matrix, np.float32)
 
 
 @kernel
-def standardize(vectors: Vectors, to_unit: bool, origin: Floats, scale: float) -> Vectors:
-    """(vectors - origin) / scale, clipped. With `to_unit`, rows are first made of length 1."""
+def _standardize(vectors: Vectors, to_unit: bool, origin: Floats, scale: float) -> Vectors:
+    """(vectors - origin) / scale for (n, dim) vectors, clipped. `to_unit` normalises them first."""
     result, shrink = np.empty(vectors.shape, np.float32), 1 / scale
     for row, length in enumerate(lengths(vectors)):
         factor = 1 / length if to_unit and length > 0 else 1.0
@@ -135,7 +113,7 @@ def standardize(vectors: Vectors, to_unit: bool, origin: Floats, scale: float) -
 
 
 @kernel
-def _place(
+def _apply(
     vectors: Vectors, to_unit: bool, origin: Floats, scale: float, matrix: Vectors
 ) -> Vectors:
-    return products(standardize(vectors, to_unit, origin, scale), matrix)
+    return products(_standardize(vectors, to_unit, origin, scale), matrix)

@@ -1,8 +1,5 @@
 """Accuracy, beta and eta, from Wu, Manjunath and Shin, "Dimensionality Reduction for Image
-Retrieval", section 3.
-
-Lists are compared by distance, not by id, so that it never matters how a tie was broken.
-"""
+Retrieval", section 3. docs/fidelity.md gives the formulas."""
 
 from dataclasses import dataclass
 
@@ -10,9 +7,7 @@ import numpy as np
 from scipy.special import betaincinv
 
 from nearfold.index.arrays import Flags, Floats, Ints
-
-TIE_TOLERANCE = 1e-12
-"""Distances this close, relative to their size, are one float64 sum taken in two orders."""
+from nearfold.index.kernels.ranks import true_ranks
 
 TAIL = 0.025
 """The chance that each end of a 95% interval may miss."""
@@ -20,14 +15,14 @@ TAIL = 0.025
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """One figure a query, from 0 to 1. NaN stands for no value."""
+    """The three measures, each of shape (queries,) and from 0 to 1. NaN stands for no value."""
 
     accuracy: Floats
     """K/M: the share of the true neighbours that were retrieved."""
     beta: Floats
     """Eq. 5: the same share, with nearer neighbours counting for more."""
     eta: Floats
-    """Eq. 6 and 7: their disorder, 0 at best. It needs two of them."""
+    """Eq. 6 and 7: how far those retrieved are out of order, 0 at best. It needs two."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +36,7 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Summary:
-    """None stands for a measure that no query has a value for."""
+    """The means of a `Comparison`. None stands for a measure that no query has a value for."""
 
     queries: int
     accuracy: Estimate | None
@@ -61,15 +56,14 @@ def compare(truth: Floats, found: Floats) -> Comparison:
             +inf pads a short list.
     """
     wanted = np.isfinite(truth).sum(axis=1)
-    places = _best_places(truth, found)
-    ranks = _distinct_ranks(places)
+    nearer, ranks = true_ranks(truth, found)  # Eq. 4.
     shared = ranks < wanted[:, None]
     count = shared.sum(axis=1)
     worth = np.sum(wanted[:, None] - ranks, axis=1, where=shared)
     return Comparison(
         accuracy=_ratio(count, wanted),
         beta=_ratio(2 * worth, wanted * (wanted + 1)),
-        eta=_ratio(_displacement(places, shared), count**2 // 2),
+        eta=_ratio(_displacement(nearer, shared), count**2 // 2),
     )
 
 
@@ -89,34 +83,11 @@ def summarize(comparison: Comparison) -> Summary:
     )
 
 
-def _best_places(truth: Floats, found: Floats) -> Ints:
-    """For each retrieved item, how many true neighbours are strictly nearer."""
-    lowered = found * (1 - TIE_TOLERANCE * np.sign(found))
-    places = np.empty(found.shape, np.int64)
-    for query, distances in enumerate(truth):
-        places[query] = distances.searchsorted(lowered[query])
-    return places
-
-
-def _distinct_ranks(places: Ints) -> Ints:
-    """Eq. 4, counted from 0: tied items take successive ranks, so none stands in for a nearer one.
-
-    Where a tie runs past the last true neighbour, its items retrieved last get the ranks inside,
-    since the end of the list is where the farthest neighbours belong.
-    """
-    steps = np.arange(places.shape[1])
-    order = np.argsort(places * len(steps) - steps, axis=1)
-    ascending = np.take_along_axis(places, order, axis=1)
-    ranks = np.empty_like(places)
-    np.put_along_axis(ranks, order, steps + np.maximum.accumulate(ascending - steps, axis=1), 1)
-    return ranks
-
-
-def _displacement(places: Ints, shared: Flags) -> Ints:
+def _displacement(nearer: Ints, shared: Flags) -> Ints:
     """The sum in eq. 6: how far the shared items move when sorted by true distance."""
-    order = np.argsort(np.where(shared, places, np.iinfo(np.int64).max), axis=1, kind="stable")
+    order = np.argsort(np.where(shared, nearer, np.iinfo(np.int64).max), axis=1, kind="stable")
     retrieved_at = np.take_along_axis(shared.cumsum(axis=1) - 1, order, axis=1)
-    moves = np.abs(retrieved_at - np.arange(places.shape[1]))
+    moves = np.abs(retrieved_at - np.arange(nearer.shape[1]))
     total: Ints = np.sum(moves, axis=1, where=np.take_along_axis(shared, order, axis=1))
     return total
 

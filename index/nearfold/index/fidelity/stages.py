@@ -92,9 +92,9 @@ def nearest_projected(
 ) -> Neighbours:
     """The k nearest in the reduced space, with scores that order them but are not distances."""
     rows, found = searcher.rows, Neighbours.none(len(queries), k)
-    points = generation.transform.place_queries(queries).astype(np.float64)
+    points = generation.transform.apply_to_queries(queries).astype(np.float64)
     for block in blocks(searcher.allowed.slots, max(queries.shape)):
-        placed = generation.transform.place(rows.vectors[block]).astype(np.float64)
+        placed = generation.transform.apply(rows.vectors[block]).astype(np.float64)
         scores = points @ -placed.T
         if rows.metric is not Metric.DOT:
             scores += np.vecdot(placed, placed) / 2
@@ -108,6 +108,8 @@ def by_candidates(
 ) -> Slots:
     """FAISS's first k, from the lists that a search would probe; from all, where it would scan."""
     effort, lists = searcher.effort(k, target_recall), generation.lists
-    points = generation.transform.place_queries(queries)
-    probes, _ = lists.choose(points, searcher.allowed, effort.reach if effort else np.inf)
+    points = generation.transform.apply_to_queries(queries)
+    probes, _ = lists.select_lists(
+        points, searcher.allowed, effort.probe_budget if effort else np.inf
+    )
     return lists.search(probes, searcher.allowed, k, lists.coverage_to(lists.length))

@@ -12,12 +12,13 @@ Words = NDArray[np.uint64]
 """A bitmap read 64 slots at a time. Every platform that FAISS ships for is little-endian."""
 
 _FULL_WORD = np.uint64(2**64 - 1)
+_NO_SLOTS = np.empty(0, np.int64)
 
 
 class Bitmap:
     """An immutable subset of the slots `0 .. length - 1`, at one bit a slot.
 
-    `&`, `|` and `-` take selections of equal length. Slots given as arrays may be in any order
+    `&`, `|` and `-` take bitmaps of equal length. Slots given as arrays may be in any order
     and may repeat; those outside the range are never members.
     """
 
@@ -40,7 +41,7 @@ class Bitmap:
 
     @staticmethod
     def of(slots: Slots, length: int) -> Bitmap:
-        return _assigned(zero_words(length), length, slots, member=True)
+        return Bitmap.nothing(length).including(slots)
 
     @property
     def count(self) -> int:
@@ -67,20 +68,22 @@ class Bitmap:
 
     def contains(self, slots: Slots) -> Flags:
         """Which of `slots` are members, in the same shape."""
-        if self.length == 0:
-            return np.zeros(slots.shape, np.bool_)
-        octets = self._words.view(np.uint8).take(slots >> 3, mode="clip")
-        members: Flags = ((octets >> (slots & 7)) & 1 == 1) & (slots >= 0) & (slots < self.length)
-        return members
+        return _members(self._words.view(np.uint8), _flat(slots)).reshape(slots.shape)
 
     def including(self, slots: Slots) -> Bitmap:
-        return _assigned(self._words.copy(), self.length, slots, member=True)
+        return Bitmap(_assigned(self._words, self.length, _flat(slots), True), self.length)
 
     def without(self, slots: Slots) -> Bitmap:
-        return _assigned(self._words.copy(), self.length, slots, member=False)
+        return self.below(self.length, without=slots)
+
+    def below(self, end: int, *, without: Slots = _NO_SLOTS) -> Bitmap:
+        """The members that are less than `end` and not in `without`, over the same range."""
+        return Bitmap(
+            _assigned(self._words, min(end, self.length), _flat(without), False), self.length
+        )
 
     def grown(self, length: int, *, members: bool = True) -> Bitmap:
-        """This selection over at least as many slots. The new ones are members, or none is."""
+        """This bitmap over at least as many slots. The new ones are members, or none is."""
         if length == self.length:
             return self
         words = zero_words(length)
@@ -103,11 +106,11 @@ class Bitmap:
         return Bitmap(words, self.length)
 
     def __repr__(self) -> str:
-        return f"Selection({self.count} of {self.length})"
+        return f"Bitmap({self.count} of {self.length})"
 
     def _aligned(self, other: Bitmap) -> Words:
         if other.length != self.length:
-            raise ValueError(f"selections of {self.length} and {other.length} slots do not combine")
+            raise ValueError(f"bitmaps of {self.length} and {other.length} slots do not combine")
         return other._words
 
 
@@ -116,20 +119,35 @@ def zero_words(length: int) -> Words:
     return np.zeros((length + 63) // 64, np.uint64)
 
 
-def _assigned(words: Words, length: int, slots: Slots, *, member: bool) -> Bitmap:
-    _assign_bits(words, length, read_only(np.ascontiguousarray(slots, np.int64)), member)
-    return Bitmap(words, length)
+def _flat(slots: Slots) -> Slots:
+    """`slots` in the one form that the kernels are compiled for."""
+    return read_only(np.asarray(slots, np.int64).ravel())
 
 
 @kernel
-def _assign_bits(words: Words, length: int, slots: Slots, member: bool) -> None:
+def is_set(bits: PackedBits, slot: int) -> bool:
+    return bool(0 <= slot < 8 * len(bits) and (bits[slot >> 3] >> (slot & 7)) & 1)
+
+
+@kernel
+def _members(bits: PackedBits, slots: Slots) -> Flags:
+    members = np.empty(len(slots), np.bool_)
+    for i in range(len(slots)):
+        members[i] = is_set(bits, slots[i])
+    return members
+
+
+@kernel
+def _assigned(words: Words, end: int, slots: Slots, member: bool) -> Words:
+    """A copy of `words` with the bits of `slots` set to `member`, and no bit from `end` on."""
+    words = words.copy()
+    for index in range(end >> 6, len(words)):
+        words[index] &= (np.uint64(1) << np.uint64(max(0, end - 64 * index))) - np.uint64(1)
     for slot in slots:
-        if 0 <= slot < length:
+        if 0 <= slot < end:
             bit = np.uint64(1) << np.uint64(slot & 63)
-            if member:
-                words[slot >> 6] |= bit
-            else:
-                words[slot >> 6] &= ~bit
+            words[slot >> 6] = words[slot >> 6] | bit if member else words[slot >> 6] & ~bit
+    return words
 
 
 @kernel

@@ -7,8 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from nearfold.index.arrays import Slots, Vectors
-from nearfold.index.candidates.effort import scan_cost
 from nearfold.index.candidates.generation import Generation, generation_path
+from nearfold.index.candidates.params import scan_cost
+from nearfold.index.candidates.searcher import Searcher
 from nearfold.index.candidates.training.build import (
     FEWEST_ROWS,
     Progress,
@@ -133,6 +134,7 @@ def _save(
     number, count, dim = state.generations + 1, rows.live.count, store.settings.dim
     cost = generation.calibration.usual_cost(generation.transform.codes, dim)
     path = generation_path(store.folder, number)
+    Searcher(rows, rows.live, generation).warm_up()  # So that no caller waits for the compiler.
     return GenerationMeta(
         number=number,
         checksum=generation.save(path),

@@ -1,1 +1,1 @@
-"""Building an index generation: choosing its dimension, and calibrating its effort."""
+"""Builds a generation: chooses its dimension, trains it, and calibrates its search parameters."""

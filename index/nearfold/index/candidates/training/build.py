@@ -2,19 +2,17 @@
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
+from numpy.random import Generator
 
 from nearfold.index.arrays import Floats, Slots, Vectors
-from nearfold.index.candidates.difficulty import RetryThresholds
-from nearfold.index.candidates.effort import Calibration, Effort
-from nearfold.index.candidates.encoder import Encoder, fence_share
+from nearfold.index.candidates.encoder import Encoder, Quantizer
 from nearfold.index.candidates.generation import Generation, index_more
 from nearfold.index.candidates.ivf import IvfIndex
+from nearfold.index.candidates.params import Calibration
 from nearfold.index.candidates.partition import TRAINING_ROWS_PER_LIST, list_count
-from nearfold.index.candidates.quantizer import Quantizer
-from nearfold.index.candidates.rerank import rerank
-from nearfold.index.candidates.searcher import Searcher
 from nearfold.index.candidates.training.calibration import calibrate
 from nearfold.index.candidates.training.dimension import MOST_DIMENSIONS, choose_codes
 from nearfold.index.candidates.training.ground_truth import GroundTruth
@@ -28,18 +26,42 @@ from nearfold.index.projection.sample import SAMPLE_SIZE
 from nearfold.index.values.settings import Settings
 
 FEWEST_ROWS = 200
-"""Fewer leave too little to fit to, once some are held out to calibrate on."""
+"""The fewest rows to index. Fewer leave too little to fit to, once some are held out."""
 
 _QUERIES = 1000
 _SAMPLE_SIZES = (4000, SAMPLE_SIZE)
-_ROWS_PER_SAMPLED = 16  # Between those sizes. It keeps the fit a small part of any build.
-_SPACE_ROWS = 2000
-_FENCE_ROWS = 4000  # Or more, to hold this many rows past the quantile that the fences start from:
+_ROWS_PER_SAMPLED = 16  # One row in this many is sampled, which keeps the fit a small part.
+_TRANSFORM_ROWS = 2000
+_BOUND_ROWS = (
+    4000  # Or more, to hold this many rows past the quantile that outlier bounds start from:
+)
 _ROWS_PAST_QUANTILE = 16
 _ROWS_PER_STEP, _VALUES_PER_STEP = 16_384, 1 << 23
 _UNLISTED_PER_ROOT_ROW = 6
 
 Progress = Callable[[float], None]
+
+
+class TransformTrainer:
+    """Fits projections of any size as a build does, to the first of `slots` in random order."""
+
+    def __init__(self, rows: Rows, settings: Settings, slots: Slots) -> None:
+        self._settings = settings
+        self._size = int(np.clip(rows.live.count // _ROWS_PER_SAMPLED, *_SAMPLE_SIZES))
+        drawn = slots[: 2 * self._size]  # Many may repeat.
+        self._vectors = rows.metric.for_projection(rows.vectors[drawn])
+
+    @cached_property
+    def sample(self) -> Sample:
+        m, threshold = self._settings.m, self._settings.weight_threshold
+        return Sample.of(self._vectors, m=m, threshold=threshold, size=self._size)
+
+    def fit(self, reduced_dim: int) -> Projection:
+        return self.sample.fit(reduced_dim, self._settings.projection)
+
+    def transform(self, projection: Projection, rng: Generator, codes: int = 0) -> IndexTransform:
+        typical = self._vectors[:_TRANSFORM_ROWS]
+        return IndexTransform.around(self._settings.metric, projection, typical, rng, codes)
 
 
 def build(
@@ -65,29 +87,27 @@ def build(
     # A fit to a held-out row's copies would serve that row better than it serves a real query.
     unrelated = training[~np.isin(training, truths[0].left_out)]
     fitted = unrelated if 4 * len(unrelated) >= len(training) else training
-    size = int(np.clip(len(shuffled) // _ROWS_PER_SAMPLED, *_SAMPLE_SIZES))
-    vectors = rows.metric.for_projection(rows.vectors[fitted[: 2 * size]])  # Many may repeat.
+    trainer = TransformTrainer(rows, settings, fitted)
     if projection:
         axes = projection.linear.matrix
         codes = choose_codes(rows, truths[0], axes, rng, all_axes=True)
     else:
-        sample = Sample.of(vectors, m=settings.m, threshold=settings.weight_threshold, size=size)
         widest = settings.reduced_dim or min(settings.dim, MOST_DIMENSIONS)
-        axes = sample.principal_axes(widest)[1][:, :widest].astype(np.float32)
+        axes = trainer.sample.principal_axes(widest)[1][:, :widest].astype(np.float32)
         codes = choose_codes(rows, truths[0], axes, rng, all_axes=bool(settings.reduced_dim))
-        projection = sample.fit(min(2 * codes, axes.shape[1]), settings.projection)
-    transform = IndexTransform.around(rows.metric, projection, vectors[:_SPACE_ROWS], rng, codes)
+        projection = trainer.fit(min(2 * codes, axes.shape[1]))
+    transform = trainer.transform(projection, rng, codes)
     progress(0.4)
 
     count = list_count(len(shuffled))
-    training = training[: max(_SPACE_ROWS, TRAINING_ROWS_PER_LIST * count)]
-    points = [transform.place(rows.vectors[block]) for block in blocks(training, settings.dim)]
+    training = training[: max(_TRANSFORM_ROWS, TRAINING_ROWS_PER_LIST * count)]
+    points = [transform.apply(rows.vectors[block]) for block in blocks(training, settings.dim)]
     euclidean = rows.metric is not Metric.DOT
     quantizer = Quantizer.train(np.concatenate(points), count, euclidean=euclidean)
-    share = fence_share(len(shuffled))
-    drawn = shuffled[: max(_FENCE_ROWS, round(_ROWS_PAST_QUANTILE / share))]
-    fenced = (rows.vectors[block] for block in blocks(drawn, settings.dim))
-    encoder, lists = Encoder.fenced(transform, quantizer, fenced, share), IvfIndex.empty(quantizer)
+    share = len(shuffled) ** -0.5  # Outliers may grow as a search's cost does: with the root of n.
+    drawn = shuffled[: max(_BOUND_ROWS, round(_ROWS_PAST_QUANTILE / share))]
+    sample = (rows.vectors[block] for block in blocks(drawn, settings.dim))
+    encoder, lists = Encoder.train(transform, quantizer, sample, share), IvfIndex.empty(quantizer)
     while index_more(encoder, lists, rows, _rows_per_step(rows)):
         progress(0.5 + 0.4 * lists.length / len(rows.vectors))
     lists.cover(lists.length)
@@ -126,17 +146,6 @@ def _rows_per_step(rows: Rows) -> int:
     return min(_ROWS_PER_STEP, _VALUES_PER_STEP // int(rows.vectors.shape[1]))
 
 
-def _compile_search(rows: Rows, generation: Generation) -> None:
-    """Leaves the search kernels in Numba's cache, so that no caller waits for the compiler."""
-    lists, query = generation.lists, rows.vectors[rows.live.slots[:1]]
-    probes, _ = lists.choose(generation.transform.place_queries(query), rows.live, 1.0)
-    ranking = lists.entries(probes, rows.live, 1, lists.coverage_to(0))
-    Searcher(rows, rows.live.without(rows.live.slots[:1]), generation).unlisted(
-        lists.coverage_to(0)
-    )
-    rerank(rows, query, ranking, ranking[0], 1, 1.0, Effort(1.0, 1, RetryThresholds(1.0, 1.0, 1.0)))
-
-
 def _calibrated(
     rows: Rows,
     encoder: Encoder,
@@ -146,7 +155,7 @@ def _calibrated(
     queries: Vectors,
     since: int,
 ) -> Generation:
-    """Takes, for each k and target, the greatest effort that any group of queries needs.
+    """Takes, for each k and target, the widest search that any group of queries needs.
 
     Rows from slot `since` on may be of new kinds, and too few to show among the rest. Where they
     are served badly, the newest few are withdrawn from the lists, and the others are calibrated
@@ -158,14 +167,10 @@ def _calibrated(
         tables.extend(calibrate(rows, encoder.transform, lists, truth) for truth in groups)
         return Generation(encoder, lists, Calibration(np.max(tables, 0)), lists.length, held_out)
 
-    generation = with_groups(
-        [*truths, GroundTruth.of_queries(rows, queries)] if len(queries) else truths
-    )
-    _compile_search(rows, generation)
-    failed, newest = (
-        underserved(rows, generation, since),
-        lists.length - most_unlisted(rows.live.count),
-    )
+    given = [GroundTruth.of_queries(rows, queries)] if len(queries) else []
+    generation = with_groups(truths + given)
+    failed = underserved(rows, generation, since)
+    newest = lists.length - most_unlisted(rows.live.count)
     if len(older := np.random.default_rng(0).permutation(failed[failed < newest])):
         generation = with_groups(GroundTruth.of_stored(rows, older[:_QUERIES]))
         failed = underserved(rows, generation, since)

@@ -1,4 +1,4 @@
-"""Chooses how many codes a row gets, and with that the reduced dimension, which is twice as many.
+"""Chooses the number of subquantizers, and with it the reduced dimension, which is twice that.
 
 Fewer codes scan faster, but leave more candidates to re-rank.
 """
@@ -6,7 +6,7 @@ Fewer codes scan faster, but leave more candidates to re-rank.
 import numpy as np
 
 from nearfold.index.arrays import Floats, Vectors
-from nearfold.index.candidates.effort import index_cost
+from nearfold.index.candidates.params import index_cost
 from nearfold.index.candidates.partition import list_count
 from nearfold.index.candidates.training.ground_truth import GroundTruth
 from nearfold.index.kernels.metric import Metric
@@ -19,7 +19,7 @@ MOST_DIMENSIONS = 2 * _CHOICES[-1]
 
 _QUERIES = 150
 _K = 10
-# The share of a Gaussian's variance that is lost to 16 words: along one axis, and in a plane.
+# The share of a Gaussian's variance that is lost to 16 codewords: along one axis, and in a plane.
 _LINE_NOISE, _PLANE_NOISE = 0.0095, 0.107
 _RESIDUAL = 1.3  # A list spreads this many times as far, in variance, as a query's neighbours.
 _ENTRIES_PER_CANDIDATE = 1.4
@@ -34,8 +34,9 @@ _MULTIPLY_ADD = 0.02  # Nanoseconds, within a matrix product.
 def choose_codes(
     rows: Rows, truth: GroundTruth, axes: Vectors, rng: np.random.Generator, *, all_axes: bool
 ) -> int:
-    """Ranks known neighbours along the leading `axes`, with the codes' noise added.
+    """The number of codes a row that makes a default search about cheapest.
 
+    Known neighbours are ranked along the leading (dim, any) `axes`, with quantization noise added.
     That needs no fit, and shows how many candidates each choice would take. With `all_axes`, the
     dimension is already settled.
     """
@@ -86,6 +87,6 @@ def choose_codes(
 
 
 def _noise(first: Floats, second: Floats) -> Floats:
-    """The variance that a code leaves in each of its two coordinates, which have these."""
+    """The quantization noise in a subquantizer's two coordinates, given their variances."""
     shared = _PLANE_NOISE * np.sqrt(first * second)
     return np.array([np.maximum(shared, _LINE_NOISE * first), np.minimum(shared, second)])

@@ -1,4 +1,4 @@
-"""Queries whose true neighbours are known, for choosing a dimension and calibrating effort."""
+"""Queries whose true neighbours are known, for choosing a dimension and calibrating searches."""
 
 from dataclasses import dataclass, replace
 from typing import Self, TypeVar
@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearfold.index.arrays import Flags, Ints, Slots, Vectors
-from nearfold.index.candidates.effort import KS
+from nearfold.index.candidates.params import KS
 from nearfold.index.kernels.distance import measure
 from nearfold.index.kernels.exact import exact
 from nearfold.index.kernels.metric import Metric
@@ -20,6 +20,8 @@ _Scalar = TypeVar("_Scalar", bound=np.generic)
 
 @dataclass(frozen=True)
 class GroundTruth:
+    """One group of (queries, dim) queries, with the results of exact search."""
+
     queries: Vectors
     neighbours: Slots
     """(queries, up to _DEPTH): the true nearest, in order, padded with -1."""
@@ -33,7 +35,7 @@ class GroundTruth:
 
     @classmethod
     def of_stored(cls, rows: Rows, slots: Slots) -> list[Self]:
-        """Stands stored rows in for unseen queries.
+        """Uses stored rows in place of unseen queries.
 
         A row's near-duplicates are left out with it. They are easy to find, and a real query may
         have none, so counting them would promise a recall that such queries do not get. Under dot
@@ -64,9 +66,9 @@ def to_front(values: NDArray[_Scalar], keep: Flags) -> NDArray[_Scalar]:
 def positions(slots: Slots, among: Slots) -> Ints:
     """Where each slot first stands in the same row of `among`; `ABSENT` if nowhere, or for -1."""
     position = np.full(max(slots.max(), among.max()) + 2, ABSENT)  # Slot -1 lands last.
-    result, places = np.empty_like(slots), np.arange(among.shape[1])[::-1]
+    result, columns = np.empty_like(slots), np.arange(among.shape[1])[::-1]
     for row, others in enumerate(among[:, ::-1]):
-        position[others] = places
+        position[others] = columns
         position[-1] = ABSENT
         result[row] = position[slots[row]]
         position[others] = ABSENT
