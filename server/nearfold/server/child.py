@@ -6,7 +6,6 @@ when it is ready, which is empty, and one with the reason if it fails.
 """
 
 import fcntl
-import json
 import logging
 import os
 import shutil
@@ -96,7 +95,7 @@ class Child:
         )
         assert self.process.stdin
         with suppress(BrokenPipeError):
-            self.process.stdin.write(json.dumps(vars(config)).encode() + b"\n")
+            self.process.stdin.write(config.to_json() + b"\n")
 
     def _how_it_ended(self) -> str:
         assert self.process.stdout
@@ -129,7 +128,7 @@ def runtime_folder() -> Iterator[str]:
 
 def run_as_child(main: Callable[[Config], None]) -> None:
     """The child's entry point. `main` calls `report_ready`; what it raises goes to the parent."""
-    config = Config(**json.loads(sys.stdin.buffer.readline()))
+    config = Config.from_json(sys.stdin.buffer.readline())
     logs.configure(config.log_level, as_json=config.log_json)
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # It logs to the terminal from the background.
     sys.stdout = sys.stderr  # Ray prints, and the real one is for `report_ready`.

@@ -1,5 +1,6 @@
 """A server's settings, and what the supervisor adds to them for its children."""
 
+import json
 import os
 import re
 from collections.abc import Sequence
@@ -103,6 +104,14 @@ class Config(ServerSettings):
     """The label of the Ray node that `cluster.local_node` starts."""
     environment: tuple[tuple[str, str], ...] = field(default=(), repr=False)
     """Variables to set in the child."""
+
+    def to_json(self) -> bytes:
+        return json.dumps(vars(self)).encode()
+
+    @staticmethod
+    def from_json(text: bytes) -> "Config":
+        values = json.loads(text)
+        return Config(**values | {"environment": tuple(map(tuple, values["environment"]))})
 
     def for_shards(self) -> "Config":
         """What shard hosts take from the coordinator that creates them. It holds no secret."""

@@ -42,6 +42,11 @@ def test_printing_the_settings_shows_no_key():
     assert "secret" not in repr(Config(data="", address="", runtime="", api_keys=("secret",)))
 
 
+def test_a_child_gets_the_same_config_and_can_hash_it(tmp_path):
+    config = Config(api_keys=["key"], snapshots=[tmp_path], environment=(("NAME", "value"),))
+    assert {Config.from_json(config.to_json())} == {config}
+
+
 def test_a_port_is_busy_even_if_its_owner_would_share_it(tmp_path):
     with (
         socket.create_server(("127.0.0.1", 0), reuse_port=True) as other,
