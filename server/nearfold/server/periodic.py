@@ -26,7 +26,17 @@ class Periodic:
         self.stopping = threading.Event()
         self._quiet_until: dict[str, float] = {}
 
+    def every(self, seconds: float, what: str, *tasks: Callable[[], object]) -> None:
+        """Runs the tasks in turn, at once and again after each pause of this length."""
+        with only_while(lambda: not self.stopping.is_set()):
+            while not self.stopping.is_set():
+                for task in tasks:
+                    with self.attempt(what):
+                        task()
+                self.stopping.wait(seconds)
+
     def repeat(self, round_: Callable[["Periodic"], None]) -> None:
+        """Runs a round of the process's main work, and rests the longer the more it took."""
         pause, trimmed = 0.0, time.monotonic()
         with only_while(lambda: not self.stopping.is_set()):
             while not self.stopping.wait(pause):

@@ -9,9 +9,10 @@ from nearfold.index.maintenance import planner
 from nearfold.index.maintenance.planner import Task
 from nearfold.index.maintenance.tasks import run_build
 from nearfold.index.storage.damage import Scrubber
+from nearfold.index.storage.session_store import Round
 from nearfold.index.storage.task_status import TaskStatus
 from nearfold.server.background import inventory, maintainer, schedule
-from nearfold.server.background.schedule import Schedule, Turns
+from nearfold.server.background.schedule import Permits, Schedule
 from nearfold.server.config import Config
 from nearfold.server.periodic import Periodic
 from nearfold.server.telemetry.prometheus import exposition
@@ -42,19 +43,19 @@ def maintained(database, tmp_path, monkeypatch):
     return run
 
 
-def test_writes_to_closed_collections_get_their_builds_and_their_figures(database, maintained):
+def test_writes_to_closed_collections_get_their_builds_and_their_metrics(database, maintained):
     for number in range(12):
         filled(database, number, f"c{number}")
-    with maintained() as (own, figures):
-        eventually(lambda: len(figures()) == 12)
-        assert [figures()[f"c{number}"].items for number in range(12)] == list(range(12))
-        closed = sorted(figures().keys() - {each.name for each in own.cache})[:6]
+    with maintained() as (own, metrics):
+        eventually(lambda: len(metrics()) == 12)
+        assert [metrics()[f"c{number}"].items for number in range(12)] == list(range(12))
+        closed = sorted(metrics().keys() - {each.name for each in own.cache})[:6]
         for name in closed:
             add(database.collection(name), 0, 300)
-        eventually(lambda: [figures()[name].builds for name in closed] == [1] * 6)
-        assert {(figures()[name].items, figures()[name].unindexed) for name in closed} == {(300, 0)}
+        eventually(lambda: [metrics()[name].builds for name in closed] == [1] * 6)
+        assert {(metrics()[name].items, metrics()[name].unindexed) for name in closed} == {(300, 0)}
         database.drop(closed[0])
-        eventually(lambda: closed[0] not in figures())
+        eventually(lambda: closed[0] not in metrics())
 
 
 def test_damage_that_the_scrub_finds_is_a_metric_until_it_is_repaired(
@@ -81,10 +82,23 @@ def test_a_restart_opens_only_the_collections_that_have_changed(database, mainta
     with maintained():
         eventually((database.folder.path / "nearfold.inventory").exists)
     add(database.collection("c"), 5, 6)
-    with maintained() as (own, figures):
-        eventually(lambda: sum(each.items for each in figures().values()) == 21)
+    with maintained() as (own, metrics):
+        eventually(lambda: sum(each.items for each in metrics().values()) == 21)
         eventually(lambda: [each for each in own.cache if each.name == "c"])
         assert {each.name for each in own.cache} <= {"a", "c"}  # One gets the routine visit.
+
+
+def test_sessions_whose_collection_is_gone_are_swept(database, maintained):
+    kept, gone = (filled(database, 5, name).uid for name in ("kept", "gone"))
+    first = Round([], False, [], [])
+    sessions = [database.session_store.create(uid, None, b"", first) for uid in (kept, gone, gone)]
+    with pytest.MonkeyPatch.context() as patch:  # As a drop that raced a start in 0.1.0.
+        patch.setattr(database.session_store, "remove_of_collection", lambda _: None)
+        database.drop("gone")
+    assert database.session_store.count() == 3
+    with maintained():
+        eventually(lambda: database.session_store.count() == 1, seconds=30)
+    assert database.session_store.load(sessions[0].id)[0].collection == kept
 
 
 def test_long_tasks_hold_up_neither_small_collections_nor_session_expiry(
@@ -103,16 +117,16 @@ def test_long_tasks_hold_up_neither_small_collections_nor_session_expiry(
     monkeypatch.setattr(maintainer, "is_large", lambda each: each.name.startswith("large"))
     for name in "large1", "large2", "large3":
         filled(database, 300, name)
-    with maintained() as (own, figures):
+    with maintained() as (own, metrics):
         try:
-            eventually(lambda: sum(each.building for each in figures().values()) == 2)
+            eventually(lambda: sum(each.building for each in metrics().values()) == 2)
             monkeypatch.setattr(own.session_store, "remove_expired", lambda: swept.append(1))
             filled(database, 300, "small").build()
             assert swept
             assert len(running) == 2
         finally:
             go_on.set()
-        eventually(lambda: [each.builds for each in figures().values()] == [1] * 4)
+        eventually(lambda: [each.builds for each in metrics().values()] == [1] * 4)
 
 
 @pytest.mark.parametrize(
@@ -120,7 +134,7 @@ def test_long_tasks_hold_up_neither_small_collections_nor_session_expiry(
 )
 def test_a_collection_whose_task_crashed_builds_alone(database, maintained, monkeypatch, left):
     running, overlaps, looks = set(), [], []
-    build, turn = run_build, maintainer.Maintainer._turn
+    build, permit = run_build, maintainer.Maintainer._permit
 
     def watched(store, *arguments):
         running.add(store.name)
@@ -132,25 +146,29 @@ def test_a_collection_whose_task_crashed_builds_alone(database, maintained, monk
 
     monkeypatch.setitem(planner._RUN, Task.BUILD, watched)
     monkeypatch.setattr(
-        maintainer.Maintainer, "_turn", lambda *each: looks.append(1) or turn(*each)
+        maintainer.Maintainer, "_permit", lambda *each: looks.append(1) or permit(*each)
     )
     monkeypatch.setattr(maintainer, "is_large", lambda _: True)
     for name in "ab":
         left.write(filled(database, 300, name).store.folder)
     filled(database, 300, "healthy")
-    with maintained() as (_, figures):
-        eventually(lambda: [each.builds for each in figures().values()] == [1] * 3)
+    with maintained() as (_, metrics):
+        eventually(lambda: [each.builds for each in metrics().values()] == [1] * 3)
     assert sorted(map(sorted, overlaps)) == [["a"], ["b"], ["healthy"]]
 
 
 def test_overlapping_tasks_make_way_for_one_that_must_run_alone(monkeypatch):
     monkeypatch.setattr(schedule, "_RESERVED_SECONDS", 1000)
-    turns = Turns(2)
-    with turns.take() as first, turns.take(alone=True, reserve=True) as alone, turns.take() as late:
+    permits = Permits(2)
+    with (
+        permits.take() as first,
+        permits.take(alone=True, reserve=True) as alone,
+        permits.take() as late,
+    ):
         assert (first, alone, late) == (True, False, False)
-    with turns.take(alone=True, reserve=True) as alone, turns.take() as beside:
+    with permits.take(alone=True, reserve=True) as alone, permits.take() as beside:
         assert (alone, beside) == (True, False)
-    with turns.take() as first, turns.take() as second:
+    with permits.take() as first, permits.take() as second:
         assert (first, second) == (True, True)
 
 

@@ -1,4 +1,4 @@
-"""The live figures and /metrics, from a real server with two workers."""
+"""The live stats and /metrics, from a real server with two workers."""
 
 import json
 import os
@@ -16,10 +16,11 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from nearfold.client import Client, NotFoundError, UnavailableError
 from nearfold.index.values.options import SearchOptions
-from nearfold.server import Server
-from nearfold.server.background.monitor import run
+from nearfold.server.background.publisher import keep_publishing
 from nearfold.server.config import Config
-from nearfold.server.telemetry.stats import StatsFiles, effort_of
+from nearfold.server.periodic import Periodic
+from nearfold.server.processes.supervisor import Server
+from nearfold.server.telemetry.stats import StatsFiles
 from tests.index.monitor.indexed import ask, build, indexed
 from tests.reference import clustered, recall
 from tests.server.wire import eventually
@@ -62,7 +63,7 @@ def filled(nf, name, count):
     return collection
 
 
-def test_without_samples_there_are_no_figures(server, nf):
+def test_without_samples_there_are_no_stats(server, nf):
     live = filled(nf, "idle", 10).fidelity()
     assert (live.results.queries, live.results.accuracy, live.promised_recall) == (0, None, None)
     assert (live.feedback.queries, live.effort) == (0, 1)
@@ -71,7 +72,7 @@ def test_without_samples_there_are_no_figures(server, nf):
     assert values(server, "fidelity_accuracy", collection="idle") == []
 
 
-def test_the_figures_of_all_workers_add_up_to_what_callers_were_given(server, nf):
+def test_the_stats_of_all_workers_add_up_to_what_callers_were_given(server, nf):
     collection = filled(nf, "plain", 8000)
     found = [list(map(int, collection.search(query, target_recall=0.5).ids)) for query in QUERIES]
     true = recall("l2", QUERIES, VECTORS, found, 10)
@@ -107,7 +108,7 @@ def test_filtered_searches_and_feedback_are_counted_apart(server, nf):
     assert values(server, "stage_seconds_count", stage="feedback") == [2]
 
 
-def test_a_dropped_collection_leaves_no_series_and_no_figures_to_its_namesake(server, nf):
+def test_a_dropped_collection_leaves_no_series_and_no_stats_to_its_namesake(server, nf):
     filled(nf, "doomed", 10).search(QUERIES[0])
     eventually(lambda: values(server, "fidelity_accuracy", collection="doomed"))
     nf.drop_collection("doomed")
@@ -157,14 +158,16 @@ def test_counters_go_on_when_a_worker_is_replaced(server, nf):
 def monitored(database, runtime, **settings):
     """The monitor alone, in this process."""
     config = Config(data=str(database.folder.path), address="", runtime=str(runtime), **settings)
-    stopping, stats = threading.Event(), StatsFiles(config.runtime)
-    thread = threading.Thread(target=run, args=(database, config, stopping, lambda: False))
+    periodic, stats = Periodic(), StatsFiles(config.runtime)
+    thread = threading.Thread(
+        target=keep_publishing, args=(database, config, periodic, lambda: False)
+    )
     thread.start()
     try:
-        eventually(stats.statuses)
+        eventually(stats.processes)
         yield stats
     finally:
-        stopping.set()
+        periodic.stopping.set()
         thread.join()
 
 
@@ -178,8 +181,8 @@ def test_a_shortfall_raises_the_effort_unless_it_is_frozen(database, tmp_path, f
         collection.sampler.note_searches(
             0, searcher, options, QUERIES, np.tile(range(10), (100, 1))
         )
-        eventually(lambda: stats.statuses()[0].collections[uid].tallies["plain"].samples)
-        assert (effort_of(stats.statuses(), uid) == 1) == frozen
+        eventually(lambda: stats.processes()[0].collections[uid].tallies["plain"].samples)
+        assert (stats.effort(uid) == 1) == frozen
 
 
 def test_a_compacted_file_is_let_go_in_the_middle_of_an_audit(database, tmp_path):
@@ -204,7 +207,7 @@ def test_the_counts_of_a_collection_outlast_its_closing_and_end_with_its_drop(da
         ask(database.collection(name), QUERIES[:7])
         closed = weakref.ref(database.collection(name))
         database.create("other", closed().settings)
-        eventually(lambda: uid not in stats.statuses()[0].collections and closed() is None)
+        eventually(lambda: uid not in stats.processes()[0].collections and closed() is None)
         assert (stats.usage(0)[uid].queries, stats.audited()) == (107, [uid])
         ask(database.collection(name), QUERIES[:3])
         eventually(lambda: stats.usage(0)[uid].queries == 110)
@@ -213,12 +216,12 @@ def test_the_counts_of_a_collection_outlast_its_closing_and_end_with_its_drop(da
         eventually(lambda: uid not in stats.usage(0) and not stats.audited())
 
 
-def test_figures_go_stale_while_they_cannot_be_written_and_come_back(database, tmp_path, caplog):
+def test_stats_go_stale_while_they_cannot_be_written_and_come_back(database, tmp_path, caplog):
     with monitored(database, tmp_path) as stats:
-        draft = tmp_path / "0.status.draft"
+        draft = tmp_path / "0.stats.draft"
         draft.mkdir()
-        eventually(lambda: "posting metrics failed" in caplog.text)
+        eventually(lambda: "publishing stats failed" in caplog.text)
         indexed(database, VECTORS[:5])
-        assert not stats.statuses()[0].collections
+        assert not stats.processes()[0].collections
         draft.rmdir()
-        eventually(lambda: stats.statuses()[0].collections)
+        eventually(lambda: stats.processes()[0].collections)

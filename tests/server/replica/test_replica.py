@@ -101,11 +101,11 @@ def test_only_copies_that_are_no_longer_served_are_dropped(
     for name in "own", old, new:
         database.restore(name, [(snapshots / "1.zip").read_bytes()])
     database.catalog.set_alias("photos", new)
-    following = snapshot_loader.SnapshotLoader(database, [], str(tmp_path))
-    following.round(Periodic())
+    loader = snapshot_loader.SnapshotLoader(database, [], str(tmp_path))
+    loader.round(Periodic())
     assert len(database.catalog.entries()) == 3
     monkeypatch.setattr(snapshot_loader, "_RETIRE_SECONDS", 0)
-    following.round(Periodic())
+    loader.round(Periodic())
     assert [entry.name for entry in database.catalog.entries()] == ["own", new]
 
 
@@ -116,15 +116,15 @@ def test_a_scroll_keeps_its_copy_after_a_swap(database, snapshots, monkeypatch, 
     service = ItemService(database)
     method = service.descriptor.methods_by_name["Scroll"]
     scroll = noting(method, service.Scroll, database.catalog, CopyNotes(str(tmp_path)))
-    following = snapshot_loader.SnapshotLoader(database, [], str(tmp_path))
+    loader = snapshot_loader.SnapshotLoader(database, [], str(tmp_path))
     monkeypatch.setattr(snapshot_loader, "_RETIRE_SECONDS", 0)
 
     token = scroll(ScrollRequest(collection=old, page_size=10)).next_page_token
     database.catalog.set_alias("photos", new)
-    following.round(Periodic())
+    loader.round(Periodic())
     assert len(scroll(ScrollRequest(collection=old, page_token=token)).items.ids) == 40
     monkeypatch.setattr(snapshot_loader, "_READER_SECONDS", 0)
-    following.round(Periodic())
+    loader.round(Periodic())
     assert [entry.name for entry in database.catalog.entries()] == [new]
 
 

@@ -5,7 +5,7 @@ A session holds ids and vectors, never slots, so no change to its collection can
 
 import secrets
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Protocol
@@ -187,6 +187,18 @@ class LocalSessionStore:
         """Its folder must be gone, so that it can get no more."""
         self._sqlite.wait_for_writer()
         self._remove_where("collection = ?", [collection])
+
+    def remove_orphans(self, listed: Callable[[], Container[str]]) -> None:
+        """Removes the sessions of collections that are gone, which version 0.1.0 could leave.
+
+        `listed` gives the uids in the catalog. It is asked last, so that it has any new collection.
+        """
+        with self._sqlite.connection() as connection:
+            uids = connection.execute("SELECT DISTINCT collection FROM sessions").fetchall()
+        known = listed()
+        for (uid,) in uids:
+            if uid not in known:
+                self.remove_of_collection(str(uid))
 
     def count(self) -> int:
         with self._sqlite.connection() as connection:

@@ -1,7 +1,7 @@
 """The one process that builds and compacts, at low priority.
 
-It opens a collection only to look at it. To learn of writes, it polls the small file in which
-every commit is noted, so no writer has to tell it, and a writer's death loses no news.
+It opens a collection only to look at it. To learn of writes, it polls each collection's commit
+marker, so no writer has to tell it, and a writer's death hides no change.
 """
 
 import os
@@ -10,6 +10,7 @@ import weakref
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
+from io import FileIO
 from pathlib import Path
 
 from nearfold.index.collection.cache import is_large
@@ -21,7 +22,7 @@ from nearfold.index.storage.catalog import Entry
 from nearfold.index.storage.data_folder import DataFolder
 from nearfold.index.storage.task_status import TaskStatus
 from nearfold.server.background.inventory import Inventory
-from nearfold.server.background.schedule import Schedule, Turns
+from nearfold.server.background.schedule import Permits, Schedule
 from nearfold.server.child import report_ready, run_as_child
 from nearfold.server.config import Config
 from nearfold.server.periodic import Periodic
@@ -33,32 +34,34 @@ _LARGE_AT_ONCE = 2  # Bounds the memory of builds, and leaves a thread for small
 _POLLS_PER_ROUND = 64  # Of collections that are not open. It takes about 1% of a core.
 _SWEEP_SECONDS = 10.0
 _ROUTINE_SECONDS = 1.0  # One unchanged collection is looked at this often, to find damage.
-_REST_PER_POST = 50  # Times its duration.
-_NOTE, _NOTE_BYTES = "record.seq", 64
+_REST_PER_PUBLISH = 50  # Times its duration.
+_MARKER, _MARKER_BYTES = "record.seq", 64
 
 
 class Maintainer:
-    """Threads tend collections, so that a long task holds up no other, nor any round."""
+    """Finds collections that need work. A few threads do it, so a long task holds up no other."""
 
     def __init__(self, database: Database, stats: StatsFiles) -> None:
         self._database, self._inventory = database, Inventory(database.folder.path, stats)
         self._schedule = Schedule(database.cache.capacity // 2)
-        self._turns = Turns(_LARGE_AT_ONCE)
+        self._permits = Permits(_LARGE_AT_ONCE)
         self._tended = weakref.WeakKeyDictionary[LocalCollection, Maintenance]()
         self._active: dict[str, LocalCollection] = {}
         """Kept open, since their `Maintenance` is timing a wait."""
         self._entries: dict[str, Entry] | None = None
-        self._notes: dict[str, bytes] = {}
-        """Each collection's commit note, as last polled."""
+        self._markers: dict[str, bytes] = {}
+        """Each collection's commit marker, as last polled."""
         self._to_poll: deque[str] = deque()
         self._to_visit: deque[str] = deque()
-        self._next_sweep = self._next_visit = self._next_post = 0.0
+        self._next_sweep = self._next_visit = self._next_publish = 0.0
 
     def run(self, periodic: Periodic) -> None:
         """Maintains the data until `periodic` is stopping."""
         with ThreadPoolExecutor(_THREADS) as threads, closing(self._schedule):
             for _ in range(_THREADS):
                 threads.submit(self._keep_tending, periodic)
+            with periodic.attempt("removing the sessions of dropped collections"):
+                self._database.session_store.remove_orphans(self._database.entries)
             periodic.repeat(self._round)
 
     def _round(self, periodic: Periodic) -> None:
@@ -71,8 +74,8 @@ class Maintainer:
             self._schedule.add(_rotated(self._to_visit, 1), routine=True)
         for uid in self._active.copy().keys() - self._schedule.next_round():
             self._active.pop(uid, None)
-        with periodic.attempt("posting metrics"):
-            self._post(entries)
+        with periodic.attempt("publishing stats"):
+            self._publish(entries)
         with periodic.attempt("closing idle collections"):
             self._database.close_idle()
         if now >= self._next_sweep:
@@ -84,33 +87,27 @@ class Maintainer:
     def _follow_catalog(self) -> dict[str, Entry]:
         entries, known = self._database.entries(), self._entries
         if entries is not known:
-            new = [uid for uid in entries if uid not in self._notes]
-            self._notes = {uid: self._notes.get(uid) or self._note(uid) for uid in entries}
+            new = [uid for uid in entries if uid not in self._markers]
+            self._markers = {uid: self._markers.get(uid) or self._marker(uid) for uid in entries}
             self._to_poll, self._to_visit = (
                 deque([*(uid for uid in order if uid in entries), *new])
                 for order in (self._to_poll, self._to_visit)
             )
             self._entries = entries
-            unchanged = self._inventory.restore(self._notes) if known is None else set()
+            unchanged = self._inventory.restore(self._markers) if known is None else set()
             self._schedule.add((uid for uid in new if uid not in unchanged), routine=known is None)
         return entries
 
     def _has_changed(self, uid: str) -> bool:
-        before, self._notes[uid] = self._notes[uid], self._note(uid)
-        return self._notes[uid] != before
+        before, self._markers[uid] = self._markers[uid], self._marker(uid)
+        return self._markers[uid] != before
 
-    def _note(self, uid: str) -> bytes:
-        """Without pathlib, which would take four times as long."""
-        try:
-            descriptor = os.open(f"{self._database.folder.collections}/{uid}/{_NOTE}", os.O_RDONLY)
-        except OSError:
-            return b""
-        try:
-            return os.read(descriptor, _NOTE_BYTES)
-        except OSError:
-            return b""
-        finally:
-            os.close(descriptor)
+    def _marker(self, uid: str) -> bytes:
+        """A collection's commit marker, read without pathlib, which takes four times as long."""
+        path = f"{self._database.folder.collections}/{uid}/{_MARKER}"
+        with suppress(OSError), FileIO(path) as file:
+            return file.read(_MARKER_BYTES)
+        return b""
 
     def _keep_tending(self, periodic: Periodic) -> None:
         while uid := self._schedule.take():
@@ -132,27 +129,27 @@ class Maintainer:
         collection = self._active[entry.uid] = self._database.opened(entry)
         if not (maintenance := self._tended.get(collection)):
             maintenance = self._tended[collection] = Maintenance(collection.store)
-        note = self._note(entry.uid)
-        with self._turn(collection) as has_turn:
-            worked = has_turn and maintenance.tend()
-        settled = has_turn and maintenance.is_settled
-        self._inventory.measure(collection, note if settled else b"")
+        marker = self._marker(entry.uid)
+        with self._permit(collection) as permitted:
+            worked = permitted and maintenance.tend()
+        settled = permitted and maintenance.is_settled
+        self._inventory.measure(collection, marker if settled else b"")
         return settled, worked
 
-    def _turn(self, collection: LocalCollection) -> AbstractContextManager[bool]:
-        """After a crash it takes every turn: tasks that each fit in memory may not fit together."""
+    def _permit(self, collection: LocalCollection) -> AbstractContextManager[bool]:
+        """Leave to run a task. One that crashed runs alone, as it may have run out of memory."""
         last = TaskStatus.read(collection.store.folder)
         if last.crashes or (last.task and not last.error):  # No task of this process is running.
-            return self._turns.take(alone=True, reserve=time.time() >= last.retry_at)
-        return self._turns.take() if is_large(collection) else nullcontext(True)
+            return self._permits.take(alone=True, reserve=time.time() >= last.retry_at)
+        return self._permits.take() if is_large(collection) else nullcontext(True)
 
-    def _post(self, entries: dict[str, Entry]) -> None:
-        if (started := time.monotonic()) >= self._next_post:
+    def _publish(self, entries: dict[str, Entry]) -> None:
+        if (started := time.monotonic()) >= self._next_publish:
             for collection in self._active.copy().values():  # Their tasks may be running.
                 with suppress(DamagedError, NotFoundError):
                     self._inventory.measure(collection)
-            self._inventory.post(entries)
-            self._next_post = started + _REST_PER_POST * (time.monotonic() - started)
+            self._inventory.publish(entries)
+            self._next_publish = started + _REST_PER_PUBLISH * (time.monotonic() - started)
 
 
 def _rotated(order: deque[str], count: int) -> list[str]:

@@ -1,4 +1,4 @@
-"""What a process that searches a data folder does in the background."""
+"""The background work of a process that searches a data folder: a worker or a shard host."""
 
 import gc
 import threading
@@ -10,19 +10,19 @@ from nearfold.index.feedback import Method
 from nearfold.index.query.marks import Mark
 from nearfold.index.query.search import search_from
 from nearfold.index.values.options import IDS_ONLY, Include, SearchOptions
-from nearfold.server.background import monitor
+from nearfold.server.background import publisher
 from nearfold.server.config import Config
 from nearfold.server.periodic import Periodic
 
-_WARMED = 32
+_WARMED = 32  # Collections.
 
 
 def keep_up(
     database: Database, config: Config, periodic: Periodic, shedding: Callable[[], bool]
 ) -> None:
     """Indexes new items and monitors answers, until `periodic` is stopping."""
-    arguments = database, config, periodic.stopping, shedding
-    monitoring = threading.Thread(target=monitor.run, args=arguments)
+    arguments = database, config, periodic, shedding
+    monitoring = threading.Thread(target=publisher.keep_publishing, args=arguments)
     monitoring.start()
     periodic.repeat(partial(_refresh, database))
     monitoring.join()

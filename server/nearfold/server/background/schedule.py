@@ -19,26 +19,26 @@ class Schedule:
 
     def __init__(self, most_active: int) -> None:
         self._most_active = most_active
-        self._news = threading.Condition()
+        self._changed = threading.Condition()
         # Each dict is a queue, first in, first out, in which a uid stands at most once.
         self._due: dict[str, None] = {}
         self._routine: dict[str, None] = {}
         """Looked at only when none is due."""
         self._backlog: dict[str, None] = {}
         self._active: dict[str, float] = {}
-        """With when each became so."""
+        """When each became active."""
         self._taken: set[str] = set()
         self._closed = False
 
     def add(self, uids: Iterable[str], *, routine: bool = False) -> None:
-        with self._news:
+        with self._changed:
             for uid in uids:
                 (self._routine if routine else self._due)[uid] = None
-                self._news.notify()
+                self._changed.notify()
 
     def next_round(self) -> set[str]:
         """Makes the active collections due, and returns them."""
-        with self._news:
+        with self._changed:
             now = time.monotonic()
             served = (uid for uid, since in self._active.items() if now - since >= _TURN_SECONDS)
             for uid in list(islice(served, len(self._backlog))):
@@ -52,8 +52,8 @@ class Schedule:
 
     def take(self) -> str | None:
         """Waits for a collection to look at, which must be given back. None once it is closed."""
-        with self._news:
-            self._news.wait_for(lambda: self._closed or self._first())
+        with self._changed:
+            self._changed.wait_for(lambda: self._closed or self._first())
             if self._closed or not (uid := self._first()):
                 return None
             self._due.pop(uid, None)
@@ -62,8 +62,8 @@ class Schedule:
             return uid
 
     def give_back(self, uid: str, *, settled: bool, worked: bool = False) -> bool:
-        """Returns whether the collection is now active."""
-        with self._news:
+        """Ends a look at a collection. Returns whether it is now active."""
+        with self._changed:
             self._taken.remove(uid)
             if settled:
                 self._active.pop(uid, None)
@@ -78,16 +78,16 @@ class Schedule:
             return uid in self._active
 
     def close(self) -> None:
-        with self._news:
+        with self._changed:
             self._closed = True
-            self._news.notify_all()
+            self._changed.notify_all()
 
     def _first(self) -> str | None:
         free = (uid for uids in (self._due, self._routine) for uid in uids)
         return next((uid for uid in free if uid not in self._taken), None)
 
 
-class Turns:
+class Permits:
     """A semaphore that never waits, of which a task may ask for the whole."""
 
     def __init__(self, count: int) -> None:
@@ -97,7 +97,7 @@ class Turns:
 
     @contextmanager
     def take(self, *, alone: bool = False, reserve: bool = False) -> Iterator[bool]:
-        """Yields whether the turn was given.
+        """Yields whether a permit was given, or with `alone` all of them.
 
         If not, `reserve` keeps others from starting for a while, or they might always overlap.
         """

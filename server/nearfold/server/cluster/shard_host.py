@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from nearfold.index.database import Database
 from nearfold.index.errors import NotFoundError, UnavailableError
 from nearfold.index.maintenance.shared_projection import await_projection
-from nearfold.index.monitor.findings import Findings, Kind, window
+from nearfold.index.monitor.findings import Findings, window
 from nearfold.index.sharding.transport import Shard
 from nearfold.index.storage.data_folder import DataFolder
 from nearfold.index.values.settings import Settings
@@ -21,7 +21,7 @@ from nearfold.server.background import refresh
 from nearfold.server.child import MAINTAINER, Child, runtime_folder
 from nearfold.server.config import Config
 from nearfold.server.periodic import Periodic
-from nearfold.server.telemetry.stats import StatsFiles, Status, Tally
+from nearfold.server.telemetry.stats import ProcessStats, StatsFiles
 
 _OPENING_SECONDS = 1.0  # A call waits this long for a store that is checking its shards.
 _IDLE_STREAM_SECONDS = 600.0  # A stream holds a read transaction, and its front may be gone.
@@ -91,17 +91,16 @@ class ShardHost:
         if entry := self._streams.pop(token, None):
             entry[0].close()
 
-    def figures(self, samples: Mapping[str, int]) -> tuple[Status, dict[str, Findings]]:
+    def figures(self, samples: Mapping[str, int]) -> tuple[ProcessStats, dict[str, Findings]]:
         """The status by shards' names, and so many findings of each, timed from now."""
         stats, now = StatsFiles(self._config.runtime), time.monotonic()
-        (status,) = stats.statuses() or [Status()]
+        (status,) = stats.processes() or [ProcessStats()]
         findings, shards = {}, stats.collections()
         for uid, shard in shards.items():
             if shard.name in samples:
                 findings[shard.name] = window([stats.findings(uid)], now, samples[shard.name])
                 findings[shard.name]["at"] -= now
-        unused = {kind.value: Tally() for kind in Kind}
-        named = {s.name: replace(s, tallies=unused | s.tallies) for s in shards.values()}
+        named = {shard.name: shard for shard in shards.values()}
         return replace(status, collections=named), findings
 
     def _keep_up(self) -> None:

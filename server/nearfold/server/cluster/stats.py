@@ -1,17 +1,16 @@
-"""Adds up what the shards' monitors have found, and posts it as a front's own figures."""
+"""Adds up the stats of the shard hosts, and publishes them as a coordinator's own."""
 
+import math
 import time
 from collections import defaultdict
-from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from nearfold.index.cancellation import only_while
 from nearfold.index.errors import EngineError, UnavailableError
-from nearfold.index.monitor.findings import NONE, WINDOW_SAMPLES, Findings, Kind
-from nearfold.index.timing import Durations
+from nearfold.index.monitor.findings import NONE, WINDOW_SAMPLES, Findings
 from nearfold.server.cluster.actors import attempt
 from nearfold.server.cluster.catalog import ClusterCatalog
 from nearfold.server.cluster.database import ClusterDatabase
@@ -19,43 +18,40 @@ from nearfold.server.cluster.placement import Placement, ShardLocation, host_at
 from nearfold.server.cluster.shard_host import ShardHost
 from nearfold.server.config import Config
 from nearfold.server.periodic import Periodic
-from nearfold.server.telemetry.prometheus import CALLS, inherit_calls
-from nearfold.server.telemetry.stats import CollectionStatus, StatsFiles, Status, Tally
+from nearfold.server.telemetry.prometheus import inherit_counts
+from nearfold.server.telemetry.stats import CollectionMetrics, ProcessStats, StatsFiles
 
 _PAUSE_SECONDS = 1.0
-_ANSWER_SECONDS = 10.0  # A store whose threads are all stuck counts as down too.
+_ANSWER_SECONDS = 10.0  # A host whose threads are all stuck counts as down too.
 
 
-def keep_posting(database: ClusterDatabase, config: Config, periodic: Periodic) -> None:
-    """Every worker posts its calls. The first also asks the stores, which restarts lost ones."""
-    stats = StatsFiles(config.runtime)
-    for earlier in stats.statuses(config.worker):
-        inherit_calls(earlier)
-    figures = _Figures(database, stats)
-    while True:
-        with (
-            periodic.attempt("posting metrics"),
-            only_while(lambda: not periodic.stopping.is_set()),
-        ):
-            status = figures.gather() if config.worker == 0 else Status(calls=CALLS)
-            stats.post_status(config.worker, status)
-        if periodic.stopping.wait(_PAUSE_SECONDS):
-            return
+def keep_publishing(database: ClusterDatabase, config: Config, periodic: Periodic) -> None:
+    """Publishes a worker's calls. Worker 0 adds the hosts' stats, which restarts lost hosts."""
+    files = StatsFiles(config.runtime)
+    calls, hosts = inherit_counts(files, config.worker).calls, _HostStats(database, files)
+
+    def publish() -> None:
+        stats = hosts.gather() if config.worker == 0 else ProcessStats()
+        files.publish(config.worker, replace(stats, calls=calls))
+
+    periodic.every(_PAUSE_SECONDS, "publishing stats", publish)
 
 
-class _Figures:
-    def __init__(self, database: ClusterDatabase, stats: StatsFiles) -> None:
-        self._database, self._stats = database, stats
+class _HostStats:
+    """Asks every shard host for its stats, and sums each collection's shards."""
+
+    def __init__(self, database: ClusterDatabase, files: StatsFiles) -> None:
+        self._database, self._files = database, files
         self._placements: list[Placement] = []
-        self._last: dict[ShardLocation, Status] = {}
-        """Kept while a store is down, so that sums do not fall."""
+        self._last: dict[ShardLocation, ProcessStats] = {}
+        """Each host's latest stats. They are kept while it is down, so that sums do not fall."""
 
-    def gather(self) -> Status:
+    def gather(self) -> ProcessStats:
         before = {placement.uid for placement in self._placements}
         with suppress(UnavailableError):
             self._placements = self._database.catalog.ask(ClusterCatalog.placements)
         for uid in before - {placement.uid for placement in self._placements}:
-            self._stats.remove_findings(0, uid)
+            self._files.remove_findings(0, uid)
         findings = self._ask_hosts()
         collections = {}
         for placement in self._placements:
@@ -63,34 +59,26 @@ class _Figures:
                 location: placement.name_of(shard) for shard, location in enumerate(placement.homes)
             }
             found = [findings[name] for name in names.values() if name in findings]
-            self._stats.post_findings(0, placement.uid, np.concatenate([NONE, *found]))
+            self._files.publish_findings(0, placement.uid, np.concatenate([NONE, *found]))
             known = (
-                self._last.get(location, Status()).collections.get(names[location])
+                self._last.get(location, ProcessStats()).collections.get(names[location])
                 for location in names
             )
             shards = [shard for shard in known if shard]
-            collections[placement.uid] = _sum(placement.name, shards, len(names) - len(found))
-        stages: dict[str, Durations] = defaultdict(Durations)
-        for status in self._last.values():
-            for stage, durations in status.stages.items():
-                stages[stage].absorb(durations)
-        return Status(
-            at=time.monotonic(),
-            calls=CALLS,
-            stages=stages,
-            sessions=sum(status.sessions or 0 for status in self._last.values()),
-            audit_seconds=sum(status.audit_seconds for status in self._last.values()),
-            collections=collections,
-        )
+            collections[placement.uid] = CollectionMetrics.of_shards(
+                placement.name, shards, len(names) - len(found)
+            )
+        sessions = sum(stats.sessions or 0 for stats in self._last.values())
+        total = ProcessStats(at=time.monotonic(), sessions=sessions, collections=collections)
+        return total.add(self._last.values())
 
     def _ask_hosts(self) -> dict[str, Findings]:
         """Returns the findings of every shard that is up, by its name."""
         samples: dict[ShardLocation, dict[str, int]] = defaultdict(dict)
         for placement in self._placements:
+            share = math.ceil(WINDOW_SAMPLES / len(placement.homes))
             for shard, location in enumerate(placement.homes):
-                samples[location][placement.name_of(shard)] = -(
-                    -WINDOW_SAMPLES // len(placement.homes)
-                )
+                samples[location][placement.name_of(shard)] = share
         calls = [
             (host_at(location, self._database.config), partial(ShardHost.figures, samples=wanted))
             for location, wanted in samples.items()
@@ -103,22 +91,3 @@ class _Figures:
                     findings[name] = rows.copy()
                     findings[name]["at"] += time.monotonic()  # Machines do not share that clock.
         return findings
-
-
-def _sum(name: str, shards: Sequence[CollectionStatus], down: int) -> CollectionStatus:
-    return CollectionStatus(
-        name=name,
-        items=sum(shard.items for shard in shards),
-        unindexed=sum(shard.unindexed for shard in shards),
-        damaged=sum(shard.damaged for shard in shards),
-        disk_bytes=sum(shard.disk_bytes for shard in shards),
-        builds=sum(shard.builds for shard in shards),
-        building=any(shard.building for shard in shards),
-        build_failed=any(shard.build_failed for shard in shards),
-        effort=max((shard.effort for shard in shards), default=1.0),
-        queries=max((shard.queries for shard in shards), default=0),  # Each answers them all.
-        tallies={
-            kind.value: sum((shard.tallies[kind] for shard in shards), Tally()) for kind in Kind
-        },
-        shards_down=down,
-    )

@@ -50,14 +50,14 @@ def serve(config: Config) -> None:
     if config.ray:
         # Only here, since Ray is an extra, and slow to import.
         from nearfold.server.cluster.database import ClusterDatabase
-        from nearfold.server.cluster.stats import keep_posting
+        from nearfold.server.cluster.stats import keep_publishing
 
         with closing(ClusterDatabase(config)) as cluster:
             _serve(
                 cluster,
                 config,
                 lambda _: cluster.warm_up(),
-                lambda periodic, _: keep_posting(cluster, config, periodic),
+                lambda periodic, _: keep_publishing(cluster, config, periodic),
             )
         return
     with closing(Database(DataFolder(Path(config.data)))) as database:

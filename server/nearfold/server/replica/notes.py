@@ -1,4 +1,4 @@
-"""What a replica's workers tell its follower about the copies that they serve.
+"""What a replica's workers tell its snapshot loader about the copies that they serve.
 
 Each note is an empty file in the runtime folder, which bears the copy's name.
 """
@@ -16,6 +16,8 @@ from nearfold.index.errors import DamagedError
 
 
 class CopyNotes:
+    """Which copies are damaged, and which are being read."""
+
     def __init__(self, runtime: str) -> None:
         self._damaged, self._read = Path(runtime, "damaged"), Path(runtime, "read")
         for folder in self._damaged, self._read:
@@ -32,7 +34,7 @@ class CopyNotes:
         (self._damaged / name).unlink(missing_ok=True)
 
     def note_reader(self, name: str) -> None:
-        """A caller is part of the way through this copy."""
+        """Notes that a caller is part of the way through this copy, which must be kept."""
         _touch(self._read / name)
 
     def seconds_since_read(self, name: str) -> float:

@@ -37,8 +37,10 @@ _log = logging.getLogger("nearfold.server.replica.snapshot_loader")
 
 
 class SnapshotLoader:
-    def __init__(self, database: Database, places: list[Path], runtime: str) -> None:
-        self._database, self._places = database, places
+    """Loads the snapshots at `paths`, each a file or a folder of them, and drops old copies."""
+
+    def __init__(self, database: Database, paths: list[Path], runtime: str) -> None:
+        self._database, self._paths = database, paths
         self._stats, self._notes = StatsFiles(runtime), CopyNotes(runtime)
         self._tried: dict[Path, tuple[tuple[int, ...], float]] = {}
         """Each file's version when it was last read, and when to read that version again."""
@@ -49,20 +51,20 @@ class SnapshotLoader:
         self._next_check = 0.0
 
     def load_missing(self) -> None:
-        """What an earlier run left whole is served at once, however old, while newer files load."""
+        """Loads each snapshot that has no sound copy. An earlier run's copy serves, however old."""
         files, served = self._files(), self._database.catalog.aliases()
         if not files and not served:
-            raise NotFoundError(f"there is no NAME.zip in {', '.join(map(str, self._places))}")
+            raise NotFoundError(f"there is no NAME.zip in {', '.join(map(str, self._paths))}")
         for name in served.values():
             self._check(name, thoroughly=True)
-        self._take_notes()
+        self._act_on_notes()
         for file in files:
             if file.stem not in served or served[file.stem] in self._damaged:
                 try:
                     self._load(file)
                 except (EngineError, OSError) as error:
                     raise InvalidInputError(f"cannot load {file}: {error}") from None
-        self._take_notes()
+        self._act_on_notes()
         self._publish_times()
 
     def round(self, periodic: Periodic) -> None:
@@ -72,7 +74,7 @@ class SnapshotLoader:
             if self._unchecked:
                 with periodic.attempt("checking a copy"):
                     self._check(self._unchecked.pop())
-        self._take_notes()
+        self._act_on_notes()
         for file in self._files():
             with periodic.attempt(f"loading {file}"), suppress(FileNotFoundError):
                 version, now = _version(file), time.monotonic()
@@ -80,7 +82,7 @@ class SnapshotLoader:
                 if version != tried or now >= again:
                     self._tried[file] = version, now + _RETRY_SECONDS
                     self._load(file)
-                    self._take_notes()
+                    self._act_on_notes()
                     self._publish_times()
         self._retire()
         self._database.close_idle()
@@ -95,7 +97,7 @@ class SnapshotLoader:
         except DamagedError:
             self._notes.note_damage(name)
 
-    def _take_notes(self) -> None:
+    def _act_on_notes(self) -> None:
         """Has each damaged copy's file loaded again, and clears the notes of replaced copies."""
         for name in self._notes.damaged():
             aliases = self._database.catalog.aliases()
@@ -109,8 +111,8 @@ class SnapshotLoader:
     def _files(self) -> list[Path]:
         return [
             file
-            for place in self._places
-            for file in (sorted(place.glob("[!.]*.zip")) if place.is_dir() else [place])
+            for path in self._paths
+            for file in (sorted(path.glob("[!.]*.zip")) if path.is_dir() else [path])
         ]
 
     def _load(self, file: Path) -> None:
@@ -140,8 +142,8 @@ class SnapshotLoader:
 
     def _publish_times(self) -> None:
         copies = map(Copy.named, self._database.catalog.aliases().values())
-        with suppress(OSError):  # The figures stay as they were, until the next file is read.
-            self._stats.post_snapshot_times({c.alias: c.taken_at for c in copies if c})
+        with suppress(OSError):  # The metric stays as it was, until the next file is read.
+            self._stats.publish_snapshot_times({c.alias: c.taken_at for c in copies if c})
 
     def _retire(self) -> None:
         catalog, now = self._database.catalog, time.monotonic()
@@ -165,12 +167,12 @@ def _version(file: Path) -> tuple[int, ...]:
 def main(config: Config) -> None:
     os.nice(NICENESS)
     database = Database(DataFolder(Path(config.data)))
-    follower = SnapshotLoader(database, [Path(place) for place in config.snapshots], config.runtime)
+    loader = SnapshotLoader(database, [Path(path) for path in config.snapshots], config.runtime)
     if not config.loaded_marker.exists():  # Else this process replaces one that died.
-        follower.load_missing()
+        loader.load_missing()
         config.loaded_marker.touch()
     report_ready()
-    Periodic().repeat(follower.round)
+    Periodic().repeat(loader.round)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from google.protobuf.descriptor import ServiceDescriptor
 
@@ -92,34 +92,44 @@ def _settings(message: pb.CollectionSettings) -> Settings:
     form = next((name for name, code in _FORMS.items() if code == wanted), None)
     if form is None:
         raise InvalidInputError(f"projection is {wanted}, which is no ProjectionForm")
-    optional = decode.given(message, "reduced_dim", "m", "weight_threshold")
+    given = message.HasField
     return Settings(
         dim=message.dim,
         metric=metric,
         projection=form,
         scales=tuple(message.scales),
         columns=tuple(message.columns),
-        **optional,
+        reduced_dim=message.reduced_dim if given("reduced_dim") else None,
+        m=message.m if given("m") else Settings.m,
+        weight_threshold=message.weight_threshold,
     )
 
 
 def _described(collection: BaseCollection) -> pb.Collection:
     info, settings = collection.info(), collection.settings
-    codes: dict[str, Any] = {
-        "metric": _METRICS[settings.metric],
-        "projection": _FORMS[settings.projection],
-    }
     message = pb.Collection(
         name=collection.name,
-        settings=pb.CollectionSettings(**vars(settings) | codes),
+        settings=pb.CollectionSettings(
+            dim=settings.dim,
+            metric=_METRICS[settings.metric],
+            reduced_dim=settings.reduced_dim,
+            projection=_FORMS[settings.projection],
+            m=settings.m,
+            weight_threshold=settings.weight_threshold,
+            scales=settings.scales,
+            columns=settings.columns,
+        ),
         count=info.count,
         unindexed=info.unindexed,
         deleted=info.deleted,
         disk_bytes=info.disk_bytes,
         shards=[pb.Shard(node=node, count=count) for node, count in info.shards],
     )
-    if info.index:
-        message.generation.CopyFrom(pb.Generation(**vars(info.index)))
+    if index := info.index:
+        generation = message.generation
+        generation.number, generation.projection_version = index.number, index.projection_version
+        generation.reduced_dim, generation.lists = index.reduced_dim, index.lists
+        generation.bytes = index.bytes
     if info.activity.task or info.activity.error:
         message.activity.task = info.activity.task
         message.activity.progress = info.activity.progress

@@ -1,4 +1,4 @@
-"""Turns the parts of requests into the engine's values."""
+"""Turns the fields of requests into the engine's values."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -26,7 +26,7 @@ _EXISTING = {
 
 
 def given(message: Message, *names: str) -> dict[str, Any]:
-    """The fields that are set, or those of them named: the engine has the defaults for the rest."""
+    """The fields that are set, or the named ones among them, as keywords for the engine."""
     fields = message.ListFields()
     return {field.name: value for field, value in fields if not names or field.name in names}
 

@@ -15,7 +15,7 @@ from nearfold.index.query.evaluate import Evaluation, evaluate
 from nearfold.index.sessions.evaluate import evaluate_session
 from nearfold.index.values.options import SearchOptions
 from nearfold.server.services import decode
-from nearfold.server.telemetry.stats import StatsFiles, effort_of
+from nearfold.server.telemetry.stats import StatsFiles
 from nearfold.v1 import fidelity_pb2 as pb
 
 
@@ -37,17 +37,15 @@ class FidelityService:
         return pb.EvaluateResponse(report=_report(evaluation, per_query=request.per_query))
 
     def EvaluateSession(self, request: pb.EvaluateSessionRequest) -> pb.EvaluateSessionResponse:
-        with self._database.sessions.open(request.session) as (_, turn):
-            evaluation = evaluate_session(turn)
+        with self._database.sessions.open(request.session) as (_, state):
+            evaluation = evaluate_session(state)
         return pb.EvaluateSessionResponse(report=_report(evaluation, per_query=False))
 
     def GetFidelity(self, request: pb.GetFidelityRequest) -> pb.GetFidelityResponse:
         collection, stats = self._database.collection(request.collection), StatsFiles(self._runtime)
         findings = stats.findings(collection.uid)
-        reply = pb.GetFidelityResponse(effort=effort_of(stats.statuses(), collection.uid))
-        if isinstance(
-            collection, LocalCollection
-        ):  # If it was closed until now, none is posted yet.
+        reply = pb.GetFidelityResponse(effort=stats.effort(collection.uid))
+        if isinstance(collection, LocalCollection):  # If just opened, it has published nothing.
             reply.effort = max(reply.effort, collection.sampler.effort_factor)
         for stage, summary in summaries(findings).items():
             getattr(reply, stage).CopyFrom(_stage(summary))
@@ -58,11 +56,14 @@ class FidelityService:
 
 def _report(evaluation: Evaluation, *, per_query: bool) -> pb.Report:
     def query(comparison: Comparison, position: int) -> pb.QueryFidelity:
-        figures = {name: float(values[position]) for name, values in vars(comparison).items()}
+        measures = comparison.accuracy, comparison.beta, comparison.eta
+        accuracy, beta, eta = (None if math.isnan(x := each[position]) else x for each in measures)
         return pb.QueryFidelity(
             position=position,
             id=evaluation.query_ids[position] if evaluation.query_ids else "",
-            **{name: value for name, value in figures.items() if not math.isnan(value)},
+            accuracy=accuracy,
+            beta=beta,
+            eta=eta,
         )
 
     results = evaluation.stages[Stage.RESULTS]
@@ -77,7 +78,7 @@ def _report(evaluation: Evaluation, *, per_query: bool) -> pb.Report:
 
 def _stage(summary: Summary) -> pb.StageFidelity:
     def estimate(value: Estimate | None) -> pb.Estimate | None:
-        return pb.Estimate(**vars(value)) if value else None
+        return pb.Estimate(mean=value.mean, low=value.low, high=value.high) if value else None
 
     return pb.StageFidelity(
         queries=summary.queries,

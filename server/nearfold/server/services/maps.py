@@ -16,10 +16,12 @@ class MapService:
     _database: AnyDatabase
 
     def MapSession(self, request: pb.MapSessionRequest) -> pb.MapSessionResponse:
-        with self._database.sessions.open(request.session) as (_, turn):
-            laid = map_session(turn)
+        with self._database.sessions.open(request.session) as (_, state):
+            layout = map_session(state)
         points = [
             pb.MapPoint(id=item, role=pb.Role.Value(f"ROLE_{role.name}"), x=x, y=y)
-            for item, role, (x, y) in zip(laid.ids, laid.roles, laid.places.tolist(), strict=True)
+            for item, role, (x, y) in zip(
+                layout.ids, layout.roles, layout.places.tolist(), strict=True
+            )
         ]
-        return pb.MapSessionResponse(points=points, stress=laid.stress)
+        return pb.MapSessionResponse(points=points, stress=layout.stress)

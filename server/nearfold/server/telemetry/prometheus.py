@@ -16,14 +16,14 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from nearfold.index.monitor.findings import summaries
-from nearfold.index.timing import BOUNDS, Durations
+from nearfold.index.timing import BOUNDS, STAGES, Durations
 from nearfold.server.config import Config
-from nearfold.server.telemetry.stats import CollectionStatus, StatsFiles, Status
+from nearfold.server.telemetry.stats import CollectionMetrics, ProcessStats, StatsFiles
 
 CALLS: defaultdict[str, dict[str, Durations]] = defaultdict(lambda: defaultdict(Durations))
 """This process's calls, by method and then status."""
 
-_GATEWAY = "gateway"  # It posts the calls that it refuses, as one more worker.
+_GATEWAY = "gateway"  # It publishes the calls that it refuses, as if it were one more worker.
 
 _Values = Mapping[tuple[str, ...], float]
 
@@ -50,75 +50,74 @@ _STATE = {
 
 
 def count_call(method: str, status: str, seconds: float) -> None:
-    """Both become labels, so neither may come from a caller."""
+    """Counts a call. `method` and `status` become labels, so neither may come from a caller."""
     CALLS[method][status].add(seconds)
 
 
-def inherit_calls(earlier: Status) -> None:
-    """A worker that replaces another counts on from it."""
-    for method, statuses in earlier.calls.items():
-        for status, durations in statuses.items():
-            CALLS[method][status].absorb(durations)
+def inherit_counts(files: StatsFiles, process: int | str) -> ProcessStats:
+    """Counts on from the process that this one replaces, so that the server's sums never fall."""
+    return ProcessStats(calls=CALLS, stages=STAGES).add(files.processes(process))
 
 
 def inherit_refusals(config: Config) -> None:
-    """A gateway that replaces another counts on from what that one last showed."""
-    for earlier in StatsFiles(config.runtime).statuses(_GATEWAY):
-        inherit_calls(earlier)
+    inherit_counts(StatsFiles(config.runtime), _GATEWAY)
 
 
 def exposition(config: Config) -> tuple[bytes, str]:
     """The body of /metrics and its content type, in the gateway. It opens no collection."""
     with suppress(OSError):
-        StatsFiles(config.runtime).post_status(_GATEWAY, Status(calls=CALLS))
+        StatsFiles(config.runtime).publish(_GATEWAY, ProcessStats(calls=CALLS))
     registry = CollectorRegistry()
-    registry.register(_Figures(config))
+    registry.register(_Collector(config))
     encode, content_type = choose_encoder("")
     return encode(registry), content_type
 
 
 @dataclass(frozen=True)
-class _Figures(Collector):
+class _Collector(Collector):
     config: Config
 
     def collect(self) -> Iterable[Metric]:
-        stats = StatsFiles(self.config.runtime)
-        statuses = stats.statuses()
-        yield from _calls(statuses)
-        collections = stats.collections()
-        yield from _state(collections.values())
-        yield from _rolling(stats, collections)
-        yield from _audits(collections.values())
-        yield from _totals(statuses)
-        times: _Values = {(alias,): at for alias, at in stats.snapshot_times().items()}
-        if times:
-            text = "When the snapshot that a replica serves was taken."
-            yield _family(Gauge, "snapshot_timestamp_seconds", text, ("collection",), times)
-        with suppress(OSError):
-            free = shutil.disk_usage(self.config.data).free
-            yield _family(Gauge, "disk_free_bytes", "Space left for the data.", (), {(): free})
-        budget: _Values = {(): self.config.monitor_budget}
-        yield _family(Gauge, "monitor_budget", "Share of each worker's core.", (), budget)
+        return _metrics(self.config)
 
 
-def _calls(statuses: Sequence[Status]) -> Iterator[Metric]:
-    counts: dict[tuple[str, ...], float] = defaultdict(float)
-    methods: dict[str, Durations] = defaultdict(Durations)
-    stages: dict[str, Durations] = defaultdict(Durations)
-    for worker in statuses:
-        for method, outcomes in worker.calls.items():
-            for status, durations in outcomes.items():
-                counts[method, status] += sum(durations.counts)
-                if status == "OK":  # Quick refusals would make an overloaded server look fast.
-                    methods[method].absorb(durations)
-        for stage, durations in worker.stages.items():
-            stages[stage].absorb(durations)
-    yield _family(Counter, "calls", "Calls that have ended.", ("method", "status"), counts)
-    yield _histogram("call_seconds", "Time to answer a successful call.", "method", methods)
-    yield _histogram("stage_seconds", "Time in one stage, for a batch of queries.", "stage", stages)
+def _metrics(config: Config) -> Iterator[Metric]:
+    files = StatsFiles(config.runtime)
+    processes, collections = files.processes(), files.collections()
+    yield from _counts(ProcessStats().add(processes))
+    yield from _state(collections.values())
+    yield from _rolling(files, collections)
+    yield from _audits(collections.values())
+    if processes and (sessions := processes[-1].sessions) is not None:
+        yield _family(Gauge, "sessions", "Feedback sessions stored.", (), {(): sessions})
+    times: _Values = {(alias,): at for alias, at in files.snapshot_times().items()}
+    if times:
+        text = "When the snapshot that a replica serves was taken."
+        yield _family(Gauge, "snapshot_timestamp_seconds", text, ("collection",), times)
+    with suppress(OSError):
+        free = shutil.disk_usage(config.data).free
+        yield _family(Gauge, "disk_free_bytes", "Space left for the data.", (), {(): free})
+    budget: _Values = {(): config.monitor_budget}
+    yield _family(Gauge, "monitor_budget", "Share of each worker's core.", (), budget)
 
 
-def _state(collections: Collection[CollectionStatus]) -> Iterator[Metric]:
+def _counts(total: ProcessStats) -> Iterator[Metric]:
+    calls: _Values = {
+        (method, status): sum(durations.counts)
+        for method, statuses in total.calls.items()
+        for status, durations in statuses.items()
+    }
+    yield _family(Counter, "calls", "Calls that have ended.", ("method", "status"), calls)
+    # Quick refusals would make an overloaded server look fast.
+    answered = {method: each["OK"] for method, each in total.calls.items() if "OK" in each}
+    yield _histogram("call_seconds", "Time to answer a successful call.", "method", answered)
+    text = "Time in one stage, for a batch of queries."
+    yield _histogram("stage_seconds", text, "stage", total.stages)
+    audits: _Values = {(): total.audit_seconds}
+    yield _family(Counter, "monitor_cpu_seconds", "Processor time spent on audits.", (), audits)
+
+
+def _state(collections: Collection[CollectionMetrics]) -> Iterator[Metric]:
     labels = ("collection",)
     for field, (name, text) in _STATE.items():
         values: _Values = {(each.name,): getattr(each, field) for each in collections}
@@ -127,39 +126,32 @@ def _state(collections: Collection[CollectionStatus]) -> Iterator[Metric]:
     yield _family(Counter, "builds", "Generations published.", labels, values)
 
 
-def _rolling(stats: StatsFiles, collections: Mapping[str, CollectionStatus]) -> Iterator[Metric]:
+def _rolling(files: StatsFiles, collections: Mapping[str, CollectionMetrics]) -> Iterator[Metric]:
     labels = ("collection", "stage")
-    figures = {
+    windows = {
         (collections[uid].name, stage.value): summary
-        for uid in stats.audited()
+        for uid in files.audited()
         if uid in collections
-        for stage, summary in summaries(stats.findings(uid)).items()
+        for stage, summary in summaries(files.findings(uid)).items()
     }
     for measure, text in _MEASURES.items():
         values: _Values = {
             key: estimate.mean
-            for key, summary in figures.items()
+            for key, summary in windows.items()
             if (estimate := getattr(summary, measure))
         }
         yield _family(Gauge, f"fidelity_{measure}", text, labels, values)
-    values = {key: summary.queries for key, summary in figures.items()}
+    values = {key: summary.queries for key, summary in windows.items()}
     yield _family(Gauge, "fidelity_window_samples", "Samples behind those means.", labels, values)
 
 
-def _audits(collections: Collection[CollectionStatus]) -> Iterator[Metric]:
+def _audits(collections: Collection[CollectionMetrics]) -> Iterator[Metric]:
     queries: _Values = {(each.name,): each.queries for each in collections}
     yield _family(Counter, "queries", "Queries and pages answered.", ("collection",), queries)
     tallies = {(c.name, kind): tally for c in collections for kind, tally in c.tallies.items()}
     for field, (name, text) in _TALLIES.items():
         values: _Values = {key: getattr(tally, field) for key, tally in tallies.items()}
         yield _family(Counter, name, text, ("collection", "kind"), values)
-
-
-def _totals(statuses: Sequence[Status]) -> Iterator[Metric]:
-    values: _Values = {(): sum(worker.audit_seconds for worker in statuses)}
-    yield _family(Counter, "monitor_cpu_seconds", "Processor time spent on audits.", (), values)
-    if statuses and (sessions := statuses[-1].sessions) is not None:
-        yield _family(Gauge, "sessions", "Feedback sessions stored.", (), {(): sessions})
 
 
 def _family(
