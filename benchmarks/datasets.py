@@ -1,4 +1,4 @@
-"""The data sets that the benchmarks run on. docs/benchmarks.md says where each comes from."""
+"""The data sets that the benchmarks run on. docs/benchmarks/README.md gives their sources."""
 
 import gzip
 import os

@@ -3,7 +3,7 @@
     python -m benchmarks.feedback WORK [--sets NAME ...] [--methods NAME ...] [--users 0 ...]
 
 The folder WORK keeps the indexes and the results, so a run can be made in parts.
-The tables show all that it holds. docs/sessions.md defines the users and the measures.
+The tables show all that it holds. docs/benchmarks/feedback.md defines the measures.
 """
 
 import argparse

@@ -79,7 +79,7 @@ class AsyncClient:
 
         `scales` has a divisor for each dimension, which the server applies to items and queries.
         `columns` names the dimensions. `shards` is for a server on Ray, where the default is one
-        for each node. For the rest, see docs/projection.md.
+        for each node. For the rest, see docs/client.md.
         """
         collection = self.collection(name)
         settings = fill(
