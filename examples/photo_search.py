@@ -1,8 +1,8 @@
 """Searches a folder of photos by what they show.
 
-    pip install ".[images]" timm
-    python examples/photo_search.py add photos ~/Pictures
-    python examples/photo_search.py find photos cat.jpg
+    pip install '.[images]' timm
+    python examples/photo_search.py add pictures ~/Pictures
+    python examples/photo_search.py find pictures cat.jpg
 
 The model is timm's ResNet-18 (Apache 2.0), which the first run downloads from Hugging Face. Each
 item gets a thumbnail, so the console shows the collection as pictures.

@@ -1,6 +1,6 @@
 """Searches the lines of a text file by meaning.
 
-    pip install nearfold huggingface-hub onnxruntime tokenizers
+    pip install . huggingface-hub onnxruntime 'tokenizers>=1,<2'
     python examples/text_search.py add notes notes.txt
     python examples/text_search.py find notes "what did I plan for the garden?"
 
@@ -15,11 +15,11 @@ import numpy as np
 import onnxruntime
 import typer
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
+from tokenizers import CompiledTokenizer, Padding, Tokenizer, Truncation
 
 from nearfold.client import Client
 
-MODEL, DIM, MOST_TOKENS = "Xenova/all-MiniLM-L6-v2", 384, 256
+MODEL, DIM, MAX_TOKENS = "Xenova/all-MiniLM-L6-v2", 384, 256
 BATCH = 64
 
 app = typer.Typer(help=__doc__.splitlines()[0], add_completion=False)
@@ -27,17 +27,15 @@ Server = Annotated[str, typer.Option(envvar="NEARFOLD_SERVER")]
 
 
 @cache
-def model() -> tuple[Tokenizer, onnxruntime.InferenceSession]:
-    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
-    tokenizer.enable_truncation(MOST_TOKENS)
-    tokenizer.enable_padding()
+def model() -> tuple[CompiledTokenizer, onnxruntime.InferenceSession]:
+    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json")).compile()
     return tokenizer, onnxruntime.InferenceSession(hf_hub_download(MODEL, "onnx/model.onnx"))
 
 
 def embed(texts: list[str]) -> np.ndarray:
     """The mean of each text's token vectors, without the padding."""
     tokenizer, network = model()
-    encoded = tokenizer.encode_batch(texts)
+    encoded = tokenizer.encode_batch(texts, padding=Padding(), truncation=Truncation(MAX_TOKENS))
     ids = np.array([each.ids for each in encoded], np.int64)
     mask = np.array([each.attention_mask for each in encoded], np.int64)
     inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}

@@ -22,7 +22,7 @@ from nearfold.client import (
 )
 
 nf = AsyncClient(os.environ.get("NEARFOLD_SERVER", "127.0.0.1:7450"), connections=4, timeout=5)
-catalogue = nf.collection(os.environ["NEARFOLD_COLLECTION"])
+collection = nf.collection(os.environ["NEARFOLD_COLLECTION"])
 
 
 @asynccontextmanager
@@ -50,7 +50,7 @@ def page_of(session: AsyncSession) -> dict:
 
 @app.post("/searches")
 async def start(body: Start):
-    return page_of(await catalogue.start_session(like=body.like, k=5, ttl=timedelta(hours=1)))
+    return page_of(await collection.start_session(like=body.like, k=5, ttl=timedelta(hours=1)))
 
 
 @app.post("/searches/{search}/thumbs")
