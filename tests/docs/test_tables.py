@@ -1,0 +1,67 @@
+"""The reference tables agree with the source."""
+
+import inspect
+
+from nearfold.client import AsyncClient, where
+from nearfold.index import limits
+from nearfold.index.filters import paths
+from nearfold.index.projection import WMDS
+from nearfold.server.gateway import app as gateway
+from nearfold.server.rpc import parsing
+from nearfold.server.services import decode_filter
+from tests.docs.pages import PAGES
+
+LIMITS = {
+    "Characters in a name or alias": 128,  # The source has it only within a pattern.
+    "Dimensions": limits.MAX_DIM,
+    "Shards": limits.MAX_SHARDS,
+    "Bytes in an id, as UTF-8": limits.MAX_ID_BYTES,
+    "Size of a payload, as JSON": limits.MAX_PAYLOAD_BYTES,
+    "Levels of nesting in a payload": limits.MAX_PAYLOAD_DEPTH,
+    "Size of a gRPC request": parsing.MAX_REQUEST_BYTES,
+    "Size of a reply's ids, vectors or payloads, each": limits.MAX_REPLY_BYTES,
+    "Size of an HTTP request": gateway.MAX_BODY_BYTES,
+    "Size of an HTTP reply": gateway._MAX_REPLY_BYTES,
+    "Entries in one list of a request": parsing.MAX_LIST_LENGTH,
+    "k in a search": limits.MAX_K,
+    "Queries times k in one call": limits.MAX_HITS,
+    "Payload fields asked for": limits.MAX_PAYLOAD_FIELDS,
+    "Items in a scroll page": limits.MAX_PAGE_SIZE,
+    "Queries for `BuildIndex`": limits.MAX_CALIBRATION_QUERIES,
+    "Queries for `Evaluate`": limits.MAX_EVALUATION_QUERIES,
+    "Levels in a `Filter` message": decode_filter.MAX_DEPTH,
+    "Levels in a `where` dictionary": where.MAX_NESTING,
+    "Conditions, with `$and`, `$or` and `$not` counted": decode_filter.MAX_CONDITIONS,
+    "Values in all equalities and lists": decode_filter.MAX_VALUES,
+    "Different fields": decode_filter.MAX_FIELDS,
+    "Characters in a field's path": paths.MAX_FIELD_LENGTH,
+    "Names in a field's path": limits.MAX_PAYLOAD_DEPTH,
+    "k in a session": limits.MAX_SESSION_K,
+    "Examples": limits.MAX_EXAMPLES,
+    "Marks": limits.MAX_MARKS,
+    "Rounds": limits.MAX_ROUNDS,
+    "Live sessions on a server": limits.MAX_SESSIONS,
+}
+
+
+def number(text):
+    digits, _, unit = text.replace(",", "").partition(" ")
+    return int(digits) * {"": 1, "MiB": 1 << 20}[unit]
+
+
+def keywords(page, heading):
+    return [row[0].strip("`") for row in PAGES[page].table(heading)]
+
+
+def test_the_table_of_limits_has_the_values_that_are_enforced():
+    rows = PAGES["docs/limits.md"].table("Limits")
+    assert {what: number(limit) for _, what, limit in rows} == LIMITS
+
+
+def test_the_table_of_settings_has_the_arguments_of_create_collection():
+    _self, _name, *settings = inspect.signature(AsyncClient.create_collection).parameters
+    assert keywords("docs/client.md", "Collection settings") == settings
+
+
+def test_the_table_of_wmds_has_its_parameters():
+    assert keywords("docs/projection.md", "On its own") == list(inspect.signature(WMDS).parameters)
