@@ -64,10 +64,10 @@ def test_processes_that_open_an_old_collection_at_once_migrate_it_once(old):
         return CollectionStore(photos_in(old).parent, "photos", DataFolder(old).reserve)
 
     with DataFolder(old).claim(), ThreadPoolExecutor(4) as pool:
-        records = list(pool.map(opened, range(4)))
-        counts = {record.view().rows.live.count for record in records}
-        for record in records:
-            record.sqlite.close()
+        stores = list(pool.map(opened, range(4)))
+        counts = {store.view().rows.live.count for store in stores}
+        for store in stores:
+            store.sqlite.close()
     assert counts == {len(EXPECTED["collections"]["photos"]["items"])}
 
 

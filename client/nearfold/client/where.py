@@ -13,16 +13,14 @@ from nearfold.client.errors import InvalidArgumentError
 from nearfold.client.inputs import as_printed
 from nearfold.v1.filter_pb2 import Filter, FilterList, Range, Scalar, ScalarList
 
-MAX_NESTING = 16
-"""A dictionary becomes at most two of the 32 levels that a server accepts."""
-
+MAX_NESTING = 16  # A dictionary becomes at most two of the 32 levels that a server accepts.
 _BOUNDS = ("$gt", "$gte", "$lt", "$lte")
 _AS_LIST = {"$eq": "$in", "$ne": "$nin"}
 _OPERATORS = ("$eq", "$ne", "$in", "$nin", *_BOUNDS, "$exists", "$not")
 
 
 def to_filter(where: Mapping[str, Any]) -> Filter:
-    """Raises `InvalidArgumentError` if `where` is malformed, or it or any part of it is empty."""
+    """The message for `where`. Raises `InvalidArgumentError` if any part is malformed or empty."""
     try:
         return _filter(where, depth=1)
     except UnicodeError as error:
@@ -43,17 +41,18 @@ def _filter(where: object, depth: int) -> Filter:
         elif key.startswith("$"):
             raise InvalidArgumentError(f'unknown operator "{key}"; use a field, $and, $or or $not')
         elif isinstance(operand, Mapping):
-            parts.extend(_tests(key, operand, depth))
+            parts.extend(_conditions(key, operand, depth))
         else:
-            parts.extend(_tests(key, {"$eq": operand}, depth))
+            parts.extend(_conditions(key, {"$eq": operand}, depth))
     return _conjunction(parts)
 
 
-def _tests(field: str, operators: object, depth: int) -> Iterator[Filter]:
+def _conditions(field: str, operators: object, depth: int) -> Iterator[Filter]:
+    """The messages for one field's operators, such as `{"$gte": 1, "$ne": 3}`."""
     bounds: dict[str, Scalar] = {}
     for operator, operand in _entries(operators, f'the condition on "{field}"', depth).items():
         if operator in _AS_LIST and len(_spellings(operand)) > 1:
-            yield from _tests(field, {_AS_LIST[operator]: [operand]}, depth)
+            yield from _conditions(field, {_AS_LIST[operator]: [operand]}, depth)
         elif operator == "$eq":
             yield Filter(field=field, equals=_scalar(operand, field))
         elif operator == "$ne":
@@ -71,7 +70,7 @@ def _tests(field: str, operators: object, depth: int) -> Iterator[Filter]:
                 raise _wrong(f'$exists on "{field}"', "True or False", operand)
             yield Filter(field=field, exists=bool(operand))
         elif operator == "$not":
-            yield _negation(_conjunction(list(_tests(field, operand, depth + 1))))
+            yield _negation(_conjunction(list(_conditions(field, operand, depth + 1))))
         elif operator.startswith("$"):
             raise InvalidArgumentError(
                 f'unknown operator "{operator}" on "{field}"; use one of {", ".join(_OPERATORS)}'
@@ -121,7 +120,7 @@ def _scalars(values: object, field: str, operator: str) -> ScalarList:
 
 
 def _spellings(value: object) -> Sequence[object]:
-    """What a payload may hold for `value`, least first. A float32 0.7 is 0.699999988 or 0.7."""
+    """The forms of `value` in a payload, least first. A float32 0.7 is 0.699999988 or 0.7."""
     if isinstance(value, np.floating):
         return sorted({as_printed(value), float(value)})
     return [value]
@@ -140,8 +139,8 @@ def _scalar(value: object, field: str) -> Scalar:
             return Scalar(integer=whole) if whole < 2**63 else Scalar(unsigned_integer=whole)
         case float(number) if number == number:
             return Scalar(number=number)
-        case date() as moment if moment == moment:
-            return Scalar(text=moment.isoformat())
+        case date() as instant if instant == instant:
+            return Scalar(text=instant.isoformat())
     raise _wrong(
         f'a value for "{field}"',
         "one string, float other than NaN, 64-bit integer, boolean, date or None",

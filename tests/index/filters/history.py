@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class Payloads:
     seq: int = 0
     length: int = 0
     rows: dict = field(default_factory=dict)
     """Live slot to the commit that last wrote it and its payload."""
     reads: list = field(default_factory=list)
-    """The `since` of every read, from any snapshot of this history."""
+    """The `since` of every read, from any commit of this history."""
 
     def commit(self, append=(), patch=None, delete=()):
         written = {**(patch or {}), **dict(enumerate(append, self.length))}
@@ -26,6 +26,6 @@ class Snapshot:
                 yield slot, json.dumps(payload)
 
     def found(self, pinned, filter):
-        selection = pinned.match(filter, self)
-        assert selection.length == self.length
-        return [slot for slot in selection.slots.tolist() if slot in self.rows]
+        bitmap = pinned.match(filter, self)
+        assert bitmap.length == self.length
+        return [slot for slot in bitmap.slots.tolist() if slot in self.rows]

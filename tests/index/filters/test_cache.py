@@ -8,13 +8,13 @@ from nearfold.index.cancellation import checkpoint, only_while
 from nearfold.index.errors import CancelledError
 from nearfold.index.filters import ColumnCache, Exists, In
 from nearfold.index.filters.tree import Bounds, Range
-from tests.index.filters.history import Snapshot
+from tests.index.filters.history import Payloads
 
 A_IS_ONE = In(("a",), (1,))
 
 
 @dataclass(frozen=True)
-class Interrupted(Snapshot):
+class Interrupted(Payloads):
     """Runs `before` at the start of every read."""
 
     before: object = None
@@ -25,7 +25,7 @@ class Interrupted(Snapshot):
 
 
 def test_a_field_is_loaded_once_and_then_caught_up():
-    cache, first = ColumnCache(), Snapshot().commit([{"a": 1}, {"a": 2}])
+    cache, first = ColumnCache(), Payloads().commit([{"a": 1}, {"a": 2}])
     second = first.commit([{"a": 1}], patch={0: {}})
     assert first.found(cache.pin(), A_IS_ONE) == first.found(cache.pin(), A_IS_ONE) == [0]
     early = cache.pin()
@@ -34,8 +34,8 @@ def test_a_field_is_loaded_once_and_then_caught_up():
     assert first.reads == [None, first.seq]
 
 
-def test_a_snapshot_older_than_every_version_sees_its_own_values():
-    cache, old = ColumnCache(), Snapshot().commit([{"a": 1}, {"a": 1}])
+def test_a_commit_older_than_every_version_sees_its_own_values():
+    cache, old = ColumnCache(), Payloads().commit([{"a": 1}, {"a": 1}])
     pinned = cache.pin()
     new = old.commit(patch={0: {"a": 2}}, delete=[1])
     assert new.found(cache.pin(), A_IS_ONE) == []
@@ -44,77 +44,77 @@ def test_a_snapshot_older_than_every_version_sees_its_own_values():
 
 
 def test_first_uses_share_one_load_which_blocks_no_other_field():
-    cache, snapshot = ColumnCache(), Snapshot().commit([{"a": 1, "b": 1}])
+    cache, source = ColumnCache(), Payloads().commit([{"a": 1, "b": 1}])
     loading, release = threading.Event(), threading.Event()
-    slow = Interrupted(**vars(snapshot), before=lambda: (loading.set(), release.wait()))
+    slow = Interrupted(**vars(source), before=lambda: (loading.set(), release.wait()))
     with ThreadPoolExecutor(5) as pool:
         calls = [pool.submit(slow.found, cache.pin(), A_IS_ONE) for _ in range(4)]
         try:
             assert loading.wait(60)
-            assert pool.submit(snapshot.found, cache.pin(), Exists(("b",))).result(60) == [0]
+            assert pool.submit(source.found, cache.pin(), Exists(("b",))).result(60) == [0]
         finally:
             release.set()
     assert [call.result() for call in calls] == [[0]] * 4
-    assert snapshot.reads == [None, None]
+    assert source.reads == [None, None]
 
 
-def test_threads_see_exactly_their_snapshots_while_overlays_merge():
+def test_threads_see_exactly_their_commits_while_overlays_merge():
     cache, writing = ColumnCache(), threading.Lock()
-    history = [Snapshot().commit([{"a": 0}] * 500)]
+    history = [Payloads().commit([{"a": 0}] * 500)]
 
     def write_and_read(slot):
         pinned = cache.pin()
         with writing:
-            snapshot = history[-1].commit(patch={slot: {"a": slot + 1}})
-            history.append(snapshot)
-        expected = [slot for slot, (_, payload) in snapshot.rows.items() if payload["a"]]
-        assert snapshot.found(pinned, Range(("a",), Bounds(gt=0))) == expected
+            source = history[-1].commit(patch={slot: {"a": slot + 1}})
+            history.append(source)
+        expected = [slot for slot, (_, payload) in source.rows.items() if payload["a"]]
+        assert source.found(pinned, Range(("a",), Bounds(gt=0))) == expected
 
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(write_and_read, range(500)))
 
 
 def test_a_load_outlives_a_cancelled_call():
-    cache, snapshot = ColumnCache(), Snapshot().commit([{"a": 1}])
+    cache, source = ColumnCache(), Payloads().commit([{"a": 1}])
     wanted = [True]
-    expiring = Interrupted(**vars(snapshot), before=lambda: (wanted.clear(), checkpoint()))
+    expiring = Interrupted(**vars(source), before=lambda: (wanted.clear(), checkpoint()))
     with only_while(lambda: bool(wanted)):
         expiring.found(cache.pin(), A_IS_ONE)
         with pytest.raises(CancelledError):
-            snapshot.found(cache.pin(), A_IS_ONE)
-    assert snapshot.found(cache.pin(), A_IS_ONE) == [0]
-    assert snapshot.reads == [None]
+            source.found(cache.pin(), A_IS_ONE)
+    assert source.found(cache.pin(), A_IS_ONE) == [0]
+    assert source.reads == [None]
 
 
 def test_a_failed_load_is_tried_again():
-    cache, snapshot = ColumnCache(), Snapshot().commit([{"a": 1}])
+    cache, source = ColumnCache(), Payloads().commit([{"a": 1}])
     with pytest.raises(ZeroDivisionError):
-        Interrupted(**vars(snapshot), before=lambda: 1 / 0).found(cache.pin(), A_IS_ONE)
-    assert snapshot.found(cache.pin(), A_IS_ONE) == [0]
+        Interrupted(**vars(source), before=lambda: 1 / 0).found(cache.pin(), A_IS_ONE)
+    assert source.found(cache.pin(), A_IS_ONE) == [0]
 
 
 def test_the_least_recently_used_column_is_dropped_past_the_budget():
-    snapshot = Snapshot().commit([dict.fromkeys("abc", row) for row in range(100)])
+    source = Payloads().commit([dict.fromkeys("abc", row) for row in range(100)])
     one = ColumnCache()
-    snapshot.found(one.pin(), A_IS_ONE)
+    source.found(one.pin(), A_IS_ONE)
     cache = ColumnCache(budget=2 * one.nbytes)
     loads = []
     for name in "abacab":
-        snapshot.reads.clear()
-        assert snapshot.found(cache.pin(), In((name,), (1,))) == [1]
+        source.reads.clear()
+        assert source.found(cache.pin(), In((name,), (1,))) == [1]
         assert cache.nbytes <= 2 * one.nbytes
-        loads.append(len(snapshot.reads))
+        loads.append(len(source.reads))
     assert loads == [1, 1, 0, 1, 0, 1]
 
 
 def test_unknown_fields_neither_grow_the_cache_nor_push_out_real_ones():
-    cache, snapshot = ColumnCache(), Snapshot().commit([{"a": 1}] * 10)
-    snapshot.found(cache.pin(), A_IS_ONE)
+    cache, source = ColumnCache(), Payloads().commit([{"a": 1}] * 10)
+    source.found(cache.pin(), A_IS_ONE)
     sizes = []
     for number in range(2000):
-        assert snapshot.found(cache.pin(), Exists((f"unknown{number}",))) == []
+        assert source.found(cache.pin(), Exists((f"unknown{number}",))) == []
         sizes.append(cache.nbytes)
     assert sizes[-1] == sizes[100]
-    snapshot.reads.clear()
-    assert len(snapshot.found(cache.pin(), A_IS_ONE)) == 10
-    assert snapshot.reads == []
+    source.reads.clear()
+    assert len(source.found(cache.pin(), A_IS_ONE)) == 10
+    assert source.reads == []

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from nearfold.client.where import to_filter
 from nearfold.index.filters import ColumnCache, scalars_at
 from nearfold.server.services.decode_filter import from_proto
-from tests.index.filters.history import Snapshot
+from tests.index.filters.history import Payloads
 from tests.reference_filter import COMPARISONS, matches
 
 NUMBERS = [0, -0.0, 1, 1.0, -1, 2.5, -2.5, 5e-324, 1e308, 2**53, 2**53 + 1, 2.0**53, -(2**53) - 1]
@@ -60,9 +60,9 @@ wheres = st.recursive(
 )
 
 
-def assert_agrees(snapshot, pinned, where):
-    expected = sorted(slot for slot, row in snapshot.rows.items() if matches(where, row[1]))
-    assert snapshot.found(pinned, from_proto(to_filter(where))) == expected
+def assert_agrees(source, pinned, where):
+    expected = sorted(slot for slot, row in source.rows.items() if matches(where, row[1]))
+    assert source.found(pinned, from_proto(to_filter(where))) == expected
 
 
 @settings(derandomize=True, deadline=None, max_examples=150)
@@ -72,15 +72,15 @@ def assert_agrees(snapshot, pinned, where):
 def test_columns_agree_with_the_reference_as_payloads_change(filters, seed, size):
     rng = random.Random(seed)
     cache = ColumnCache(budget=rng.choice([1, 10**9, 10**9]))
-    snapshot = Snapshot().commit([any_payload(rng) for _ in range(size)])
+    source = Payloads().commit([any_payload(rng) for _ in range(size)])
     open_reads = []
     for _ in range(8):
-        open_reads.append((snapshot, cache.pin()))
+        open_reads.append((source, cache.pin()))
         rng.shuffle(open_reads)
         while open_reads and rng.random() < 0.7:
             assert_agrees(*open_reads.pop(), rng.choice(filters))
-        touched = rng.sample(list(snapshot.rows), min(len(snapshot.rows), rng.randrange(4)))
-        snapshot = snapshot.commit(
+        touched = rng.sample(list(source.rows), min(len(source.rows), rng.randrange(4)))
+        source = source.commit(
             append=[any_payload(rng) for _ in range(rng.choice([0, 0, 1, 2, 70]))],
             patch={slot: any_payload(rng) for slot in touched[:2]},
             delete=touched[2:],
@@ -93,10 +93,10 @@ def test_columns_agree_with_the_reference_as_payloads_change(filters, seed, size
 def test_long_runs_of_postings_are_exact_at_both_ends(values_per_item):
     rng = random.Random(0)
     rows = [{"x": [rng.randrange(40) for _ in range(values_per_item)]} for _ in range(700)]
-    snapshot, cache = Snapshot().commit(rows), ColumnCache()
+    source, cache = Payloads().commit(rows), ColumnCache()
     for low in range(40):
         for where in ({"x": low}, {"x": {"$gte": low, "$lt": rng.randrange(low, 42)}}):
-            assert_agrees(snapshot, cache.pin(), where)
+            assert_agrees(source, cache.pin(), where)
 
 
 @pytest.mark.parametrize(
@@ -124,8 +124,8 @@ def test_long_runs_of_postings_are_exact_at_both_ends(values_per_item):
     ],
 )
 def test_documented_meanings(condition, passing, failing):
-    snapshot = Snapshot().commit([{"x": value} for value in passing + failing])
-    found = snapshot.found(ColumnCache().pin(), from_proto(to_filter({"x": condition})))
+    source = Payloads().commit([{"x": value} for value in passing + failing])
+    found = source.found(ColumnCache().pin(), from_proto(to_filter({"x": condition})))
     assert found == list(range(len(passing)))
 
 

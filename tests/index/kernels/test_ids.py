@@ -24,6 +24,6 @@ def test_the_hash_that_stored_shards_rely_on_stays_as_documented(ids):
 
 
 @given(st.lists(st.text(min_size=1), unique=True), st.integers(1, 8), st.integers(1, 4))
-def test_a_sample_is_the_same_however_the_ids_are_split(ids, count, include):
-    samples = [item for part in range(include) for item in sample(ids[part::include], count)]
+def test_a_sample_is_the_same_however_the_ids_are_split(ids, count, parts):
+    samples = [item for part in range(parts) for item in sample(ids[part::parts], count)]
     assert sample(samples, count) == sample(ids, count) == sorted(ids, key=plain_hash)[:count]

@@ -11,8 +11,7 @@ import pytest
 from nearfold.index.candidates import generation
 from nearfold.index.errors import NotReadyError
 from nearfold.index.kernels.metric import Metric
-from nearfold.index.maintenance import planner as module
-from nearfold.index.maintenance import tasks
+from nearfold.index.maintenance import planner, runner, tasks
 from nearfold.index.maintenance.planner import Maintenance
 from nearfold.index.values.settings import Settings
 from tests.index.stores import (
@@ -34,7 +33,8 @@ from tests.index.stores import (
 def clock(monkeypatch):
     """Maintenance's time, which passes only when `now` is raised."""
     fake = SimpleNamespace(now=100.0, monotonic=lambda: fake.now, time=lambda: fake.now)
-    monkeypatch.setattr(module, "time", fake)
+    for module in planner, runner:
+        monkeypatch.setattr(module, "time", fake)
     return fake
 
 

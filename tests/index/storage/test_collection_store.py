@@ -72,7 +72,7 @@ def test_writers_in_two_processes_lose_none_of_each_others_rows(database):
         assert items(fresh.collection("photos")) == expected
 
 
-def test_a_reading_keeps_its_commit_through_a_compaction(database):
+def test_a_read_transaction_keeps_its_commit_through_a_compaction(database):
     photos = filled(database, 50)
     before = items(photos)
     with photos.store.read() as transaction:
@@ -85,8 +85,8 @@ def test_a_reading_keeps_its_commit_through_a_compaction(database):
 
 def test_a_half_read_cursor_does_not_hold_later_calls_back(database):
     photos = filled(database, 50)
-    with photos.store.read() as transaction:
-        cursor = transaction.connection.execute("SELECT id FROM items")
+    with photos.store.sqlite.connection() as connection:
+        cursor = connection.execute("SELECT id FROM items")
         next(cursor)
     with joined(database.folder.path) as other:
         other.collection("photos").delete(["1"])

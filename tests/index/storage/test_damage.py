@@ -31,7 +31,7 @@ def original(tmp_path_factory):
 
 
 @pytest.fixture
-def home(original, tmp_path):
+def folder(original, tmp_path):
     """The folder of "photos" in a copy at `tmp_path`."""
     path, relative, _ = original
     shutil.copytree(path, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.reserve"))
@@ -52,21 +52,21 @@ each_harm = pytest.mark.parametrize("harm", HARMS.values(), ids=HARMS)
     [("record.db", harm) for harm in HARMS]
     + [("vectors-0.f32", harm) for harm in ("cut short", "emptied", "removed")],
 )
-def test_a_damaged_collection_is_named_and_can_be_dropped(home, tmp_path, name, harm):
-    HARMS[harm](home / name)
+def test_a_damaged_collection_is_named_and_can_be_dropped(folder, tmp_path, name, harm):
+    HARMS[harm](folder / name)
     with started(tmp_path) as database:
         with pytest.raises(DamagedError, match=f'collection "photos" is damaged: {name}'):
             database.collection("photos")
         assert [len(items(each)) for each in database.collections()] == [5]
         database.drop("photos")
-        assert not home.exists()
+        assert not folder.exists()
         assert filled(database, 3).count() == 3
 
 
-def test_a_missing_folder_is_named_and_can_be_dropped(home, tmp_path):
-    shutil.rmtree(home)
+def test_a_missing_folder_is_named_and_can_be_dropped(folder, tmp_path):
+    shutil.rmtree(folder)
     with started(tmp_path) as database:
-        with pytest.raises(DamagedError, match=f"its folder {home.name} is missing"):
+        with pytest.raises(DamagedError, match=f"its folder {folder.name} is missing"):
             database.collection("photos")
         database.drop("photos")
         assert [entry.name for entry in database.catalog.entries()] == ["other"]
@@ -79,8 +79,8 @@ def zero_page(path, position):
 
 
 @pytest.mark.parametrize("harm", [flip, zero_page])
-def test_no_damaged_page_of_the_record_is_served(original, home, tmp_path, harm):
-    path, noticed = home / "record.db", 0
+def test_no_damaged_page_of_the_database_is_served(original, folder, tmp_path, harm):
+    path, noticed = folder / "record.db", 0
     whole = path.read_bytes()
     for position in range(PAGE - 20, len(whole), PAGE):
         path.write_bytes(whole)
@@ -98,11 +98,11 @@ def test_a_log_that_lost_acknowledged_commits_is_named(database, tmp_path, harm)
     photos = filled(database, 10)
     photos.delete(["3"])
     copy = shutil.copytree(database.folder.path, tmp_path / "crashed")
-    home = copy / "collections" / photos.store.folder.name
-    harm(home / "record.db-wal")
+    folder = copy / "collections" / photos.store.folder.name
+    harm(folder / "record.db-wal")
     with started(copy) as restarted, pytest.raises(DamagedError, match="db-wal has lost commits"):
         restarted.collection("photos")
-    (home / "record.seq").unlink()  # The way to accept the loss.
+    (folder / "record.seq").unlink()  # The way to accept the loss.
     with started(copy) as restarted:
         assert restarted.collection("photos").count() in (0, 10)
 
@@ -130,7 +130,7 @@ def test_a_log_that_lost_rounds_of_a_session_is_named(database, tmp_path, harm):
 
 
 @each_harm
-def test_a_log_that_lost_a_change_to_the_catalogue_is_named(database, tmp_path, harm):
+def test_a_log_that_lost_a_change_to_the_catalog_is_named(database, tmp_path, harm):
     filled(database, 1)
     with database.folder.catalog.connection() as reader:  # It keeps the change in the log.
         reader.execute("BEGIN; SELECT * FROM aliases").fetchall()
@@ -169,10 +169,10 @@ def test_damage_to_a_page_that_the_log_holds_again_loses_nothing(tmp_path):
 
 
 @each_harm
-def test_the_notes_beside_the_record_can_be_lost(original, home, tmp_path, harm):
-    (home / "record.seq").write_bytes(b"\x07" * 1000)
+def test_the_commit_marker_and_task_status_can_be_lost(original, folder, tmp_path, harm):
+    (folder / "record.seq").write_bytes(b"\x07" * 1000)
     for name in ("record.seq", "activity.json"):
-        harm(home / name)
+        harm(folder / name)
     with started(tmp_path) as database:
         photos = database.collection("photos")
         maintain(photos)
@@ -181,13 +181,13 @@ def test_the_notes_beside_the_record_can_be_lost(original, home, tmp_path, harm)
 
 @each_harm
 @pytest.mark.parametrize("while_running", [False, True])
-def test_a_damaged_generation_is_rebuilt(home, tmp_path, harm, while_running):
+def test_a_damaged_generation_is_rebuilt(folder, tmp_path, harm, while_running):
     with started(tmp_path) as database:
         photos = database.collection("photos")
         maintenance = Maintenance(photos.store)
         if while_running:
             assert not maintenance.tend()
-        harm(home / "generation-1.npz")
+        harm(folder / "generation-1.npz")
         vectors = add(photos, 400, 401)
         assert nearest(photos, vectors[0], k=1) == ["400"]
         assert photos.info().index is None
@@ -195,13 +195,13 @@ def test_a_damaged_generation_is_rebuilt(home, tmp_path, harm, while_running):
         assert maintenance.tend()
         photos.generation.refresh()
         assert photos.info().index
-        assert files(home, "generation-*") == ["generation-2.npz"]
+        assert files(folder, "generation-*") == ["generation-2.npz"]
 
 
-def test_a_vector_file_shortened_in_use_is_neither_padded_nor_read_past_its_end(home, tmp_path):
+def test_a_vector_file_shortened_in_use_is_neither_padded_nor_read_past_its_end(folder, tmp_path):
     with started(tmp_path) as database:
         photos = database.collection("photos")
-        os.truncate(home / "vectors-0.f32", 64)
+        os.truncate(folder / "vectors-0.f32", 64)
         for call in (
             lambda: add(photos, 400, 401),
             lambda: list(write_snapshot(photos)),
@@ -213,7 +213,7 @@ def test_a_vector_file_shortened_in_use_is_neither_padded_nor_read_past_its_end(
 
 
 @each_harm
-def test_a_damaged_catalogue_is_named_and_can_be_made_again(original, home, tmp_path, harm):
+def test_a_damaged_catalog_is_named_and_can_be_made_again(original, folder, tmp_path, harm):
     harm(tmp_path / "catalog.db")
     with pytest.raises(DamagedError, match=r"catalog\.db"), started(tmp_path) as database:
         database.finish_drops()
@@ -225,7 +225,7 @@ def test_a_damaged_catalogue_is_named_and_can_be_made_again(original, home, tmp_
     assert not (tmp_path / "rebuild-catalog").exists()
 
 
-def test_damaged_sessions_leave_collections_alone_and_can_be_discarded(home, tmp_path):
+def test_damaged_sessions_leave_collections_alone_and_can_be_discarded(folder, tmp_path):
     flip(tmp_path / "sessions.db", 700)
     with started(tmp_path) as database:
         with pytest.raises(DamagedError, match=r"sessions\.db"):

@@ -108,8 +108,8 @@ class Calls:
         return search_from(self.photos, example, marks, Method(), SearchOptions(), IDS_ONLY)
 
     def map(self):
-        with self.sessions.open(self.session) as (_, turn):
-            return map_session(turn)
+        with self.sessions.open(self.session) as (_, state):
+            return map_session(state)
 
 
 CALLS = {

@@ -103,7 +103,7 @@ def test_deletes_spend_the_reserve_and_writes_wait_until_a_drop_restores_it(data
 
 def test_compaction_waits_for_room_without_filling_the_disk(database, fill_disk, monkeypatch):
     monkeypatch.setattr("nearfold.index.maintenance.planner._QUIET_SECONDS", 0)
-    monkeypatch.setattr("nearfold.index.maintenance.planner._RETRY_SECONDS", -3600)
+    monkeypatch.setattr("nearfold.index.maintenance.runner._RETRY_SECONDS", -3600)
     collection = filled(database, 250, settings=of_dim(8192))
     fill_disk()
     collection.delete(names(0, 60))

@@ -11,11 +11,14 @@ import numpy as np
 import pytest
 
 from nearfold.index.collection.snapshot import write_snapshot
+from nearfold.index.errors import DiskError
 from nearfold.index.feedback import Method
 from nearfold.index.query.marks import Mark
+from nearfold.index.storage import writes
 from nearfold.index.storage.disk import wal
 from nearfold.index.values.options import Include, SearchOptions
 from nearfold.index.values.results import Items
+from nearfold.index.values.writes import Patch
 from tests.index.stores import DIM, SETTINGS, add, filled, items, joined, maintain, names, where
 
 LONG_LOG = 256 << 10
@@ -23,7 +26,7 @@ LONG_LOG = 256 << 10
 
 @pytest.fixture
 def short_logs(monkeypatch):
-    """The limits on a log scaled down, and a writer's patience scaled up for a busy machine."""
+    """The limits on a log scaled down, and a writer's wait scaled up for a busy machine."""
     monkeypatch.setattr(wal, "USUAL_BYTES", LONG_LOG // 4)
     monkeypatch.setattr(wal, "_LONG_BYTES", LONG_LOG)
     monkeypatch.setattr(wal, "_READER_WAIT_SECONDS", 20)
@@ -105,8 +108,53 @@ def test_a_reader_that_never_lets_go_holds_up_few_writes(database, short_logs, m
     assert 1 <= caplog.text.count('a reader keeps the log of collection "photos"') <= 6
 
 
+def test_writes_are_refused_while_a_stuck_reader_keeps_the_log_full(
+    database, short_logs, monkeypatch
+):
+    monkeypatch.setattr(wal, "_FULL_BYTES", 2 * LONG_LOG)
+    for wait in "_READER_WAIT_SECONDS", "_FULL_WAIT_SECONDS", "BRIEF_WAIT_SECONDS":
+        monkeypatch.setattr(wal, wait, 0)
+    photos, other = filled(database, 100), filled(database, 1, "other")
+    log, complaint = photos.store.sqlite.log, 'a reader keeps the log of collection "photos"'
+    with photos.store.sqlite.connection() as stopped:
+        stopped.execute("BEGIN; SELECT * FROM state").fetchall()
+        with pytest.raises(DiskError, match=complaint):
+            patch_heavily(photos)
+        before, size = items(photos), log.size()
+        for write in lambda: add(photos, 100, 101), lambda: photos.delete(["1"]):
+            with pytest.raises(DiskError, match=complaint):
+                write()
+        assert items(photos) == before
+        assert 2 * LONG_LOG < size == log.size() < 3 * LONG_LOG
+        add(other, 1, 2)
+    add(photos, 100, 101)
+    assert photos.count() == 101
+    assert log.size() < LONG_LOG
+
+
+def test_a_full_log_refuses_no_write_while_its_readers_can_be_renewed(database, monkeypatch):
+    monkeypatch.setattr(wal.WriteAheadLog, "is_growing", lambda _: True)
+    monkeypatch.setattr(wal, "_FULL_BYTES", LONG_LOG)
+    photos = filled(database, 100)
+    with photos.store.read():
+        assert patch_heavily(photos) < 2 * LONG_LOG
+
+
+def test_the_check_of_a_long_patch_does_not_keep_the_log(database, short_logs, monkeypatch):
+    photos, peaks = filled(database, 100), []
+
+    def meanwhile():
+        if not peaks:
+            peaks.append(0)
+            peaks.append(patch_heavily(photos))
+
+    monkeypatch.setattr("nearfold.index.storage.patching.checkpoint", meanwhile)
+    writes.check(photos.store, Patch(names(0, 100), ['{"a": 1}'] * 100))
+    assert 0 < peaks[1] < 2 * LONG_LOG
+
+
 @pytest.mark.parametrize("seed", range(6))
-def test_a_renewed_reading_answers_as_of_its_commit(database, monkeypatch, seed):
+def test_a_renewed_transaction_answers_as_of_its_commit(database, monkeypatch, seed):
     monkeypatch.setattr(wal.WriteAheadLog, "is_growing", lambda _: True)
     monkeypatch.setattr("nearfold.index.storage.transaction._BYTES_PER_COPY", 500)
     rng, photos, held = random.Random(seed), database.create("photos", SETTINGS), {}
@@ -132,7 +180,7 @@ def test_a_renewed_reading_answers_as_of_its_commit(database, monkeypatch, seed)
 
     add(photos, 0, 150)
     held = {str(n): {"n": n} for n in range(150)}
-    photos.count(where({"stamp": 0}))  # The reading must catch this column up, patches and all.
+    photos.count(where({"stamp": 0}))  # A read must catch this column up, patches and all.
     photos.patch(names(0, 150, 2), ['{"stamp": 0}'] * 75)
     held.update({str(n): {"n": n, "stamp": 0} for n in range(0, 150, 2)})
     for _ in range(3):
@@ -158,7 +206,7 @@ def test_a_renewed_reading_answers_as_of_its_commit(database, monkeypatch, seed)
                 assert take(transaction.after("2", matching, 20)) == expected[:20]
 
 
-def test_a_reading_that_is_closed_within_its_renewal_gives_its_connection_back(
+def test_a_transaction_that_is_closed_within_its_renewal_gives_its_connection_back(
     database, monkeypatch
 ):
     """The cycle collector can end an abandoned stream on any thread, at any point."""

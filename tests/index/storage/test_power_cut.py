@@ -18,8 +18,8 @@ from tests.index.stores import SETTINGS, add, files, filled, items, maintain, na
 def holdings(database):
     collections = [database.collection(entry.name) for entry in database.catalog.entries()]
     for collection in collections:
-        published = collection.store.view().state.generation
-        assert not published or read_checked(collection.store.folder, published)
+        meta = collection.store.view().state.generation
+        assert not meta or read_checked(collection.store.folder, meta)
     return {each.name: items(each) for each in collections}, database.catalog.aliases()
 
 
@@ -65,7 +65,7 @@ def check_every_outcome(history, folder, without=None):
     """Returns how many different disks it tried."""
     recorder, states, known = history
     trees = set()
-    for moment, tree in recorder.outcomes(without):
+    for point, tree in recorder.outcomes(without):
         if tree not in known:
             write_tree(folder, tree)
             with patch("os.fsync"), started(folder / "deep" / "data") as database:
@@ -77,8 +77,8 @@ def check_every_outcome(history, folder, without=None):
             known[tree] = states.index(held)
             shutil.rmtree(folder)
         trees.add(tree)
-        has_returned = moment.synced is None
-        assert states[known[tree]] in states[moment.step + has_returned : moment.step + 2]
+        has_returned = point.synced is None
+        assert states[known[tree]] in states[point.step + has_returned : point.step + 2]
     return len(trees)
 
 
@@ -101,7 +101,7 @@ def test_a_power_cut_leaves_what_was_acknowledged_and_all_or_none_of_the_rest(hi
     ],
 )
 def test_the_check_fails_when_a_sync_is_left_out(history, tmp_path, site):
-    assert site in {moment.site for moment in history[0].moments}
+    assert site in {point.site for point in history[0].moments}
     with pytest.raises((AssertionError, DamagedError)):
         check_every_outcome(history, tmp_path / "cut", without=site)
 

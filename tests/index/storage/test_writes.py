@@ -1,15 +1,23 @@
 import json
+from dataclasses import replace
 from itertools import count
 
 import numpy as np
 import pytest
 
 from nearfold.index.cancellation import only_while
-from nearfold.index.errors import CancelledError, FencedError, InvalidInputError
-from nearfold.index.storage import fencing
+from nearfold.index.errors import (
+    AlreadyExistsError,
+    CancelledError,
+    FencedError,
+    InvalidInputError,
+    NotFoundError,
+)
+from nearfold.index.limits import MAX_PAYLOAD_BYTES
+from nearfold.index.storage import fencing, writes
 from nearfold.index.storage.patching import patched
 from nearfold.index.values.options import Include
-from nearfold.index.values.writes import Delete, Patch, Upsert, Writer
+from nearfold.index.values.writes import Delete, Existing, Patch, Upsert, Writer
 from tests.index.stores import DIM, add, filled, items, started, where
 
 WRITES = [
@@ -48,13 +56,27 @@ def test_a_write_below_the_fence_is_refused_after_a_restart_too(tmp_path):
             photos.delete(["2"], writer=Writer("w", 2))
 
 
+def test_a_check_raises_what_the_write_would_and_changes_nothing(database):
+    photos = filled(database, 3)
+    before, half = items(photos), "x" * (MAX_PAYLOAD_BYTES // 2)
+    halves = [json.dumps({key: half}) for key in "abc"]
+    writes.check(photos.store, Patch(["1", "0", "2"], halves))
+    with pytest.raises(InvalidInputError, match='patch of "1" makes a payload'):
+        writes.check(photos.store, Patch(["1", "0", "1"], halves))
+    with pytest.raises(NotFoundError, match='no item "9"'):
+        writes.check(photos.store, Patch(["0", "9", "1"], halves))
+    with pytest.raises(AlreadyExistsError, match='an item "0"'):
+        writes.check(photos.store, replace(WRITES[0], existing=Existing.ERROR))
+    assert items(photos) == before
+
+
 def test_only_the_writers_that_failed_last_are_remembered(database, monkeypatch):
     monkeypatch.setattr(fencing, "_WRITERS_KEPT", 2)
     photos = filled(database, 1)
     for name, fence in (("a", 1), ("b", 1), ("a", 2), ("c", 1)):
         photos.apply(Delete(), Writer(name, fence + 1, fence))
-    with photos.store.read() as transaction:
-        names = {name for (name,) in transaction.connection.execute("SELECT name FROM parts")}
+    with photos.store.sqlite.connection() as connection:
+        names = {name for (name,) in connection.execute("SELECT name FROM parts")}
     assert names == {"name", "settings", "writer/a", "writer/c"}
 
 

@@ -5,8 +5,6 @@ publish a version that is too new for a call, so the call pins the known version
 transaction begins.
 """
 
-from __future__ import annotations
-
 import itertools
 import threading
 from collections.abc import Mapping
@@ -18,12 +16,9 @@ from nearfold.index.filters.paths import Path
 from nearfold.index.filters.tree import Filter
 from nearfold.index.kernels.bitmap import Bitmap
 
-DEFAULT_BUDGET = 256 << 20
-"""The most bytes of columns that one collection keeps: eight fields of a million values."""
-
+DEFAULT_BUDGET = 256 << 20  # Bytes for one collection: eight fields of a million values.
 MAX_COLUMNS = 1024
-MAX_EMPTY_COLUMNS = 64
-"""Fields that no item has are capped apart, so that they never push out one that is real."""
+MAX_EMPTY_COLUMNS = 64  # Fields that no item has are capped apart, so they never evict a real one.
 
 
 @dataclass
@@ -56,7 +51,7 @@ class ColumnCache:
     def nbytes(self) -> int:
         return sum(column.nbytes for column in self._latest.values())
 
-    def pin(self) -> PinnedColumns:
+    def pin(self) -> "PinnedColumns":
         """The present versions. Call it just before the read transaction that will use them."""
         return PinnedColumns(self, self._latest)
 

@@ -12,19 +12,12 @@ from datetime import UTC, datetime, timedelta
 from hashlib import blake2b
 
 Scalar = str | int | float | bool | None
-
-Span = tuple[bytes, bytes]
-"""The keys from the first up to, but not including, the second."""
+Span = tuple[bytes, bytes]  # A half-open interval of keys.
 
 KEY_BYTES = 16
-_VALUE_BYTES = KEY_BYTES - 2
-"""As a hash, 112 bits: a billion different strings collide with a chance of 1e-16."""
+_VALUE_BYTES = KEY_BYTES - 2  # As a hash: a billion strings collide with a chance of 1e-16.
 
 _NULL, _FALSE, _TRUE, _NUMBER, _INSTANT, _TEXT, _CONTAINER = (bytes([kind]) for kind in range(7))
-
-NULL_KEY = _NULL.ljust(KEY_BYTES, b"\0")
-CONTAINER_KEY = _CONTAINER.ljust(KEY_BYTES, b"\0")
-"""Stands for any object or empty list: the field exists, but equals nothing."""
 
 _DOUBLE = struct.Struct(">d")
 _NUMBER_KEY = struct.Struct(">cQH5x")
@@ -53,7 +46,8 @@ def key_of(value: object) -> bytes:
         return (_TRUE if value else _FALSE).ljust(KEY_BYTES, b"\0")
     if isinstance(value, int | float):
         return _number_key(value)
-    return NULL_KEY if value is None else CONTAINER_KEY
+    # Any object or empty list is a container: the field exists, but equals nothing.
+    return (_NULL if value is None else _CONTAINER).ljust(KEY_BYTES, b"\0")
 
 
 def span_of(value: Scalar) -> Span:
@@ -71,7 +65,7 @@ def ordered_kind(key: bytes) -> Span | None:
 
 
 def _number_key(number: float) -> bytes:
-    """Orders by the nearest double, then by what rounding to it left over."""
+    """A key that sorts by the nearest double, then by what rounding to it left over."""
     remainder = 0
     if isinstance(number, int) and abs(number) > 2**53:
         nearest = float(max(-_LARGEST_DOUBLE, min(number, _LARGEST_DOUBLE)))
@@ -99,10 +93,10 @@ def _period(text: str) -> tuple[int, int] | None:
         return None
     day, time, fraction, offset = parts.groups()
     try:
-        reader = datetime.fromisoformat(f"{day}T{time or '00:00'}{offset or 'Z'}")
+        instant = datetime.fromisoformat(f"{day}T{time or '00:00'}{offset or 'Z'}")
     except ValueError:
         return None
-    start = (reader - _ORIGIN) // _SECOND * 10**9
+    start = (instant - _ORIGIN) // _SECOND * 10**9
     if fraction:
         start += int(fraction[:9].ljust(9, "0"))
     return start, start + (1 if time else _DAY_NANOSECONDS)

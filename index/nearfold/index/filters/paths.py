@@ -14,17 +14,11 @@ from nearfold.index.errors import InvalidInputError, quoted
 from nearfold.index.filters.keys import KEY_BYTES, Scalar, key_of
 from nearfold.index.limits import MAX_PAYLOAD_DEPTH
 
-Path = tuple[str, ...]
-"""A field's name, split at its dots."""
-
-Member = tuple[dict[str, Any], str]
-"""An object of a decoded payload, and one of its keys."""
+Path = tuple[str, ...]  # A field's name, split at its dots.
+Member = tuple[dict[str, Any], str]  # An object of a decoded payload, and one of its keys.
 
 MAX_FIELD_LENGTH = 1024
-
-_REMEMBERED_VALUES = 1 << 14
-_REMEMBERED_BYTES = 256
-"""Most fields repeat a few short values, so a load works out the keys of these only once."""
+_MEMO_VALUES, _MEMO_BYTES = 1 << 14, 256  # Most fields repeat a few short values.
 
 _split_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
@@ -70,13 +64,13 @@ def key_reader(path: Path) -> Callable[[bytes | str], bytes]:
 
     def read(payload: bytes | str) -> bytes:
         members, found = _split_object(payload), b""
-        for name, rest, remembered in steps:
+        for name, rest, memo in steps:
             if name in members:
                 text = bytes(members[name])
-                if (keys := remembered.get(text)) is None:
+                if (keys := memo.get(text)) is None:
                     keys = _keys_at(msgspec.json.decode(text), rest)
-                    if len(remembered) < _REMEMBERED_VALUES and len(text) <= _REMEMBERED_BYTES:
-                        remembered[text] = keys
+                    if len(memo) < _MEMO_VALUES and len(text) <= _MEMO_BYTES:
+                        memo[text] = keys
                 found = _distinct(found + keys) if found else keys
         return found
 

@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields
 from functools import reduce
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple
 
 from nearfold.index.errors import InvalidInputError
 from nearfold.index.filters.column import Column
@@ -26,30 +26,31 @@ Columns = Callable[[Path], Column]
 class Filter(ABC):
     """A node of the tree. It is immutable and hashable."""
 
-    tag: ClassVar[str]
-    """Its name in the stored form."""
+    tag: ClassVar[str]  # Its name in the stored form.
 
     @abstractmethod
     def evaluate(self, columns: Columns) -> Bitmap:
         """The slots that match. Dead slots may be among them."""
 
-    @abstractmethod
     def to_stored(self) -> list[Any]:
         """The filter as nested lists of plain values, each beginning with its node's tag."""
+        if isinstance(self, Condition):
+            return [self.tag, *(getattr(self, each.name) for each in fields(self) if each.init)]
+        assert isinstance(self, _Combination | Not)
+        parts = [self.filter] if isinstance(self, Not) else self.filters
+        return [self.tag, *(part.to_stored() for part in parts)]
 
     @staticmethod
     def from_stored(stored: list[Any]) -> "Filter":
         """The inverse of `to_stored`. Raises `ValueError` for an unknown tag."""
         tag, *operands = stored
-        kinds: list[type[Filter]] = [*Condition.__subclasses__(), And, Or, Not]
-        for kind in kinds:
-            if kind.tag == tag:
-                return kind._from_operands(operands)
-        raise ValueError(f"a filter has the unknown operator {tag!r}")
-
-    @classmethod
-    @abstractmethod
-    def _from_operands(cls, operands: list[Any]) -> Self: ...
+        if kind := {kind.tag: kind for kind in Condition.__subclasses__()}.get(tag):
+            values: list[Any] = [tuple(x) if isinstance(x, list) else x for x in operands]
+            return kind(*values)
+        if tag not in (And.tag, Or.tag, Not.tag):
+            raise ValueError(f"a filter has the unknown operator {tag!r}")
+        parts = tuple(map(Filter.from_stored, operands))
+        return Not(*parts) if tag == Not.tag else And(parts) if tag == And.tag else Or(parts)
 
 
 @dataclass(frozen=True)
@@ -62,14 +63,6 @@ class Condition(Filter):
     def matches_missing(self) -> bool:
         """Whether an item that lacks the field matches."""
         return False
-
-    def to_stored(self) -> list[Any]:
-        return [self.tag, *(getattr(self, each.name) for each in fields(self) if each.init)]
-
-    @classmethod
-    def _from_operands(cls, operands: list[Any]) -> Self:
-        values: list[Any] = [tuple(each) if isinstance(each, list) else each for each in operands]
-        return cls(*values)
 
     def _span(self, value: Scalar) -> Span:
         if isinstance(value, float) and math.isnan(value):
@@ -160,13 +153,6 @@ class _Combination(Filter):
         if not self.filters:
             raise InvalidInputError("a combination of filters is empty; give it at least one")
 
-    def to_stored(self) -> list[Any]:
-        return [self.tag, *(part.to_stored() for part in self.filters)]
-
-    @classmethod
-    def _from_operands(cls, operands: list[Any]) -> Self:
-        return cls(tuple(map(Filter.from_stored, operands)))
-
 
 class And(_Combination):
     """Every filter matches."""
@@ -196,13 +182,6 @@ class Not(Filter):
     def evaluate(self, columns: Columns) -> Bitmap:
         found = self.filter.evaluate(columns)
         return Bitmap.everything(found.length) - found
-
-    def to_stored(self) -> list[Any]:
-        return [self.tag, self.filter.to_stored()]
-
-    @classmethod
-    def _from_operands(cls, operands: list[Any]) -> Self:
-        return cls(Filter.from_stored(*operands))
 
 
 def fields_matched_when_missing(filter: Filter, negated: bool = False) -> Iterator[Path]:

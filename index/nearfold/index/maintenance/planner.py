@@ -1,51 +1,41 @@
-"""Decides when one collection is built, folded or compacted, and reports how that goes.
+"""Decides when one collection is built, folded or compacted.
 
-Tasks run under a lock on the collection's folder. So a maintainer that has outlived its server
-can neither publish over its successor's work nor remove its files.
+A build trains a new generation. A fold adds newer rows to the present one, and calibrates it again.
+Tasks run under a lock on the collection's folder, so a maintainer that has outlived its server can
+neither publish over its successor's work nor remove its files.
 """
 
-import fcntl
-import logging
 import time
-from contextlib import ExitStack, suppress
-from dataclasses import replace
 from enum import StrEnum
 
-from nearfold.index.cancellation import only_while
 from nearfold.index.candidates.generation import generation_path, read_checked
 from nearfold.index.candidates.training.build import most_unlisted
-from nearfold.index.errors import CancelledError, EngineError, NotFoundError
+from nearfold.index.maintenance.runner import TaskRunner
 from nearfold.index.maintenance.tasks import (
     answered,
     can_index,
-    remove_strays,
     run_build,
     run_compaction,
     run_fold,
 )
 from nearfold.index.storage.collection_store import CollectionStore
 from nearfold.index.storage.damage import Scrubber
-from nearfold.index.storage.disk.files import locked
 from nearfold.index.storage.schema import GenerationMeta
 from nearfold.index.storage.task_status import TaskStatus
 from nearfold.index.storage.view import View
 
-_COMPACT_AT = 0.2  # Of the slots, dead.
-_FOLD_AT = 0.02  # Of the items, added since the last calibration; or as many as searches may scan,
+_COMPACT_AT = 0.2  # The share of dead slots that calls for a compaction.
+_FOLD_AT = 0.02  # The share of new items that calls for a fold, or as many as searches may scan,
 _FEWEST_FOLDED = 500  # but no fewer than this.
-_FIRST_INDEX_ROWS = 5000
-_QUIET_SECONDS = 1.0  # Work waits this long for a burst of writes to end,
-_PATIENCE_SECONDS = 3.0  # but no longer than this in all.
+_FIRST_INDEX_ROWS = 5000  # With this many items and no index, a build waits for nothing.
+_QUIET_SECONDS = 1.0  # A task waits this long for a burst of writes to end,
+_LONGEST_WAIT_SECONDS = 3.0  # but no longer than this in all.
 _REST_PER_FOLD = 4.0  # Times its duration: folds take at most a fifth of a core.
-_RETRY_SECONDS = 10.0
-_CRASHES_TO_FAIL = 2  # One may be a restart of the server. From here on each doubles the wait,
-_LONGEST_RETRY_SECONDS = 3600.0  # up to this.
-_LOOK_UP_SECONDS = 0.25
-
-_log = logging.getLogger(__name__)
 
 
 class Task(StrEnum):
+    """A kind of task, as its status names it."""
+
     BUILD = "building"
     FOLD = "folding"
     COMPACT = "compacting"
@@ -55,81 +45,50 @@ _RUN = {Task.BUILD: run_build, Task.FOLD: run_fold, Task.COMPACT: run_compaction
 
 
 class Maintenance:
+    """The planner of one collection. Call `tend` often."""
+
     def __init__(self, store: CollectionStore) -> None:
-        self._store = store
-        self._checked: tuple[GenerationMeta, int] | None = None
-        self._rows = (0, 0)
-        self._changed_at = self._idle_at = time.monotonic()
-        self._fold_after = 0.0
-        self._outcome = TaskStatus()
-        """How the last task ended. It is on disk too, so it outlives the process."""
-        self._scrubber = Scrubber()
-        self._tidy = False
-        self.is_settled = False
-        """Whether the last `tend` found nothing to do, now or after a wait."""
+        self._store, self._runner, self._scrubber = store, TaskRunner(store), Scrubber()
+        self._checked: tuple[GenerationMeta, int] | None = None  # With its file's ctime.
+        self._rows = (0, 0)  # The slots and the live items, as last seen.
+        self._changed_at = self._idle_at = self._fold_after = time.monotonic()
+        self.is_settled = False  # Whether the last `tend` found no task, now or after a wait.
 
     def tend(self) -> bool:
         """Does the task that is due, if its time has come, and returns whether it did one."""
         self.is_settled = False
-        with ExitStack() as stack:
-            try:
-                lock = locked(self._store.folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                alone = stack.enter_context(lock) is not None
-            except FileNotFoundError:  # It was dropped.
-                return False
-            if not alone:
-                self._tidy = False  # The holder may die in the middle of its task.
-            return alone and self._tend()
+        with self._runner.locked() as is_locked:
+            return is_locked and self._tend()
 
     def _tend(self) -> bool:
-        if not self._tidy:
-            self._conclude(self._last_outcome())
-            remove_strays(self._store)
-            self._tidy = True
-        view, now = self._store.view(), time.monotonic()
+        view, now, last = self._store.view(), time.monotonic(), self._runner.status
         state = view.state
         self._scrubber.step(view)
         if (rows := (state.length, view.rows.live.count)) != self._rows:
             self._rows, self._changed_at = rows, now
-        asked = state.builds_asked > max(state.builds_done, self._outcome.builds_asked)
-        due = self._due(view)
-        if due is None:
+        if (due := self._due(view)) is None:
             self._idle_at, self.is_settled = now, True
-            if self._outcome != TaskStatus():  # The failed task is no longer due.
-                self._conclude(TaskStatus())
+            if last != TaskStatus():  # The failed task is no longer due.
+                self._runner.report(TaskStatus())
             if state.builds_asked > state.builds_done:
                 with self._store.write(freeing=True) as commit:
                     commit.state = answered(commit.state, state)
             return False
-        settled = (
-            now - self._changed_at >= _QUIET_SECONDS or now - self._idle_at >= _PATIENCE_SECONDS
-        )
+        task, reason = due
+        asked = state.builds_asked > max(state.builds_done, last.builds_asked)
+        ready = now >= min(self._changed_at + _QUIET_SECONDS, self._idle_at + _LONGEST_WAIT_SECONDS)
         # Even a rough index spares the searches of a long first load from scanning all of it.
-        urgent = state.generation is None and view.rows.live.count >= _FIRST_INDEX_ROWS
-        rested = due[0] is not Task.FOLD or now >= self._fold_after
-        if not asked and not (
-            (settled or urgent) and rested and time.time() >= self._outcome.retry_at
-        ):
+        ready |= state.generation is None and view.rows.live.count >= _FIRST_INDEX_ROWS
+        rested = task is not Task.FOLD or now >= self._fold_after
+        if not asked and not (ready and rested and time.time() >= last.retry_at):
             return False
-        self._run(view, *due)
+        self._runner.run(task, reason, _RUN[task], view)
+        self._idle_at = time.monotonic()
+        if self._runner.status.error:
+            self._checked = None
+        if task is Task.FOLD:
+            self._fold_after = self._idle_at + _REST_PER_FOLD * (self._idle_at - now)
         return True
-
-    def _last_outcome(self) -> TaskStatus:
-        """Reads the activity file, under the lock. A task that it shows running has crashed."""
-        last = TaskStatus.read(self._store.folder)
-        if last.error or not last.task:
-            return last
-        crashes = last.crashes + 1
-        if crashes < _CRASHES_TO_FAIL:
-            return TaskStatus(crashes=crashes)
-        error = f"its process died {crashes} times in a row; it may have run out of memory"
-        _log.error('%s "%s" failed: %s', last.task, self._store.name, error)
-        wait = min(_RETRY_SECONDS * 2 ** (crashes - 1), _LONGEST_RETRY_SECONDS)
-        return replace(last, error=error, crashes=crashes, retry_at=time.time() + wait)
-
-    def _conclude(self, outcome: TaskStatus) -> None:
-        self._outcome = outcome
-        outcome.write(self._store.folder)
 
     def _due(self, view: View) -> tuple[Task, str] | None:
         """The task that the collection needs, and why."""
@@ -155,7 +114,7 @@ class Maintenance:
         return None
 
     def _is_whole(self, meta: GenerationMeta) -> bool:
-        """Reads the generation's file only when it is new, or has been touched."""
+        """Whether the generation's file passes its checks. It is read only if it has changed."""
         folder = self._store.folder
         try:
             seen = meta, generation_path(folder, meta.number).stat().st_ctime_ns
@@ -164,57 +123,3 @@ class Maintenance:
         if seen != self._checked and read_checked(folder, meta) is not None:
             self._checked = seen
         return seen == self._checked
-
-    def _run(self, view: View, task: Task, reason: str) -> None:
-        store, started = self._store, time.monotonic()
-        activity = TaskStatus(
-            task, builds_asked=view.state.builds_asked, crashes=self._outcome.crashes
-        )
-        outcome, looked_at = TaskStatus(), started
-
-        def progress(share: float) -> None:
-            replace(activity, progress=share).write(store.folder)
-
-        def wanted() -> bool:
-            """False once somebody waits for a build that this one would only delay."""
-            nonlocal looked_at
-            if time.monotonic() - looked_at < _LOOK_UP_SECONDS:
-                return True
-            looked_at, state = time.monotonic(), store.view().state
-            outgrown = state.length - view.state.length >= view.rows.live.count
-            return not (
-                outgrown and state.builds_asked > view.state.builds_asked == state.builds_done
-            )
-
-        _log.info('%s "%s": %s', task, store.name, reason)
-        progress(0)
-        self._tidy = False
-        try:
-            if task is not Task.COMPACT:
-                store.reserve.keep()
-            with only_while(wanted):
-                _RUN[task](store, view, progress)
-            _log.info('%s "%s" took %.1f s', task, store.name, time.monotonic() - started)
-        except (CancelledError, NotFoundError) as reason_to_stop:
-            _log.info('%s "%s" stopped: %s', task, store.name, reason_to_stop)
-        except Exception as error:  # One collection's trouble must not stop the care of the rest.
-            if not store.folder.exists():  # It was dropped.
-                return
-            _log.error(
-                '%s "%s" failed: %s',
-                task,
-                store.name,
-                error,
-                exc_info=not isinstance(error, EngineError),
-            )
-            self._checked = None
-            retry_at = time.time() + time.monotonic() - started + _RETRY_SECONDS
-            cause = str(error)[:500] or type(error).__name__
-            outcome = replace(activity, error=cause, crashes=0, retry_at=retry_at)
-        with suppress(NotFoundError):
-            remove_strays(self._store)
-        self._conclude(outcome)
-        self._tidy = True
-        self._idle_at = time.monotonic()
-        if task is Task.FOLD:
-            self._fold_after = self._idle_at + _REST_PER_FOLD * (self._idle_at - started)

@@ -7,17 +7,17 @@ import numpy as np
 
 from nearfold.index.projection import Projection, projection_from_arrays
 from nearfold.index.storage.collection_store import CollectionStore
-from nearfold.index.storage.schema import read_part, write_part
+from nearfold.index.storage.schema import read_part, read_state, write_part
 
 
 def await_projection(store: CollectionStore) -> None:
-    """From now on the collection fits none of its own."""
+    """Makes the collection wait to be given a projection, and never fit its own."""
     with store.write() as commit:
         commit.state = replace(commit.state, given_projection=0)
 
 
 def give_projection(store: CollectionStore, version: int, projection: Projection) -> None:
-    """Passes over a version that is no newer than the last."""
+    """Stores the projection for the next build, unless its version is no newer than the last."""
     if version <= (store.view().state.given_projection or 0):
         return
     file = io.BytesIO()
@@ -29,8 +29,10 @@ def give_projection(store: CollectionStore, version: int, projection: Projection
 
 
 def given_projection(store: CollectionStore) -> tuple[int, Projection] | None:
-    with store.read() as transaction:
-        if not (version := transaction.view.state.given_projection):
+    """The projection that the collection was last given, after its version."""
+    with store.sqlite.connection() as connection:
+        connection.execute("BEGIN")
+        if not (version := read_state(connection)[1].given_projection):
             return None
-        file = io.BytesIO(read_part(transaction.connection, "projection"))
+        file = io.BytesIO(read_part(connection, "projection"))
     return version, projection_from_arrays(dict(np.load(file, allow_pickle=False)))

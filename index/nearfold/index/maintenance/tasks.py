@@ -1,7 +1,6 @@
 """What maintenance does to a collection. Each task works from one view, and ends in one commit."""
 
 import logging
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -23,20 +22,22 @@ from nearfold.index.maintenance.shared_projection import given_projection
 from nearfold.index.storage.collection_store import CollectionStore
 from nearfold.index.storage.compaction import Compaction
 from nearfold.index.storage.damage import sound_rows
+from nearfold.index.storage.disk.files import OpenFilesError
+from nearfold.index.storage.disk.wal import LogFullError
 from nearfold.index.storage.integrity import StoredRows
 from nearfold.index.storage.schema import GenerationMeta, State, read_part
-from nearfold.index.storage.view import View, vector_path
+from nearfold.index.storage.vector_file import vector_path
+from nearfold.index.storage.view import View
 
-_REFIT_AT = 2.0  # Times the cost of a search when the projection was fitted, growth allowed for.
-_REFIT_UNLISTED = (
-    0.5  # Of `most_unlisted`. The rest is left for the rows that come during the refit.
-)
+_REFIT_AT = 2.0  # A refit is due when searches cost this many times as much, growth aside,
+_REFIT_UNLISTED = 0.5  # or when new outliers fill this share of the rows that searches may scan.
 
 _log = logging.getLogger(__name__)
 
 
 def run_build(store: CollectionStore, view: View, progress: Progress) -> None:
-    """Fits a new generation."""
+    """Trains a new generation."""
+    store.reserve.keep()
     meta = _fit(store, view.rows, view.state, _fitted_length(view.state), progress)
     with store.write() as commit:
         commit.state = _refitted(commit.state, view.state, meta)
@@ -44,6 +45,7 @@ def run_build(store: CollectionStore, view: View, progress: Progress) -> None:
 
 def run_fold(store: CollectionStore, view: View, progress: Progress) -> None:
     """Calibrates the generation on the newer rows too. If they cost too much, asks for a refit."""
+    store.reserve.keep()
     old, rows = view.state.generation, sound_rows(view.rows)
     generation = old and Generation.load(store.folder, old, store.settings.metric)
     if not old or not generation:
@@ -87,13 +89,19 @@ def remove_strays(store: CollectionStore) -> None:
     if strays:
         # A commit makes `state` final. Until then, recovery could undo one that a killed
         # process never synced, or bring back one that it never announced.
-        with suppress(DiskError), store.write(freeing=True):
+        try:
+            with store.write(freeing=True):
+                pass
+        except (LogFullError, OpenFilesError):
+            return
+        except DiskError:  # Removing them may be the only way to make room.
             pass
     for path in strays:
         path.unlink(missing_ok=True)
 
 
 def can_index(count: int, state: State) -> bool:
+    """Whether there are enough items, and no projection is awaited from another shard."""
     return count >= FEWEST_ROWS and state.given_projection != 0
 
 
@@ -148,6 +156,7 @@ def _save(
 
 
 def _queries(store: CollectionStore) -> Vectors:
+    """The calibration queries that the user gave, as (n, dim)."""
     with store.sqlite.connection() as connection:
         stored = read_part(connection, "queries")
     return np.frombuffer(stored, np.float32).reshape(-1, store.settings.dim)

@@ -19,7 +19,7 @@ from nearfold.index.storage.disk.sqlite import Sqlite
 SCHEMA = """
 CREATE TABLE collections(uid TEXT PRIMARY KEY, name TEXT NOT NULL UNIQUE) STRICT;
 CREATE TABLE aliases(alias TEXT PRIMARY KEY, uid TEXT NOT NULL REFERENCES collections) STRICT;
--- Folders still to be removed. No other folder ever is, even one that the catalogue does not know.
+-- Folders still to be removed. No other folder ever is, even one that the catalog does not know.
 CREATE TABLE dropped(uid TEXT PRIMARY KEY) STRICT
 """
 
@@ -35,6 +35,8 @@ class Entry:
 
 
 class Catalog:
+    """The collections and aliases of one data folder. A `name` may be that of either."""
+
     def __init__(self, sqlite: Sqlite) -> None:
         self.sqlite = sqlite
 
@@ -81,7 +83,7 @@ class Catalog:
             yield
 
     def abandon(self, uid: str) -> None:
-        """Counts a folder as dropped if its creation stopped short of listing it."""
+        """Marks a folder for removal, if its creation stopped before it was listed."""
         with self._changing(freeing=True) as connection:
             connection.execute(
                 "INSERT OR IGNORE INTO dropped SELECT ? EXCEPT SELECT uid FROM collections", (uid,)
@@ -92,9 +94,8 @@ class Catalog:
             entry = _resolve(connection, name)
             if entry.name != name:
                 raise NotReadyError(f'"{name}" is an alias; drop the alias, or "{entry.name}"')
-            for (alias,) in connection.execute(
-                "SELECT alias FROM aliases WHERE uid = ? LIMIT 1", (entry.uid,)
-            ).fetchall():
+            query = "SELECT alias FROM aliases WHERE uid = ? LIMIT 1"
+            if alias := connection.execute(query, (entry.uid,)).get:
                 raise NotReadyError(
                     f'the alias "{alias}" points to "{name}"; switch or drop it first'
                 )
@@ -102,6 +103,7 @@ class Catalog:
             connection.execute("INSERT INTO dropped VALUES (?)", (entry.uid,))
 
     def dropped(self) -> list[str]:
+        """The uids of the folders that are still to be removed."""
         with self.sqlite.connection() as connection:
             return [uid for (uid,) in connection.execute("SELECT uid FROM dropped")]
 

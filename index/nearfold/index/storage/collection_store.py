@@ -29,8 +29,8 @@ from nearfold.index.storage.schema import (
 )
 from nearfold.index.storage.task_status import TaskStatus
 from nearfold.index.storage.transaction import ReadTransaction
-from nearfold.index.storage.vector_file import VectorFile
-from nearfold.index.storage.view import View, vector_path
+from nearfold.index.storage.vector_file import VectorFile, vector_path
+from nearfold.index.storage.view import View
 from nearfold.index.values.settings import Settings
 
 _DATABASE = "record.db"
@@ -45,8 +45,9 @@ class Commit:
 
 
 class CollectionStore:
+    """An open collection folder. Opening migrates an old one, and reads no vector otherwise."""
+
     def __init__(self, folder: Path, name: str, reserve: DiskReserve) -> None:
-        """Opens the record, and migrates an old one. Vectors are not read until they are used."""
         self.folder = folder
         self.name = name
         self.reserve = reserve
@@ -83,7 +84,7 @@ class CollectionStore:
 
     @contextmanager
     def read(self) -> Iterator[ReadTransaction]:
-        """Yields the collection with every write that has returned, unchanging for the block."""
+        """A read transaction for the block. It sees every write that has returned."""
         connection, transaction = self.sqlite.borrow(), None
         try:
             # Both are taken before the transaction begins, so neither can be newer than it.
@@ -112,7 +113,7 @@ class CollectionStore:
             return transaction.view
 
     def quick_view(self) -> View:
-        """As `view`, for a search that reads nothing from the database."""
+        """As `view`, but it skips SQLite if the commit marker shows no newer commit."""
         view = self._view
         return view if self._watch.still_at(view.seq) else self.view()
 
@@ -161,6 +162,7 @@ class CollectionStore:
 
 
 def stored_name(folder: Path, reserve: DiskReserve) -> str:
+    """The name that the collection in `folder` was created with."""
     sqlite = Sqlite(folder / _DATABASE, folder.name, reserve)
     with closing(sqlite), sqlite.connection() as connection:
         return read_part(connection, "name").decode()

@@ -1,6 +1,6 @@
 """Rewrites the vector file without its dead rows, while writes to the old one go on.
 
-Rows keep the checksums that they were written with, so one that is damaged stays known as that.
+Rows keep the checksums that they were written with, so a damaged one is still found out.
 """
 
 from dataclasses import dataclass, replace
@@ -15,8 +15,8 @@ from nearfold.index.kernels.bitmap import Bitmap
 from nearfold.index.storage.collection_store import CollectionStore, Commit
 from nearfold.index.storage.integrity import Checksums, Integrity, StoredRows, write_checksums
 from nearfold.index.storage.schema import SlotMap, write_serials
-from nearfold.index.storage.vector_file import VectorFile
-from nearfold.index.storage.view import View, vector_path
+from nearfold.index.storage.vector_file import VectorFile, vector_path
+from nearfold.index.storage.view import View
 
 _BYTES_PER_COPY = 16 << 20
 _CHECKSUM_BYTES = 16  # For each row: 8 in the log, and 8 in the database.
@@ -37,8 +37,7 @@ class Compaction:
         store.reserve.spend_if_short(needed)
         if (free := store.reserve.free_bytes()) < needed:  # Trying would fail others' writes too.
             raise DiskError(f"compacting needs {needed} bytes of free disk, and there are {free}")
-        if view.rows.integrity.file.is_cut_short(view.state.length):
-            raise store.sqlite.damaged(view.rows.integrity.file.path, "is cut short")
+        view.rows.require_whole_file()
         file = VectorFile(vector_path(store.folder, view.state.epoch + 1), store.settings.dim)
         file.create()
         compaction = cls(view, file)
@@ -62,14 +61,14 @@ class Compaction:
         )
 
     def copy_newer(self, view: View) -> None:
-        """Copies the rows written since, dead or not: the record still tells which."""
+        """Copies the rows written since, dead ones too: the database still tells which."""
         old = self._source.rows
         newer = view.rows.vectors[len(old.vectors) + self._length - old.live.count :]
         for start in range(0, len(newer), self._rows_per_copy):
             self._append(newer[start : start + self._rows_per_copy])
 
     def publish(self, commit: Commit, view: View) -> None:
-        """Switches the record to the new file, with no generation. `view` is the commit's base."""
+        """Switches the store to the new file, with no generation. `view` is the commit's base."""
         self.copy_newer(view)
         source, slot_map = self._source, self._slot_map()
         write_serials(commit.connection, "kept", slot_map.kept)
@@ -94,7 +93,7 @@ class Compaction:
         return SlotMap(source.slot_map.serials(live.slots), dropped)
 
     def _checksums(self, view: View) -> Checksums:
-        """Those of the rows that were kept, and of those written from then until `view`."""
+        """The checksums of the rows that were kept, and of those written since, up to `view`."""
         live, checksums = self._source.rows.live, view.rows.integrity.checksums
         return np.concatenate([checksums[live.slots], checksums[live.length : view.state.length]])
 

@@ -1,4 +1,4 @@
-"""Keeps damaged vectors out of answers and builds, and names their items."""
+"""Finds damaged vectors, keeps them out of answers and builds, and names their items."""
 
 import json
 import logging
@@ -32,21 +32,20 @@ _log = logging.getLogger(__name__)
 
 
 def checked_ids(rows: StoredRows, slots: Slots) -> list[str]:
-    """The ids of items whose vectors are being served, or were measured. All must be sound."""
+    """The ids of `slots`. Raises `DamagedError` if any of their vectors fails its checksum."""
     ids = rows.ids
     text = gather_checked(rows.vectors, rows.integrity.checksums, ids.text, ids.starts, slots)
     if text is not None:
         return decoded(text)
     # A search comes up short, with slot -1, when it has measured some row as NaN.
     require_sound(rows, rows.live.slots if slots.min() < 0 else np.unique(slots))
-    raise rows.integrity.sqlite.damaged(rows.integrity.file.path, "changed while it was read")
+    raise rows.file_damaged("changed while it was read")
 
 
 def check(rows: StoredRows, slots: Slots) -> Slots:
     """Returns those of `slots`, which must rise, that fail their checksums, and reports them."""
     integrity, failed = rows.integrity, slots[:0]
-    if integrity.file.is_cut_short(len(rows.vectors)):  # Reading past its end kills the process.
-        raise integrity.sqlite.damaged(integrity.file.path, "is cut short")
+    rows.require_whole_file()
     step = _BYTES_PER_STEP // (4 * rows.vectors.shape[1])
     for start in range(0, len(slots), step):
         checkpoint()
@@ -61,6 +60,7 @@ def check(rows: StoredRows, slots: Slots) -> Slots:
 
 
 def require_sound(rows: StoredRows, slots: Slots) -> None:
+    """As `check`, but raises `DamagedError` if any fails."""
     if len(failed := check(rows, slots)):
         raise _error(rows, failed)
 
@@ -105,11 +105,11 @@ def _error(rows: StoredRows, damaged: Slots) -> DamagedError | NotFoundError:
 def _naming(rows: StoredRows, names: list[str], count: int) -> DamagedError | NotFoundError:
     more = f" and {count - len(names)} more" if count > len(names) else ""
     how = f"fails its checksum; upsert or delete these items: {', '.join(names)}{more}"
-    return rows.integrity.sqlite.damaged(rows.integrity.file.path, how)
+    return rows.file_damaged(how)
 
 
 class Scrubber:
-    """Checks a collection's live vectors over and over.
+    """Checks a collection's live vectors over and over, to find damage that no call has met.
 
     It starts at a random step, so a collection that is often closed and opened is covered too.
     """
@@ -118,7 +118,7 @@ class Scrubber:
         self._epoch, self._slot, self._due_at = -1, 0, 0.0
 
     def step(self, view: View) -> None:
-        """Checks the next 16 MiB if that is due, and reports damage to the record."""
+        """Checks the next 16 MiB if that is due, and reports what fails."""
         if (now := time.monotonic()) < self._due_at:
             return
         length, size = view.state.length, _SCRUB_BYTES // (4 * view.settings.dim)

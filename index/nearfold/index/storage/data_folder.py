@@ -13,6 +13,7 @@ from nearfold.index.storage import catalog, session_store
 from nearfold.index.storage.collection_store import stored_name
 from nearfold.index.storage.disk.files import (
     COLLECTIONS,
+    TRY_EXCLUSIVE,
     locked,
     sync_folder,
     write_durably,
@@ -23,17 +24,17 @@ from nearfold.index.storage.disk.sqlite import Sqlite
 
 FORMAT = 2
 
-_ALONE = fcntl.LOCK_EX | fcntl.LOCK_NB
-
 
 class DataFolder:
+    """The paths and shared databases of a data folder. Nothing is created before `claim`."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.collections = path / COLLECTIONS
         self._scratch = path / "nearfold.scratch"
         self._format = path / "nearfold.format"
         self.reserve = DiskReserve(path / "nearfold.reserve")
-        self.catalog = Sqlite(path / "catalog.db", "the catalogue", self.reserve)
+        self.catalog = Sqlite(path / "catalog.db", "the catalog", self.reserve)
         self.sessions = Sqlite(path / "sessions.db", "the session store", self.reserve)
 
     @contextmanager
@@ -45,7 +46,7 @@ class DataFolder:
         with ExitStack() as stack:
             with writing_to(self.path):
                 _make_durably(self.path.resolve())
-                lock = locked(self.path / "nearfold.lock", _ALONE, os.O_WRONLY | os.O_CREAT)
+                lock = locked(self.path / "nearfold.lock", TRY_EXCLUSIVE, os.O_WRONLY | os.O_CREAT)
                 if stack.enter_context(lock) is None:
                     raise NotReadyError(f"another Nearfold server is using {self.path}")
                 self._claim_format()
@@ -70,8 +71,8 @@ class DataFolder:
         A collection takes its uid from the scratch folder that it was made in. `interrupted` is
         told of those that had already been moved into place.
         """
-        with locked(self._scratch, _ALONE) as alone:
-            for folder in list(self._scratch.iterdir()) if alone is not None else ():
+        with locked(self._scratch, TRY_EXCLUSIVE) as lock:
+            for folder in list(self._scratch.iterdir()) if lock is not None else ():
                 if (self.collections / folder.name).exists():
                     interrupted(folder.name)
                 shutil.rmtree(folder, ignore_errors=True)
@@ -89,9 +90,9 @@ class DataFolder:
         self.sessions.close()
 
     def _claim_format(self) -> None:
-        """The number comes before any change, to keep out a Nearfold that would not understand it.
+        """Checks the format number, and raises it before any change, to keep older versions out.
 
-        Each record is then migrated when it is first opened.
+        Each collection is then migrated when it is first opened.
         """
         text = self._format.read_bytes().strip() if self._format.exists() else b"0"
         if not text.isdigit():
@@ -110,26 +111,26 @@ class DataFolder:
         self.collections.mkdir(exist_ok=True)
         if not self.catalog.exists():
             consent = self.path / "rebuild-catalog"
-            homes = [path for path in self.collections.iterdir() if path.is_dir()]
-            if homes and not consent.exists():
+            folders = [path for path in self.collections.iterdir() if path.is_dir()]
+            if folders and not consent.exists():
                 raise DamagedError(
                     f"{self.path} is damaged: it has collections but no catalog.db; to list them"
                     f' again, without their aliases, create an empty file "{consent.name}" there'
                 )
-            names = self._names_in(homes)
+            names = self._names_in(folders)
             self.catalog.create(catalog.SCHEMA, lambda new: catalog.enter(new, names))
             consent.unlink(missing_ok=True)
         if not self.sessions.exists():
             self.sessions.create(session_store.SCHEMA)
 
-    def _names_in(self, homes: list[Path]) -> dict[str, str]:
-        """By uid, which also serves as the name of a folder whose own is unreadable or taken."""
+    def _names_in(self, folders: list[Path]) -> dict[str, str]:
+        """Each collection's name, by uid. The uid stands in for one that is unreadable or taken."""
         names: dict[str, str] = {}
-        for home in homes:
-            name = home.name
+        for folder in folders:
+            name = folder.name
             with suppress(DamagedError):
-                name = stored_name(home, self.reserve)
-            names[home.name] = home.name if name in names.values() else name
+                name = stored_name(folder, self.reserve)
+            names[folder.name] = folder.name if name in names.values() else name
         return names
 
 

@@ -6,21 +6,22 @@ still waiting for. See docs/client.md.
 """
 
 import apsw
-import msgspec
 
 from nearfold.index.errors import FencedError
 from nearfold.index.storage.collection_store import CollectionStore
+from nearfold.index.storage.formats import Format
 from nearfold.index.storage.schema import read_part, write_part
 from nearfold.index.values.writes import Writer
 
 _PREFIX = "writer/"
-_WRITERS_KEPT = 4096  # Those that raised their fence last.
+_FENCE = Format(tuple[int, tuple[int, ...]])  # `Writer.fence` and `Writer.spared`.
+_WRITERS_KEPT = 4096  # The writers whose fences rose most recently.
 
 
 def fence(connection: apsw.Connection, writer: Writer) -> None:
     """Within a commit, refuses a write that was given up, or records a fence that has risen."""
     if _is_new(writer, read_part(connection, _PREFIX + writer.id)):
-        recorded = msgspec.json.encode((writer.fence, writer.spared))
+        recorded = _FENCE.encode((writer.fence, writer.spared))
         write_part(connection, _PREFIX + writer.id, recorded)  # It gets the top rowid.
         connection.execute(
             "DELETE FROM parts WHERE rowid IN (SELECT rowid FROM parts WHERE name GLOB ?"
@@ -40,7 +41,7 @@ def fence_alone(store: CollectionStore, writer: Writer) -> None:
 
 def _is_new(writer: Writer, recorded: bytes) -> bool:
     """Whether the writer's fence has risen. Raises `FencedError` if this write was given up."""
-    highest, spared = msgspec.json.decode(recorded or b"[0,[]]", type=tuple[int, list[int]])
+    highest, spared = _FENCE.decode(recorded or b"[0,[]]", "a writer's fence")
     if writer.number < highest and writer.number not in spared:
         raise FencedError(
             f"the write has number {writer.number}, but its writer has since raised its fence to"

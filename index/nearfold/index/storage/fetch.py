@@ -17,7 +17,7 @@ _UNMEASURED_BYTES = 4 << 20  # Payloads up to this size are read without first a
 def fetch_items(
     transaction: ReadTransaction, slots: Slots, include: Include, *, measured: bool = True
 ) -> Items:
-    """Raises `DamagedError` for a damaged vector that is asked for, or that was `measured`."""
+    """The items in `slots`. Vectors that are included, or were `measured`, must be undamaged."""
     rows, payloads, vectors = transaction.rows, None, None
     if include.vectors:
         _reserve("vectors", 4 * len(slots) * rows.vectors.shape[1])

@@ -1,4 +1,4 @@
-"""Statements on a table `items(serial, id, payload)`: a record's own, or a reading's undo log.
+"""Statements on a table `items(serial, id, payload)`: a collection's own, or an undo log's.
 
 Each returns one aggregate. SQLite builds that without the GIL, and far faster than rows.
 """
@@ -17,7 +17,7 @@ _BY_SERIAL = "carray(?) AS wanted CROSS JOIN items ON serial = wanted.value"
 
 
 def integers(json_array: str) -> Ints:
-    """Reads a `json_group_array`."""
+    """Parses the result of `json_group_array`."""
     return np.array(msgspec.json.decode(json_array), np.int64)
 
 
@@ -37,18 +37,17 @@ def find(table: apsw.Connection, ids: Sequence[str]) -> Ints:
 
 
 def payloads(table: apsw.Connection, serials: Ints, most: int = MAX_REPLY_BYTES) -> list[str]:
-    """Their JSON text. It is read joined by a character that JSON cannot hold."""
+    """The items' JSON text, read as one string with a separator that JSON cannot hold."""
     if not len(serials):
         return []
     usual = table.limit(apsw.SQLITE_LIMIT_LENGTH, most)
     try:
         joined = select(table, "group_concat(payload, char(30))", serials)
     except apsw.TooBigError:
-        message = f"the reply would pass {most} bytes; ask for less"
-        raise ReplyTooLargeError(message) from None
+        raise ReplyTooLargeError(f"the reply would pass {most} bytes; ask for less") from None
     finally:
         table.limit(apsw.SQLITE_LIMIT_LENGTH, usual)
-    if "\0" in joined:  # Nor can it hold this. A page of zeros passes SQLite's checksum.
+    if "\0" in joined:  # From a page of zeros, which passes SQLite's checksum.
         raise apsw.CorruptError
     return joined.split("\x1e")
 
@@ -58,6 +57,12 @@ def payload_sizes(table: apsw.Connection, serials: Ints) -> list[int]:
         return []
     sizes = select(table, "json_group_array(octet_length(payload))", serials)
     return msgspec.json.decode(sizes, type=list[int])
+
+
+def changed(table: apsw.Connection, since: int, *, only_gone: bool = False) -> Ints:
+    """The serials that commits after `since` have removed, or also patched."""
+    query = "SELECT json_group_array(serial) FROM changes WHERE seq > ? AND gone >= ?"
+    return integers(table.execute(query, (since, only_gone)).get)
 
 
 def after(table: apsw.Connection, last_id: str, limit: int, *, among: Ints | range) -> Ints:

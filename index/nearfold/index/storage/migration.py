@@ -1,25 +1,16 @@
-"""Brings a record of format 1 up to date. It takes one commit, so a crash leaves one or the other.
+"""Migrates a collection from format 1 to 2, in one commit, so a crash leaves one or the other.
 
 Format 1 had one CRC-32 for the whole vector file, where format 2 has a checksum for each row.
 """
 
-from dataclasses import dataclass
-
-import msgspec
 from zlib_ng.zlib_ng import crc32
 
 from nearfold.index.storage.disk.sqlite import Sqlite, has_table
 from nearfold.index.storage.integrity import checksums_of, write_checksums
 from nearfold.index.storage.schema import CHECKSUMS_TABLE, read_state, write_state
-from nearfold.index.storage.vector_file import VectorFile
-from nearfold.index.storage.view import vector_path
+from nearfold.index.storage.vector_file import VectorFile, vector_path
 
 _BYTES_PER_STEP = 4 << 20
-
-
-@dataclass(frozen=True)
-class _OldState:
-    checksum: int = 0
 
 
 def migrate(sqlite: Sqlite, dim: int) -> None:
@@ -31,7 +22,7 @@ def migrate(sqlite: Sqlite, dim: int) -> None:
         if has_table(connection, "checksums"):  # Another process came first.
             return
         _, state = read_state(connection)
-        old = msgspec.json.decode(connection.execute("SELECT state FROM state").get, type=_OldState)
+        expected = connection.execute("SELECT state ->> 'checksum' FROM state").get or 0
         file = VectorFile(vector_path(sqlite.path.parent, state.epoch), dim)
         if not file.reaches(state.length):
             raise sqlite.damaged(file.path, "is missing or cut short")
@@ -41,6 +32,6 @@ def migrate(sqlite: Sqlite, dim: int) -> None:
             vectors = rows[start : start + step].copy()  # So that both sums are of the same bytes.
             found = crc32(vectors.data, found)
             write_checksums(connection, start, checksums_of(vectors))
-        if found != old.checksum:
+        if found != expected:
             raise sqlite.damaged(file.path, "fails its checksum")
         write_state(connection, state)

@@ -1,4 +1,4 @@
-"""JSON merge patch (RFC 7396), in which a key names what a filter of that name reads."""
+"""JSON merge patch (RFC 7396), in which a key with dots is a path, as it is in a filter."""
 
 from collections.abc import Iterator
 from itertools import accumulate
@@ -17,7 +17,6 @@ from nearfold.rules import quoted as quoted
 _Object = dict[str, Any]
 
 _MOST_WRITTEN = 4 * MAX_PAYLOAD_BYTES
-
 # A fraction stays as it was written, with digits that a double would lose.
 _decode = msgspec.json.Decoder(_Object, float_hook=msgspec.Raw).decode
 
@@ -31,10 +30,8 @@ def patched(item: str, payload: str, patch: str) -> str:
         if written > _MOST_WRITTEN:
             raise _refused(item, f"writes over {_MOST_WRITTEN} bytes, in too many places")
     text = msgspec.json.encode(root)
-    if len(text) > MAX_PAYLOAD_BYTES:
-        raise _refused(
-            item, f"makes a payload of {len(text)} bytes; the limit is {MAX_PAYLOAD_BYTES}"
-        )
+    if (size := len(text)) > MAX_PAYLOAD_BYTES:
+        raise _refused(item, f"makes a payload of {size} bytes; the limit is {MAX_PAYLOAD_BYTES}")
     if is_too_deep(text):
         raise _refused(item, f"makes a payload that is nested more than {MAX_PAYLOAD_DEPTH} deep")
     return text.decode()

@@ -1,7 +1,6 @@
-"""The tables of a collection's record, and the values that they hold. See docs/storage.md."""
+"""The tables of a collection's database, and the values that they hold. See docs/storage.md."""
 
-from dataclasses import dataclass, field
-from typing import Self
+from dataclasses import dataclass
 
 import apsw
 import numpy as np
@@ -54,49 +53,40 @@ END
 
 @dataclass(frozen=True, kw_only=True)
 class GenerationMeta:
-    """The record's entry for the current generation: enough to check it and to plan the next."""
+    """The metadata of the current generation: enough to check its file, and to plan the next."""
 
     number: int
-    size: int
-    checksum: int
+    size: int  # Of its file, in bytes.
+    checksum: int  # Its file's CRC-32.
     projection_version: int
-    length: int
-    """It indexes the slots below this."""
-    trained_length: int
-    trained_count: int
-    """The slots, and the live items, when its projection and lists were fitted."""
-    trained_cost: float
-    """The cost of a usual search then. See `index_cost`."""
+    length: int  # It indexes the slots below this.
+    trained_length: int  # The number of slots when its projection and centroids were trained,
+    trained_count: int  # the number of live items then,
+    trained_cost: float  # and the estimated cost of a usual search then.
 
 
 @dataclass(frozen=True, kw_only=True)
 class State:
-    epoch: int = 0
-    """Names the vector file. Compaction raises it, and so changes every slot."""
-    length: int = 0
-    """Rows committed to the vector file."""
-    damage_reports: int = 0
-    """Rises whenever the part "damaged" is written."""
-    dropped: int = 0
-    """Rows that compactions have removed from the vector file, in all."""
+    """The counters of a collection, which every commit stores anew."""
+
+    epoch: int = 0  # Names the vector file. Compaction raises it, and renumbers the slots.
+    length: int = 0  # Rows committed to the vector file.
+    damage_reports: int = 0  # Rises whenever the part "damaged" is written.
+    dropped: int = 0  # Rows that compactions have removed from the vector file, in all.
     generation: GenerationMeta | None = None
-    generations: int = 0
-    """How many have been published."""
+    generations: int = 0  # How many have been published.
     builds_asked: int = 0
-    builds_done: int = 0
-    """A build request is pending while `builds_done` is behind."""
+    builds_done: int = 0  # A build request is pending while this is behind `builds_asked`.
     refits_asked: int = 0
-    refits_done: int = 0
-    """The same, for requests to fit anew however fresh the generation is."""
-    effort: float = 1.0
-    failed_effort: float = 0.0
-    """The monitor's factor on the calibrated effort, and the highest that it has seen fail."""
+    refits_done: int = 0  # The same, for requests to train anew however fresh the generation is.
+    effort: float = 1.0  # The monitor's effort factor,
+    failed_effort: float = 0.0  # and the highest at which it has seen recall fall short.
     given_projection: int | None = None
     """In a shard that fits none, the version of the projection that it was given; 0 until then."""
 
     @property
     def has_newer_projection(self) -> bool:
-        """Whether it was given one that its index is not built on."""
+        """Whether it was given a projection that its index is not yet built on."""
         built_on = self.generation.projection_version if self.generation else 0
         return (self.given_projection or 0) > built_on
 
@@ -140,12 +130,8 @@ class SlotMap:
     serial less the rows `dropped` so far.
     """
 
-    kept: Ints = field(default_factory=lambda: np.empty(0, np.int64))
-    dropped: int = 0
-
-    @classmethod
-    def read(cls, connection: apsw.Connection, state: State) -> Self:
-        return cls(read_serials(connection, "kept"), state.dropped)
+    kept: Ints
+    dropped: int
 
     def slots(self, serials: Ints) -> Slots:
         slots = serials - self.dropped

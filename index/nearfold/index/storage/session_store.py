@@ -59,10 +59,11 @@ _REMOVALS_PER_COMMIT = 500
 
 @dataclass(frozen=True)
 class StoredMark:
+    """A mark or an example, with its vector as float32 bytes."""
+
     id: str | None
     vector: bytes
-    relevant: bool | None
-    """None withdraws an earlier mark."""
+    relevant: bool | None  # None withdraws an earlier mark.
 
 
 @dataclass(frozen=True)
@@ -80,12 +81,14 @@ ROUND = Format(Round, binary=True)
 
 @dataclass(frozen=True)
 class StoredSession:
+    """A row of `sessions` with its rounds."""
+
     id: str
     key: int
     collection: str
     ttl: float | None
     version: int
-    setup: bytes
+    setup: bytes  # The encoded `SessionSpec`.
     rounds: list[Round]
 
 
@@ -116,6 +119,8 @@ def new_session_id() -> str:
 
 
 class LocalSessionStore:
+    """The sessions of one data folder."""
+
     def __init__(self, sqlite: Sqlite) -> None:
         self._sqlite = sqlite
         self._collections = sqlite.path.with_name(COLLECTIONS)
@@ -168,7 +173,7 @@ class LocalSessionStore:
             connection.execute("DELETE FROM rounds WHERE key = ? AND number = ?", last)
 
     def keep_alive(self, session: StoredSession) -> None:
-        """Puts off the session's expiry, if the disk allows: reading must work on a full one."""
+        """Postpones the session's expiry, unless the disk is full: reads must still work then."""
         if session.ttl is None:
             return
         with suppress(DiskError), self._sqlite.write() as connection:
@@ -184,7 +189,7 @@ class LocalSessionStore:
         self._remove_where("expires <= ?", [time.time()])
 
     def remove_of_collection(self, collection: str) -> None:
-        """Its folder must be gone, so that it can get no more."""
+        """Removes a dropped collection's sessions. Its folder must be gone, so none is added."""
         self._sqlite.wait_for_writer()
         self._remove_where("collection = ?", [collection])
 

@@ -1,6 +1,6 @@
 """What maintenance is doing to a collection, for other processes to see.
 
-It is no part of the record. It is written in place and unsynced, which works on a full disk.
+It lies outside the database, and is written in place and unsynced, which works on a full disk.
 """
 
 import os
@@ -19,16 +19,14 @@ _SIZE = 4096
 
 @dataclass(frozen=True)
 class TaskStatus:
-    task: str = ""
-    """Empty when idle."""
+    """The task that is running, or the last one if that failed."""
+
+    task: str = ""  # Empty when idle.
     progress: float = 0.0
     error: str = ""
-    builds_asked: int = 0
-    """The build requests that the task answers, or has failed."""
-    crashes: int = 0
-    """How many tasks in a row have ended with the death of their process."""
-    retry_at: float = 0.0
-    """After a failure, the Unix time before which only a new build request starts a task."""
+    builds_asked: int = 0  # The build requests that the task answers, or has failed.
+    crashes: int = 0  # How many tasks in a row have ended with the death of their process.
+    retry_at: float = 0.0  # Before this Unix time, only a new build request starts a task.
 
     @staticmethod
     def create(folder: Path) -> None:

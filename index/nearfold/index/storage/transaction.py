@@ -1,11 +1,11 @@
-"""One call's look at a collection: a view, and the database as of the same commit.
+"""A read transaction: a view, and the database as of the same commit.
 
-A read transaction keeps SQLite from emptying its log, and a call may compute for minutes or wait
-for a paused client. So while the log is growing, a thread renews the transaction of every open
-reading, and saves the items that have changed since its commit in an undo log.
+An open SQLite transaction keeps the log from being emptied, and a call may compute for minutes or
+wait for a paused client. So while the log is growing, a thread renews each one: it copies the items
+that have changed since its commit to an undo log, and moves it to the newest commit.
 
-A renewal holds its reading up, for seconds after a compaction or a large delete. So it is put off
-until the reading has been open for as long as it would take, and a short call ends first.
+A renewal blocks its reader, for seconds after a compaction or a large delete. So it is put off
+until the transaction has been open for as long as the renewal would take: a short call ends first.
 """
 
 import logging
@@ -42,7 +42,7 @@ _renewable: set["ReadTransaction"] = set()
 
 
 class ReadTransaction:
-    """It takes over a borrowed connection whose transaction is on the view's commit."""
+    """Reads as of the view's commit. It takes over a borrowed connection that is on that commit."""
 
     def __init__(
         self, sqlite: Sqlite, connection: apsw.Connection, view: View, columns: PinnedColumns
@@ -52,8 +52,7 @@ class ReadTransaction:
         self.seq = view.seq
         self.length = view.state.length
         self._sqlite, self._connection, self._columns = sqlite, connection, columns
-        self._position = view.seq, view.state.epoch
-        """The commit that the connection is on, and its epoch."""
+        self._position = view.seq, view.state.epoch  # The commit that the connection is on.
         self._undo: _UndoLog | None = None
         self._opened_at = self._renew_at = time.monotonic()
         self._lock = threading.Lock()  # Held for each use of the connection.
@@ -61,20 +60,13 @@ class ReadTransaction:
         _renewable.add(self)
         _start_renewing()
 
-    @property
-    def connection(self) -> apsw.Connection:
-        """For a short call to run statements of its own, at once. It ends the renewals."""
-        with self._lock:
-            _renewable.discard(self)
-            return self._connection
-
     def close(self) -> None:
         _renewable.discard(self)
         self._closed = True
         self._give_back()
 
     def part(self, name: str) -> bytes:
-        """A value of the table `parts`, which is that of a later commit after a renewal."""
+        """A value of the table `parts`. After a renewal it may be that of a later commit."""
         with self._lock:
             return read_part(self._connection, name)
 
@@ -95,7 +87,7 @@ class ReadTransaction:
         return slots
 
     def payloads_of(self, slots: Slots, most: int = MAX_REPLY_BYTES) -> list[str]:
-        """The JSON text of live slots. Raises `InvalidInputError` past `most` bytes."""
+        """The JSON payloads of live slots. Raises `InvalidInputError` past `most` bytes."""
         return self._column(partial(item_table.payloads, most=most), slots)
 
     def payload_sizes(self, slots: Slots) -> Ints:
@@ -164,7 +156,10 @@ class ReadTransaction:
             self._sqlite.give_back(other)
 
     def _give_back(self) -> None:
-        """Leaves it to a renewal that is under way: the collector may call `close` within one."""
+        """Returns the connection, or leaves that to a renewal that is using it.
+
+        It must not wait, since the garbage collector may call `close` within a renewal.
+        """
         if self._lock.acquire(blocking=False):
             try:
                 if not self._given_back:
@@ -175,19 +170,17 @@ class ReadTransaction:
 
     @property
     def _serials(self) -> range:
-        """Those that had been given out by the view's commit."""
+        """The serials that had been given out by the view's commit."""
         return range(self.length + self.view.state.dropped)
 
     def _changed(self, connection: apsw.Connection, since: int, compacted: bool) -> Slots:
-        """At least the live slots that a commit after `since` has patched or removed."""
-        if compacted:  # That forgets the changes before it.
+        """A superset of the live slots that commits after `since` have patched or removed."""
+        if compacted:  # A compaction deletes the rows of `changes` before it.
             return self.rows.live.slots
-        query = "SELECT json_group_array(serial) FROM changes WHERE seq > ?"
-        return self.view.slot_map.slots(
-            item_table.integers(connection.execute(query, (since,)).get)
-        )
+        return self.view.slot_map.slots(item_table.changed(connection, since))
 
     def _column(self, read: Callable[[apsw.Connection, Ints], list[_T]], slots: Slots) -> list[_T]:
+        """A value for each slot, read from the undo log if its item has changed."""
         serials = self.view.slot_map.serials(slots)
         with self._lock:
             if not self._undo:
@@ -209,7 +202,7 @@ class ReadTransaction:
 
 
 class _UndoLog:
-    """It holds each item at most once, in memory up to 2 MB and then in a temporary file."""
+    """The old values of a view's changed items: in memory up to 2 MB, then in a temporary file."""
 
     def __init__(self, view: View) -> None:
         self.table = apsw.Connection("")
@@ -249,7 +242,7 @@ def _start_renewing() -> None:
 def _keep_renewing() -> None:
     while True:
         time.sleep(_RENEWAL_SECONDS)
-        _renew_all()  # A variable of this loop would keep the last reading's files open.
+        _renew_all()  # A variable of this loop would keep the last transaction's files open.
 
 
 def _renew_all() -> None:

@@ -1,7 +1,7 @@
 """The append-only file of full vectors: float32 rows end to end, with no header.
 
-The record says how many rows count and has their checksums. Whatever lies past them is the remains
-of a write that never committed, and is overwritten by the next.
+The database says how many rows count, and has their checksums. Whatever lies past them is left
+from a write that never committed, and is overwritten by the next.
 """
 
 import mmap
@@ -19,7 +19,13 @@ from nearfold.index.storage.disk.files import opening, sync, write_durably, writ
 _HEADROOM = 1.25
 
 
+def vector_path(folder: Path, epoch: int) -> Path:
+    return folder / f"vectors-{epoch}.f32"
+
+
 class VectorFile:
+    """One epoch's vectors, read through a memory mapping."""
+
     def __init__(self, path: Path, dim: int) -> None:
         self.path = path
         self._dim = dim
@@ -50,10 +56,6 @@ class VectorFile:
                     values = len(data) // self._row_bytes * self._dim
                     self._mapped = np.frombuffer(data, np.float32, values).reshape(-1, self._dim)
         return self._mapped[:length]
-
-    def is_cut_short(self, length: int) -> bool:
-        """A file that has been removed is not: its mapping still has every row."""
-        return not self.reaches(length) and self.path.exists()
 
     def append(self, length: int, vectors: Vectors) -> None:
         """Writes and syncs `vectors` after the first `length` rows."""

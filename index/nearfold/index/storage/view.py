@@ -1,7 +1,6 @@
 """A collection as of one commit, held in memory and brought forward by reading what changed."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 import apsw
@@ -12,20 +11,18 @@ from nearfold.index.kernels.bitmap import Bitmap
 from nearfold.index.kernels.ids import Ids
 from nearfold.index.storage.disk.sqlite import Sqlite
 from nearfold.index.storage.integrity import Integrity, StoredRows
-from nearfold.index.storage.item_table import integers
-from nearfold.index.storage.schema import SlotMap, State, read_state
-from nearfold.index.storage.vector_file import VectorFile
+from nearfold.index.storage.item_table import changed, integers
+from nearfold.index.storage.schema import SlotMap, State, read_serials, read_state
+from nearfold.index.storage.vector_file import VectorFile, vector_path
 from nearfold.index.values.settings import Settings
 
 _IDS_PER_READ = 1 << 17  # Even of the longest ids, this many stay under SQLite's length limit.
 
 
-def vector_path(folder: Path, epoch: int) -> Path:
-    return folder / f"vectors-{epoch}.f32"
-
-
 @dataclass(frozen=True)
 class View:
+    """The immutable in-memory state of commit `seq`. It has everything but the payloads."""
+
     seq: int
     state: State
     rows: StoredRows
@@ -38,22 +35,20 @@ class View:
         """Reads the collection as `connection`'s open transaction sees it."""
         _, state = read_state(connection)
         file = VectorFile(vector_path(sqlite.path.parent, state.epoch), settings.dim)
-        slot_map = SlotMap.read(connection, state)
+        slot_map = SlotMap(read_serials(connection, "kept"), state.dropped)
         unread = Integrity(sqlite, file, slot_map, np.empty(0, np.uint64), np.empty(0, np.int64))
         nothing = StoredRows(settings.metric, file.rows(0), Ids(), Bitmap.everything(0), unread)
         start = cls(-1, State(), nothing, slot_map, ColumnCache(), settings)
         return start.advanced(connection)
 
     def advanced(self, connection: apsw.Connection) -> Self:
-        """Applies the commits since this view. They must all be of its epoch."""
+        """The view of `connection`'s commit, which must be of the same epoch."""
         seq, state = read_state(connection)
         ids = self.rows.ids
         while ids.length < state.length:
             ids = self._with_ids(connection, ids, min(state.length, ids.length + _IDS_PER_READ))
-        gone = connection.execute(
-            "SELECT json_group_array(serial) FROM changes WHERE seq > ? AND gone", (self.seq,)
-        ).get
-        live = self.rows.live.grown(state.length).without(self.slot_map.slots(integers(gone)))
+        gone = self.slot_map.slots(changed(connection, self.seq, only_gone=True))
+        live = self.rows.live.grown(state.length).without(gone)
         integrity = self.rows.integrity.advanced(connection, self.state, state, live)
         rows = StoredRows(self.rows.metric, integrity.file.rows(state.length), ids, live, integrity)
         return type(self)(seq, state, rows, self.slot_map, self.columns, self.settings)

@@ -1,12 +1,12 @@
-"""The writes that change a collection's items. Each is a value, and one commit of its record."""
+"""Applies a write to a collection's store, as one commit."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import compress
 
-import apsw
 import msgspec
 
+from nearfold.index.arrays import Flags
 from nearfold.index.cancellation import checkpoint
 from nearfold.index.errors import AlreadyExistsError, missing_item, quoted
 from nearfold.index.storage import item_table
@@ -19,8 +19,8 @@ from nearfold.index.values.writes import Delete, Existing, Patch, Upsert, Write,
 def apply(store: CollectionStore, write: Write, writer: Writer | None = None) -> int:
     """Commits the write. Returns how many items it found stored: replaced, skipped or changed.
 
-    Whether the caller still waits is asked under the write lock, last of all. So a write that was
-    given up is dropped, or else holds the lock against whatever its caller sends next.
+    Cancellation is checked last of all, under the write lock. So a write that its caller gave up
+    is either dropped, or commits before whatever that caller sends next.
     """
     with store.write(freeing=isinstance(write, Delete)) as commit:
         checkpoint()
@@ -41,15 +41,18 @@ def check(store: CollectionStore, write: Write) -> None:
     """Raises what `apply` would because of the items as they are now, and changes nothing."""
     with store.read() as transaction:
         if isinstance(write, Patch):
-            deque(_patched_payloads(store, transaction.connection, write), maxlen=0)
+            slots = transaction.find([*dict.fromkeys(write.ids)])
+            stored = transaction.each_payload(slots[slots >= 0])
+            payloads = (next(stored)[1] if slot >= 0 else None for slot in slots)
+            deque(_patched_payloads(store, write, payloads), maxlen=0)
         elif isinstance(write, Upsert):
-            _new_rows(store, transaction.connection, write)
+            _new_rows(store, write, transaction.find(write.ids) >= 0)
 
 
 def _upsert(store: CollectionStore, commit: Commit, write: Upsert) -> int:
     connection, given = commit.connection, len(write.ids)
     if write.existing is not Existing.REPLACE:
-        write = write.take(_new_rows(store, connection, write))
+        write = write.take(_new_rows(store, write, item_table.find(connection, write.ids) >= 0))
     first = commit.state.length + commit.state.dropped
     connection.executemany(
         "INSERT OR REPLACE INTO items VALUES (?, ?, ?)",
@@ -63,9 +66,9 @@ def _upsert(store: CollectionStore, commit: Commit, write: Upsert) -> int:
     return replaced + given - len(write.ids)
 
 
-def _new_rows(store: CollectionStore, connection: apsw.Connection, write: Upsert) -> list[int]:
+def _new_rows(store: CollectionStore, write: Upsert, is_stored: Flags) -> list[int]:
     """The first row of each id that is not stored. With `Existing.ERROR`, none may be."""
-    stored = [*compress(write.ids, item_table.find(connection, write.ids) >= 0)]
+    stored = [*compress(write.ids, is_stored)]
     if stored and write.existing is Existing.ERROR:
         raise AlreadyExistsError(
             f'"{store.name}" already has an item {quoted(stored[0])}; give it another id, or set'
@@ -80,20 +83,21 @@ def _new_rows(store: CollectionStore, connection: apsw.Connection, write: Upsert
 
 
 def _patch(store: CollectionStore, commit: Commit, write: Patch) -> int:
-    for item, payload in _patched_payloads(store, commit.connection, write):
-        commit.connection.execute("UPDATE items SET payload = ? WHERE id = ?", (payload, item))
+    execute, select = commit.connection.execute, "SELECT payload FROM items WHERE id = ?"
+    payloads = (execute(select, (item,)).get for item in dict.fromkeys(write.ids))
+    for item, payload in _patched_payloads(store, write, payloads):
+        execute("UPDATE items SET payload = ? WHERE id = ?", (payload, item))
     return len(write.ids)
 
 
 def _patched_payloads(
-    store: CollectionStore, connection: apsw.Connection, write: Patch
+    store: CollectionStore, write: Patch, payloads: Iterable[str | None]
 ) -> Iterator[tuple[str, str]]:
-    """Each id once, with its payload after all its patches."""
+    """Each distinct id with its new payload. `payloads` are their old ones, or None if missing."""
     patches: dict[str, list[str]] = {}
     for item, patch in zip(write.ids, write.patches, strict=True):
         patches.setdefault(item, []).append(patch)
-    for item, in_order in patches.items():
-        payload = connection.execute("SELECT payload FROM items WHERE id = ?", (item,)).get
+    for (item, in_order), payload in zip(patches.items(), payloads, strict=True):
         if payload is None:
             raise missing_item(store.name, item)
         for patch in in_order:

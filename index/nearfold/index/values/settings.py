@@ -16,7 +16,10 @@ _MOST_NAME_CHARACTERS = 1 << 19  # Keeps a description within gRPC's usual limit
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """`projection`, `m` and `weight_threshold` are `WMDS`'s `form`, `m` and `threshold`."""
+    """A collection's settings, which are stored: see `storage.formats`.
+
+    `projection`, `m` and `weight_threshold` are the `form`, `m` and `threshold` of `WMDS`.
+    """
 
     dim: int
     metric: Metric
@@ -24,10 +27,8 @@ class Settings:
     projection: Literal["linear", "free"] = "linear"
     m: int = 50
     weight_threshold: float = 0.0
-    scales: tuple[float, ...] = ()
-    """A divisor for each column, or none. All within the engine sees vectors so divided."""
-    columns: tuple[str, ...] = ()
-    """A name for each dimension, or none. They are only kept, for callers to line up tables by."""
+    scales: tuple[float, ...] = ()  # A divisor for each dimension, applied as vectors come in.
+    columns: tuple[str, ...] = ()  # A name for each dimension, kept for callers to align tables.
 
     def __post_init__(self) -> None:
         if not 1 <= self.dim <= MAX_DIM:
@@ -66,7 +67,7 @@ class Settings:
             return (vectors / np.array(self.scales, np.float32)).astype(np.float32, copy=False)
 
     def unscaled(self, vectors: Vectors) -> Vectors:
-        """Back in callers' units: off by at most the last bit, and scaling to the same again."""
+        """The inverse of `scaled`, to within the last bit. Scaling its result gives `vectors`."""
         if not self.scales:
             return vectors
         largest = np.finfo(np.float32).max

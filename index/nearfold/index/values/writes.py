@@ -18,9 +18,8 @@ class Writer:
     """The process that sent a write, and which of its earlier writes it has given up."""
 
     id: str
-    number: int
-    fence: int = 0
-    """The writes with lower numbers are over, except those `spared`."""
+    number: int  # Of this write.
+    fence: int = 0  # The writes with lower numbers are over, except those `spared`.
     spared: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
@@ -38,6 +37,8 @@ class Existing(Enum):
 
 @dataclass(frozen=True)
 class Upsert:
+    """Stores items. `vectors` is (len(ids), dim), already scaled, and payloads are JSON text."""
+
     ids: Sequence[str]
     vectors: Vectors
     payloads: Sequence[str]
@@ -50,6 +51,8 @@ class Upsert:
 
 @dataclass(frozen=True)
 class Patch:
+    """Merges a JSON merge patch into the payload of each id."""
+
     ids: Sequence[str]
     patches: Sequence[str]
 

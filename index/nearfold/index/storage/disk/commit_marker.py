@@ -1,10 +1,8 @@
-"""A note of how far a database's commits have got, kept outside it. Writers queue on its lock.
+"""A small file beside a database, with the numbers of its last commit begun and its last done.
 
-SQLite's log leaves two things open. A log that is damaged or removed reads as a shorter one, with
-no error. And a commit whose writer died before announcing it stays invisible, yet comes back with
-the next recovery unless another commit has replaced it. The note shows both.
-
-It is never synced. A crash can only leave it out of date or unreadable, which claims nothing.
+It shows two faults that SQLite does not. A log that is damaged or removed reads as a shorter one.
+And a commit whose writer died before announcing it stays invisible, yet comes back with the next
+recovery. The marker is never synced: a crash leaves it stale or unreadable, which claims nothing.
 """
 
 import os
@@ -19,22 +17,22 @@ from zlib_ng.zlib_ng import crc32
 
 from nearfold.index.storage.disk.files import opening
 
-_NOTE = struct.Struct("<QQ")
+_LAYOUT = struct.Struct("<QQ")
 _CHECKSUM_BYTES = 4
 
 
 @dataclass(frozen=True)
 class CommitMarker:
+    """The last `seq` that a writer began to commit, and the last that is known to be on disk."""
+
     begun: int = 0
-    """The last `seq` that a writer set out to commit."""
     done: int = 0
-    """The last that is known to be on disk."""
 
     @classmethod
     def read(cls, descriptor: int) -> Self:
-        data = os.pread(descriptor, _NOTE.size + _CHECKSUM_BYTES, 0)
-        note = cls(*_NOTE.unpack_from(data.ljust(_NOTE.size)))
-        return note if note.encode() == data else cls()
+        data = os.pread(descriptor, _LAYOUT.size + _CHECKSUM_BYTES, 0)
+        marker = cls(*_LAYOUT.unpack_from(data.ljust(_LAYOUT.size)))
+        return marker if marker.encode() == data else cls()
 
     @classmethod
     def of(cls, path: Path) -> Self:
@@ -43,15 +41,15 @@ class CommitMarker:
         return cls()
 
     def encode(self) -> bytes:
-        note = _NOTE.pack(self.begun, self.done)
-        return note + crc32(note).to_bytes(_CHECKSUM_BYTES, "little")
+        packed = _LAYOUT.pack(self.begun, self.done)
+        return packed + crc32(packed).to_bytes(_CHECKSUM_BYTES, "little")
 
     def write(self, descriptor: int) -> None:
         os.pwrite(descriptor, self.encode(), 0)
 
 
 class CommitWatch:
-    """Tells that nothing has been committed, for a tenth of the cost of asking SQLite."""
+    """Polls a commit marker, which takes a tenth of the time of asking SQLite."""
 
     def __init__(self, path: Path) -> None:
         self._descriptor = None
@@ -60,7 +58,7 @@ class CommitWatch:
             weakref.finalize(self, os.close, self._descriptor)
 
     def still_at(self, seq: int) -> bool:
-        """True can be trusted, because a writer notes its `seq` before it commits."""
+        """Whether `seq` is surely the last commit. A writer marks its own before it commits."""
         if self._descriptor is None:
             return False
-        return os.pread(self._descriptor, _NOTE.size, 0) == _NOTE.pack(seq, seq)
+        return os.pread(self._descriptor, _LAYOUT.size, 0) == _LAYOUT.pack(seq, seq)

@@ -10,9 +10,8 @@ from typing import Self
 
 from nearfold.index.errors import DiskError
 
-COLLECTIONS = "collections"
-"""The part of a data folder that has a folder for each collection, named by its uid."""
-
+COLLECTIONS = "collections"  # In a data folder. It has a folder for each collection, by uid.
+TRY_EXCLUSIVE = fcntl.LOCK_EX | fcntl.LOCK_NB
 OUT_OF_DESCRIPTORS = (errno.EMFILE, errno.ENFILE)
 _UNSUPPORTED = (errno.EINVAL, errno.ENOTSUP, errno.ENOTTY)
 

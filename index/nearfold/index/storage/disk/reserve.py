@@ -18,13 +18,15 @@ _WORTH_RESUMING = 1 << 20  # With less to spare, writes would only fail again.
 
 @dataclass(frozen=True)
 class DiskReserve:
+    """A file that does nothing but take up `RESERVE_BYTES`."""
+
     path: Path
 
     def free_bytes(self) -> int:
         return shutil.disk_usage(self.path.parent).free
 
     def keep(self) -> None:
-        """Comes before a write that adds data. Raises `DiskError` if there is no room for both."""
+        """Restores the reserve before a write that adds data, or raises `DiskError`."""
         held = 0
         with suppress(FileNotFoundError):
             held = self.path.stat().st_size
@@ -44,6 +46,6 @@ class DiskReserve:
             os.truncate(self.path, 0)
 
     def spend_if_short(self, needed: int = 0) -> None:
-        """Comes before a write that leads to more free space, and takes `needed` on the way."""
+        """Spends the reserve if the disk lacks room for a write that takes `needed` bytes."""
         if self.free_bytes() < needed + RESERVE_BYTES:
             self.spend()

@@ -1,7 +1,6 @@
 """One SQLite database, shared by threads and processes: WAL, full sync, checksummed pages.
 
-Commits are numbered by `seq` in the table `state`, and noted in a
-`CommitMarker` beside the database.
+Commits are numbered by `seq` in the table `state`, and in a `CommitMarker` beside the database.
 Checkpoints are made here and never by SQLite, so that the log is checked first, and stays short.
 """
 
@@ -22,6 +21,7 @@ from nearfold.index.storage.disk import wal
 from nearfold.index.storage.disk.commit_marker import CommitMarker
 from nearfold.index.storage.disk.files import (
     OUT_OF_DESCRIPTORS,
+    TRY_EXCLUSIVE,
     OpenFilesError,
     locked,
     sync_folder,
@@ -35,7 +35,6 @@ _IDLE_CONNECTIONS = 8  # Each holds two descriptors and a page cache.
 _LOCK_WAIT_MS = 600_000  # Writers queue for the lock; none holds it anywhere near this long.
 _PAGES_PER_SHRINK = 256  # Bounds the log, and the wait of other writers.
 _FULL_SYNC = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON"
-_READER_WAIT_SECONDS = 0.1  # Emptying the log holds writers up while it waits for readers.
 
 _in_use: "weakref.WeakSet[Sqlite]" = weakref.WeakSet()
 
@@ -46,7 +45,7 @@ _os = apsw.VFS("nearfold-errno", "")  # Gives the thread's errno, even where no 
 
 
 class Sqlite:
-    """Transactions on the database at `path`. Errors call it `label`."""
+    """A pool of connections to the database at `path`. Errors call it `label`."""
 
     def __init__(self, path: Path, label: str, reserve: DiskReserve) -> None:
         self.path = path
@@ -82,7 +81,7 @@ class Sqlite:
 
     @contextmanager
     def connection(self) -> Iterator[apsw.Connection]:
-        """Lends a connection for the block, and explains SQLite's errors in it."""
+        """Lends a connection for the block, and turns SQLite's errors into the engine's."""
         connection = self.borrow()
         try:
             yield connection
@@ -92,7 +91,7 @@ class Sqlite:
             self.give_back(connection)
 
     def borrow(self) -> apsw.Connection:
-        """As `connection`, for one that outlasts a block. It must be given back."""
+        """A connection from the pool, which must be given back."""
         if self.log.damage:
             raise DamagedError(self.log.damage)
         try:
@@ -101,12 +100,10 @@ class Sqlite:
             return self._connect()
 
     def give_back(self, connection: apsw.Connection) -> None:
-        """Rolls back any transaction that was left open."""
-        try:
-            if connection.in_transaction:
+        """Returns a connection to the pool, and rolls back any transaction that it has open."""
+        if connection.in_transaction:
+            with self._explaining():
                 connection.execute("ROLLBACK")
-        except apsw.Error as error:
-            raise self.explain(error) from error
         # A cursor that was left half read would tie the next borrower to an old commit.
         if self._closed or connection.txn_state() or len(self._idle) >= _IDLE_CONNECTIONS:
             connection.close()
@@ -117,24 +114,25 @@ class Sqlite:
     def write(self, *, freeing: bool = False) -> Iterator[apsw.Connection]:
         """Holds the write lock against every process, and commits durably at the block's end.
 
-        A write that is a step towards `freeing` space may use the reserve.
+        A write that is `freeing` space, or is a step towards that, may spend the disk reserve.
         """
         if freeing:
             self._reserve.spend_if_short()
         else:
             self._reserve.keep()
         try:
-            with self._turn_to_write() as descriptor:
+            with self._write_lock() as descriptor:
                 marker = CommitMarker.read(descriptor)
                 if marker.begun > marker.done:
-                    # That commit might yet come back, to files that this write is about to change.
+                    # A writer died in its commit. An empty one over it keeps a recovery from
+                    # reviving it, after this write has changed the files that it refers to.
                     with self._commit(descriptor, marker):
                         pass
                 with self._commit(descriptor, marker) as connection:
                     yield connection
                 with suppress(EngineError), self.connection() as connection:  # The commit stands.
-                    self.log.bound(connection)
-        except OpenFilesError:
+                    self.log.checkpoint_if_due(connection)
+        except (OpenFilesError, wal.LogFullError):
             raise
         except DiskError:
             if freeing:
@@ -144,7 +142,7 @@ class Sqlite:
 
     def wait_for_writer(self) -> None:
         """Returns once a write that is under way has ended."""
-        with self._turn_to_write():
+        with self._write_lock():
             pass
 
     def shrink(self) -> None:
@@ -158,8 +156,8 @@ class Sqlite:
 
     def empty_log(self) -> None:
         """Moves the log's commits into the database file, if readers and the disk allow."""
-        with suppress(DiskError), self._turn_to_write(), self.connection() as connection:
-            self.log.checkpoint(connection, "truncate", _READER_WAIT_SECONDS)
+        with suppress(DiskError), self._write_lock(), self.connection() as connection:
+            self.log.checkpoint(connection, "truncate", wal.BRIEF_WAIT_SECONDS)
 
     def close(self) -> None:
         """Closes idle connections now, and lent ones when they come back."""
@@ -173,14 +171,14 @@ class Sqlite:
                 idle[0].config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0)
 
     def damaged(self, path: Path, how: str) -> DamagedError | NotFoundError:
-        """The error for a file that belongs with the database, and is not as it should be."""
+        """The error for a damaged file of this database's folder, unless that was dropped."""
         if not self.path.parent.exists():
             return NotFoundError(f"{self.label} was dropped")
         return DamagedError(f"{self.label} is damaged: {path.name} {how}")
 
     @contextmanager
-    def _turn_to_write(self) -> Iterator[int]:
-        """SQLite's own lock is polled, so on its own it would let a busy process starve others."""
+    def _write_lock(self) -> Iterator[int]:
+        """Locks the commit marker. SQLite's own lock is polled, so a busy writer starves others."""
         with ExitStack() as stack:
             with writing_to(self.marker_path):
                 try:
@@ -194,6 +192,7 @@ class Sqlite:
     @contextmanager
     def _commit(self, descriptor: int, marker: CommitMarker) -> Iterator[apsw.Connection]:
         with self.connection() as connection:
+            self.log.make_room(connection)
             connection.execute("BEGIN IMMEDIATE")
             if not (seq := _last_commit(connection)):
                 connection.execute(
@@ -209,8 +208,8 @@ class Sqlite:
             CommitMarker(seq + 1, seq + 1).write(descriptor)
 
     def _empty_log_at_once(self, connection: apsw.Connection) -> bool:
-        with locked(self.marker_path, fcntl.LOCK_EX | fcntl.LOCK_NB) as turn:
-            if turn is None:
+        with locked(self.marker_path, TRY_EXCLUSIVE) as lock:
+            if lock is None:
                 return False
             return not self.log.size() or self.log.checkpoint(connection, "truncate", 0)
 
@@ -224,9 +223,7 @@ class Sqlite:
             return self._new_connection()
 
     def _new_connection(self) -> apsw.Connection:
-        acknowledged = CommitMarker.of(
-            self.marker_path
-        ).done  # First, so that it cannot be the newer.
+        acknowledged = CommitMarker.of(self.marker_path).done  # Read first, so it is not newer.
         with ExitStack() as on_failure, self._explaining():
             connection = apsw.Connection(str(self.path), flags=apsw.SQLITE_OPEN_READWRITE)
             on_failure.callback(connection.close)
@@ -258,22 +255,17 @@ class Sqlite:
     def explain(self, error: apsw.Error) -> EngineError | RuntimeError:
         """What to raise for an error that SQLite has just raised on this thread."""
         code = getattr(error, "extendedresult", None)
-        if isinstance(error, apsw.CantOpenError) and _os.xGetLastError()[0] in OUT_OF_DESCRIPTORS:
+        unopened = isinstance(error, apsw.CantOpenError)
+        if unopened and _os.xGetLastError()[0] in OUT_OF_DESCRIPTORS:
             return OpenFilesError.at(self.path)
-        if not self.path.parent.exists() or (
-            isinstance(error, apsw.CantOpenError) and not self.path.exists()
-        ):
+        if not (self.path if unopened else self.path.parent).exists():
             return self.damaged(self.path, "is missing")
-        if (
-            isinstance(error, apsw.CorruptError | apsw.NotADBError)
-            or code == apsw.SQLITE_IOERR_DATA
-        ):
+        corrupt = isinstance(error, apsw.CorruptError | apsw.NotADBError)
+        if corrupt or code == apsw.SQLITE_IOERR_DATA:
             return self.damaged(self.path, "fails its checks")
         if code in (apsw.SQLITE_IOERR_READ, apsw.SQLITE_IOERR_SHORT_READ):
             return self.damaged(self.path, "cannot be read")
-        if isinstance(
-            error, apsw.FullError | apsw.IOError | apsw.CantOpenError | apsw.ReadOnlyError
-        ):
+        if unopened or isinstance(error, apsw.FullError | apsw.IOError | apsw.ReadOnlyError):
             # SQLite's own message is unreliable here: after a flush it reads "not an error".
             cause = apsw.mapping_extended_result_codes.get(code or 0, type(error).__name__)
             cause = "the disk is full" if isinstance(error, apsw.FullError) else cause
@@ -289,12 +281,12 @@ def _close_all() -> None:
 
 
 def has_table(connection: apsw.Connection, name: str) -> bool:
-    """Unlike `Connection.table_exists`, it sees a table that another connection has just made."""
+    """Whether the table exists. `Connection.table_exists` misses one that is newly made."""
     return bool(connection.execute("SELECT 1 FROM sqlite_schema WHERE name = ?", (name,)).get)
 
 
 def _last_commit(connection: apsw.Connection) -> int:
-    """0 before the first, which makes the table if the schema had none."""
+    """The last commit's `seq`, or 0. The first commit makes the table if the schema had none."""
     if not has_table(connection, "state"):
         return 0
     return int(connection.execute("SELECT seq FROM state").get)

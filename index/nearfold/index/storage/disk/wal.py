@@ -1,8 +1,8 @@
 """A database's write-ahead log: when checkpoints are made, and the check that comes before each.
 
-SQLite compares a log's checksums only in a recovery. A checkpoint copies pages unchecked, and the
-checksum VFS would then give a damaged one a good checksum in the database file. For the layout, see
-https://sqlite.org/fileformat.html#walformat.
+SQLite verifies a log's checksums only in a recovery. A checkpoint copies pages unchecked, and the
+checksum VFS would then give a damaged one a good checksum in the database file. For the log's
+layout, see https://sqlite.org/fileformat.html#walformat.
 """
 
 import logging
@@ -14,36 +14,40 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearfold.index.arrays import Ints
-from nearfold.index.errors import DamagedError
+from nearfold.index.errors import DamagedError, DiskError
 from nearfold.index.jit import kernel
 from nearfold.index.storage.disk.files import opening
 
-USUAL_BYTES = 4 << 20
-"""Past this, a writer makes a checkpoint if no reader is in the way."""
-
-_LONG_BYTES = 16 << 20  # Past this, it waits for the readers.
-_READER_WAIT_SECONDS = 2.0
+USUAL_BYTES = 4 << 20  # Past this, a writer makes a checkpoint if no reader is in the way.
+_LONG_BYTES = 16 << 20  # Past this, it waits for the readers,
+_READER_WAIT_SECONDS = 2.0  # for this long.
+_FULL_BYTES = 256 << 20  # Past this, no write is made until they let the log be emptied.
+_FULL_WAIT_SECONDS = 10.0  # The first such write waits this long, and later ones briefly.
+BRIEF_WAIT_SECONDS = 0.1
 _POLL_SECONDS = 0.002
 _RETRY_SECONDS = 30.0
 
-# Sizes and positions, in 32-bit words. The log's header and each frame's end alike: with two words
-# of salt, and two of checksum.
+# Sizes and positions, in 32-bit words. Both the log's header and a frame's header end with two
+# words of salt and two of checksum.
 _LOG_HEADER, _FRAME_HEADER = 8, 6
 _SALT, _CHECKSUM = 2, 4
 
 _log = logging.getLogger(__name__)
 
 
+class LogFullError(DiskError):
+    """A reader keeps the log from being emptied. The write may be tried again."""
+
+
 class WriteAheadLog:
-    """Its checkpoints need the turn to write. Errors call its database `label`."""
+    """The log of the database that errors call `label`. Checkpoints need the write lock."""
 
     def __init__(self, path: Path, label: str) -> None:
         self.path = path
-        self.damage = ""
-        """The error's message, once a check has failed."""
+        self.damage = ""  # The error's message, once a check has failed.
         self._label = label
-        self._back_off = 0, 0.0
-        """After a checkpoint that readers held up: the log's size, and the time, for the next."""
+        self._back_off = 0, 0.0  # The size or time at which to retry a blocked checkpoint.
+        self._refused_at = 0  # The log's size when a write was last refused.
 
     def size(self) -> int:
         try:
@@ -52,14 +56,24 @@ class WriteAheadLog:
             return 0
 
     def is_growing(self) -> bool:
-        """Whether reads should renew their transactions. They start before any writer waits."""
+        """Whether readers should renew their transactions. It is true before any writer waits."""
         return self.size() > _LONG_BYTES // 2
 
-    def bound(self, connection: apsw.Connection) -> None:
-        """Makes a checkpoint if one is due. Readers that always overlap never let one end unaided.
+    def make_room(self, connection: apsw.Connection) -> None:
+        """Empties a full log before a write. Raises `LogFullError` if a reader prevents that."""
+        if (size := self.size()) <= _FULL_BYTES:
+            return
+        wait = BRIEF_WAIT_SECONDS if size == self._refused_at else _FULL_WAIT_SECONDS
+        if not self.checkpoint(connection, "truncate", wait):
+            self._refused_at = size
+            raise LogFullError(
+                f"a reader keeps the log of {self._label} at {size >> 20} MiB, so nothing can be"
+                f" written; resume or end the stopped process, or the outside tool, that has"
+                f" {self.path.name} open, and try again"
+            )
 
-        One that will not end at all, as in a stopped process, must not hold up every write.
-        """
+    def checkpoint_if_due(self, connection: apsw.Connection) -> None:
+        """Follows a write. It backs off from a stuck reader, so that few writes wait for it."""
         size, now = self.size(), time.monotonic()
         if size <= USUAL_BYTES or (size < self._back_off[0] and now < self._back_off[1]):
             return
@@ -73,13 +87,13 @@ class WriteAheadLog:
             _log.warning("a reader keeps the log of %s at %d MiB", self._label, size >> 20)
 
     def checkpoint(self, connection: apsw.Connection, mode: str, wait: float) -> bool:
-        """Returns whether readers allowed it within `wait` seconds."""
+        """Checks the log and copies it to the database. False if readers block that for `wait`."""
         _, frames, _ = connection.execute("PRAGMA wal_checkpoint(noop)").get
         with opening(self.path):
             if not _is_whole(self.path, frames, connection.pragma("page_size")):
                 self.damage = f"{self._label} is damaged: {self.path.name} fails its checks"
                 raise DamagedError(self.damage)
-        # SQLite's own wait is for one read lock, which newer readers may go on sharing for ever.
+        # SQLite's busy handler waits for one read lock, which newer readers may share for ever.
         usual, deadline = connection.pragma("busy_timeout"), time.monotonic() + wait
         connection.set_busy_timeout(0)
         try:
@@ -116,7 +130,10 @@ def _big_endian(word: np.uint32) -> np.int64:
 
 @kernel
 def _frames_pass(words: NDArray[np.uint32], starts: Ints, width: int) -> bool:
-    """A frame's checksum goes on from the one before it, over its first two words and its page."""
+    """Whether the frames of `width` words at `starts` (n,) in the log `words` pass their checksums.
+
+    A frame's checksum continues the previous frame's, over its first two words and its page.
+    """
     for start in starts:
         before = _LOG_HEADER - _FRAME_HEADER if start == _LOG_HEADER else start - width
         first = _big_endian(words[before + _CHECKSUM])
