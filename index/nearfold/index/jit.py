@@ -1,10 +1,16 @@
-"""The one way that inner loops are compiled."""
+"""Compiles inner loops with Numba, and caches them on disk."""
 
-from collections.abc import Callable
+import hashlib
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from enum import EnumType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
 from numpy.typing import NDArray
 
 from nearfold.index.arrays import Vectors
@@ -12,23 +18,69 @@ from nearfold.index.arrays import Vectors
 _Function = TypeVar("_Function", bound=Callable[..., object])
 _Array = TypeVar("_Array", bound=NDArray[Any])
 
-_ROWS_FOR_BLAS = 8  # It first repacks the other matrix, which takes as long as this many rows.
+_FAST_MATH = "reassoc", "contract"  # Sums may be reordered; infinities and NaN keep their meaning.
+_OPTIONS = {"nogil": True, "error_model": "numpy"}
+_ROWS_FOR_BLAS = 8  # BLAS first repacks the other matrix, which takes as long as this many rows.
 
 
 def kernel(function: _Function) -> _Function:
-    """Compiles `function` with Numba on first use, caches it on disk, and runs it without the GIL.
+    """Compiles `function` on first use, caches it if it can, and runs it without the GIL."""
+    dispatcher = numba.njit(fastmath={*_FAST_MATH}, **_OPTIONS)(function)
+    with suppress(RuntimeError):  # No cache folder is writable, so each process compiles.
+        dispatcher._cache = _Cache(function)
+    return cast(_Function, dispatcher)
 
-    Sums may be reordered so that they vectorise; infinities and NaN keep their meaning.
+
+class _Cache(FunctionCache):  # type: ignore[misc]
+    """Numba's cache, keyed also by the kernels that a kernel calls and the constants that it uses.
+
+    Numba compiles those in, yet looks for changes in the kernel's own file only.
     """
-    options = {"cache": True, "nogil": True, "error_model": "numpy"}
-    return cast(_Function, numba.njit(fastmath={"reassoc", "contract"}, **options)(function))
+
+    def _index_key(self, signature: object, codegen: object) -> object:
+        inputs = repr((_FAST_MATH, _OPTIONS, *_inputs(self._py_func))).encode()
+        return super()._index_key(signature, codegen), hashlib.sha256(inputs).digest()
+
+    def save_overload(self, signature: object, compiled: object) -> None:
+        with suppress(OSError):  # A full disk must not fail the call that compiled.
+            super().save_overload(signature, compiled)
+
+
+def _inputs(function: FunctionType) -> Iterator[object]:
+    """The bytecode and constants that `function` reaches within its own top-level package."""
+    package, seen = function.__module__.partition(".")[0] + ".", set()
+    pending: list[tuple[Any, dict[str, Any]]] = [(function, {})]
+    for value, scope in pending:
+        if isinstance(value := inspect.unwrap(value), FunctionType):
+            if value not in seen and value.__module__.startswith(package):
+                seen.add(value)
+                pending += [(value.__code__, value.__globals__), (value.__defaults__, {})]
+        elif isinstance(value, CodeType):
+            yield value.co_code, value.co_names
+            pending += [(constant, scope) for constant in value.co_consts]
+            scopes, modules = [scope], set()  # Modules add scopes, for `module.CONSTANT`.
+            for each in scopes:
+                for found in (each[name] for name in value.co_names if name in each):
+                    if not isinstance(found, ModuleType):
+                        pending.append((found, {}))
+                    elif f"{found.__name__}.".startswith(package) and found not in modules:
+                        modules.add(found)
+                        scopes.append(vars(found))
+        elif isinstance(value, type):  # An enum's members, or a named tuple's fields.
+            yield [*value] if isinstance(value, EnumType) else getattr(value, "_fields", value)
+        elif isinstance(value, tuple):
+            yield len(value)
+            pending += [(element, {}) for element in value]
+        elif isinstance(value, np.ndarray):  # The `repr` of a long one leaves values out.
+            yield value.dtype, value.shape, value.tobytes()
+        else:
+            yield value
 
 
 def read_only(array: _Array) -> _Array:
-    """Numba compiles a kernel again for each mix of read-only and writable arguments.
+    """A read-only view, to pass where a kernel otherwise gets stored vectors or slots.
 
-    Stored vectors and slots are read-only, so other arrays that stand in their place pass through
-    this.
+    Numba compiles a kernel again for each mix of read-only and writable arguments.
     """
     view = array.view()
     view.flags.writeable = False
@@ -37,7 +89,7 @@ def read_only(array: _Array) -> _Array:
 
 @kernel
 def products(rows: Vectors, others: Vectors) -> Vectors:
-    """`rows @ others.T` within a kernel."""
+    """`rows @ others.T` within a kernel: (n, dim) and (m, dim) give (n, m)."""
     result: Vectors = np.empty((len(rows), len(others)), np.float32)
     if len(rows) >= _ROWS_FOR_BLAS:
         np.dot(rows, others.T, result)

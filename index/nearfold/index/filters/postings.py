@@ -1,4 +1,4 @@
-"""Pairs of key and slot in key order, which turn any interval of keys into a selection quickly.
+"""Postings: pairs of key and slot in key order, which turn an interval of keys into a bitmap.
 
 The slots of an interval are a run of postings, and setting a bit for each would take a
 millisecond at a million rows. So every `step` postings there is a prefix bitmap: the exclusive or
@@ -8,8 +8,6 @@ ends, corrected by at most half a step of postings at each end.
 A slot that occurs twice in a run may cancel itself. Only lists cause that, so the postings of
 slots that have several are noted, and set one by one.
 """
-
-from __future__ import annotations
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,33 +20,29 @@ from nearfold.index.kernels.bitmap import Bitmap, Words, zero_words
 Keys = NDArray[np.bytes_]
 KEY_TYPE = np.dtype(f"S{KEY_BYTES}")
 
-_PREFIXES = 64
-"""With this many, correcting the ends of a run costs about as much as reading two bitmaps."""
+_PREFIXES = 64  # Correcting the ends of a run then costs about as much as reading two bitmaps.
 
 
 class Postings:
-    """Immutable. `keys` rise, no pair repeats, and every slot is below `length`."""
+    """An immutable list of postings. `keys` rise, no pair repeats, and slots are below `length`."""
 
     def __init__(self, keys: Keys, slots: Slots, length: int) -> None:
         self.keys = keys
         self.slots = slots
-        self.present = Bitmap.of(slots, length)
-        """The slots that have a posting."""
-
+        self.present = Bitmap.of(slots, length)  # The slots that have a posting.
         self._step = max(len(slots), length) // _PREFIXES + 1
         self._prefixes = np.empty((0, 0), np.uint64)
-        self._listed = np.empty(0, np.int64)
-        """Positions of the postings that share their slot with another."""
+        self._repeated = np.empty(0, np.int64)  # Positions of postings whose slot has several.
         if len(slots) > self._step:
             self._prefixes = _prefix_bitmaps(slots, self._step, zero_words(length))
             if self.present.count < len(slots):
-                self._listed = np.flatnonzero((np.bincount(slots) > 1)[slots])
+                self._repeated = np.flatnonzero((np.bincount(slots) > 1)[slots])
 
-        arrays = keys, slots, self.present.bitmap, self._prefixes, self._listed
+        arrays = keys, slots, self.present.bitmap, self._prefixes, self._repeated
         self.nbytes = sum(array.nbytes for array in arrays)
 
     @staticmethod
-    def empty() -> Postings:
+    def empty() -> "Postings":
         return Postings(np.empty(0, KEY_TYPE), np.empty(0, np.int64), 0)
 
     def __len__(self) -> int:
@@ -58,9 +52,9 @@ class Postings:
         """Sets the bit of each slot that has a key in any of `spans`, shaped (n, 2)."""
         runs = self.keys.searchsorted(spans)
         keys = _halves(self.keys)
-        _mark_runs(words, runs, keys, self.slots, self._step, self._prefixes, self._listed)
+        _mark_runs(words, runs, keys, self.slots, self._step, self._prefixes, self._repeated)
 
-    def replaced(self, stale: Bitmap, keys: Keys, slots: Slots) -> Postings:
+    def replaced(self, stale: Bitmap, keys: Keys, slots: Slots) -> "Postings":
         """Drops the postings of `stale` slots, and adds new ones, given in key order."""
         places = self.keys.searchsorted(keys, side="right")
         merged_keys, merged_slots = _merge(
@@ -82,7 +76,7 @@ def _flip(words: Words, slots: Slots) -> None:
 
 @kernel
 def _prefix_bitmaps(slots: Slots, step: int, running: Words) -> Words:
-    """Row i is the exclusive or of the first `i * step` postings. The last row has them all."""
+    """Bitmaps, as (rows, words). Row i is the exclusive or of the first `i * step` postings."""
     prefixes = np.empty(((len(slots) + step - 1) // step + 1, len(running)), np.uint64)
     for row in range(len(prefixes)):
         for word in range(len(running)):
@@ -93,9 +87,12 @@ def _prefix_bitmaps(slots: Slots, step: int, running: Words) -> Words:
 
 @kernel
 def _mark_runs(
-    words: Words, runs: Ints, keys: Words, slots: Slots, step: int, prefixes: Words, listed: Ints
+    words: Words, runs: Ints, keys: Words, slots: Slots, step: int, prefixes: Words, repeated: Ints
 ) -> None:
-    """Sets the bit of each slot in each run (start, stop) of postings."""
+    """Sets in `words` the bit of each slot in `runs` (r, 2), each a start and stop of postings.
+
+    For n postings, `keys` is (2n,) and `slots` (n,). The rest are the arrays of `Postings`.
+    """
     for run in range(len(runs)):
         start, stop = runs[run, 0], runs[run, 1]
         if stop - start <= step:
@@ -110,11 +107,10 @@ def _mark_runs(
         for word in range(len(odd)):
             words[word] |= odd[word] ^ prefixes[low, word] ^ prefixes[high, word]
 
-        one_key = (
-            keys[2 * start] == keys[2 * stop - 2] and keys[2 * start + 1] == keys[2 * stop - 1]
-        )
-        if not one_key:
-            for position in listed[np.searchsorted(listed, start) : np.searchsorted(listed, stop)]:
+        if keys[2 * start] != keys[2 * stop - 2] or keys[2 * start + 1] != keys[2 * stop - 1]:
+            for position in repeated[
+                np.searchsorted(repeated, start) : np.searchsorted(repeated, stop)
+            ]:
                 words[slots[position] >> 6] |= np.uint64(1) << np.uint64(slots[position] & 63)
 
 
@@ -122,7 +118,10 @@ def _mark_runs(
 def _merge(
     keys: Words, slots: Slots, stale: PackedBits, places: Ints, new_keys: Words, new_slots: Slots
 ) -> tuple[Words, Slots]:
-    """Puts new posting i before old posting `places[i]`, and leaves out the stale old ones."""
+    """Merges n old postings and m new ones, whose keys are (2n,) and (2m,), without the `stale`.
+
+    New posting i goes before old posting `places[i]`.
+    """
     out_keys = np.empty(len(keys) + len(new_keys), np.uint64)
     out_slots = np.empty(len(slots) + len(new_slots), np.int64)
     old = size = 0

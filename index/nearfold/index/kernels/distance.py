@@ -1,8 +1,7 @@
-"""Exact distances on full vectors, and the k smallest of them, with ties broken by id.
+"""Exact distances on full vectors.
 
-Every distance that a user sees comes from `row_distance`, so it does not
-depend on the path that found
-the item. Its sums are in float64, where float32 inputs can neither overflow nor vanish.
+Every distance that a user sees comes from `row_distance`, so it does not depend on how the item
+was found. Its sums are in float64, where float32 inputs can neither overflow nor vanish.
 """
 
 from typing import Any
@@ -20,13 +19,16 @@ from nearfold.index.kernels.rows import Rows
 
 L2, COSINE, DOT = range(3)
 METRIC_CODES = {Metric.L2: L2, Metric.COSINE: COSINE, Metric.DOT: DOT}
-_FLOATS_PER_CACHE_LINE = 16
-_VALUES_AHEAD = 4096  # Fetched this early, rows come as fast as if they lay side by side.
-_ROWS_AHEAD = (2, 16)
+_FLOATS_PER_LINE = 16  # Of the CPU's cache.
+_VALUES_AHEAD = 4096  # Prefetched this early, rows come as fast as if they lay side by side.
+_ROWS_AHEAD = (2, 16)  # The fewest and the most rows to prefetch.
 
 
 def measure(rows: Rows, queries: Vectors, slots: Slots) -> Floats:
-    """Each query's distance to its row of `slots`, or to a single row; infinity for slot -1."""
+    """The (q, m) distances from `queries` (q, dim) to `slots`, which is (q, m) or (1, m).
+
+    Slot -1 is at infinity.
+    """
     return measure_rows(METRIC_CODES[rows.metric], rows.vectors, read_only(queries), slots.copy())
 
 
@@ -36,10 +38,8 @@ def _prefetch(_context: Any, _address: Any) -> Any:
         pointer, i32 = cgutils.voidptr_t, cgutils.int32_t
         kind = ir.FunctionType(ir.VoidType(), [pointer, i32, i32, i32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        read, into_second_level, data = i32(0), i32(2), i32(1)
-        builder.call(
-            function, [builder.inttoptr(arguments[0], pointer), read, into_second_level, data]
-        )
+        read, into_l2, data = i32(0), i32(2), i32(1)
+        builder.call(function, [builder.inttoptr(arguments[0], pointer), read, into_l2, data])
 
     return types.void(types.intp), generate
 
@@ -48,6 +48,7 @@ def _prefetch(_context: Any, _address: Any) -> Any:
 def row_distance(
     metric: int, query: Floats, query_square: float, vectors: Vectors, slot: int
 ) -> float:
+    """The distance from `query` (dim,), of squared length `query_square`, to `vectors[slot]`."""
     total = square = 0.0
     if metric == L2:
         for i in range(len(query)):
@@ -63,7 +64,7 @@ def row_distance(
 
 @kernel
 def widen_query(queries: Vectors, row: int, query: Floats) -> float:
-    """Copies a query into `query`, and returns its squared length."""
+    """Copies `queries[row]` into the float64 `query` (dim,), and returns its squared length."""
     square = 0.0
     for i in range(len(query)):
         query[i] = queries[row, i]
@@ -73,6 +74,7 @@ def widen_query(queries: Vectors, row: int, query: Floats) -> float:
 
 @kernel
 def measure_rows(metric: int, vectors: Vectors, queries: Vectors, slots: Slots) -> Floats:
+    """The kernel of `measure`, on `vectors` (n, dim). It prefetches the rows that come next."""
     dim, count = queries.shape[1], slots.shape[1]
     query, distances = np.empty(dim), np.empty((len(queries), count))
     ahead = min(max(_ROWS_AHEAD[0], _VALUES_AHEAD // dim), _ROWS_AHEAD[1])
@@ -84,9 +86,7 @@ def measure_rows(metric: int, vectors: Vectors, queries: Vectors, slots: Slots) 
             while coming < ahead and fetched < len(flat):
                 if flat[fetched] >= 0:
                     coming += 1
-                    for column in range(
-                        0, dim + _FLOATS_PER_CACHE_LINE - 1, _FLOATS_PER_CACHE_LINE
-                    ):
+                    for column in range(0, dim + _FLOATS_PER_LINE - 1, _FLOATS_PER_LINE):
                         _prefetch(address + 4 * (flat[fetched] * dim + column))
                 fetched += 1
             distances[row, i] = np.inf

@@ -12,11 +12,11 @@ from nearfold.index.kernels.rows import Rows
 from nearfold.index.kernels.topk import Neighbours
 
 _BLOCK_VALUES = 1 << 19  # Of vectors, and of products: about what a core's own cache holds.
-SCREEN_FROM = 8  # Queries. With fewer, reading the rows costs more than measuring them.
+SCREEN_FROM = 8  # From this many queries on, a matrix product first rules most rows out.
 
 
 def exact(rows: Rows, queries: Vectors, slots: Slots, k: int) -> Neighbours:
-    """The true k nearest of `slots` to each query."""
+    """The true k nearest of `slots` (m,) to each of `queries` (q, dim), best first."""
     found = Neighbours.none(len(queries), k)
     scan(found, rows, queries, slots)
     found.sort(rows.ids)
@@ -24,7 +24,7 @@ def exact(rows: Rows, queries: Vectors, slots: Slots, k: int) -> Neighbours:
 
 
 def scan(found: Neighbours, rows: Rows, queries: Vectors, slots: Slots) -> None:
-    """Offers all of `slots` to each query's neighbours."""
+    """Offers all of `slots` (m,) to the heap in `found` of each of `queries` (q, dim)."""
     if len(queries) < SCREEN_FROM:
         for block in blocks(slots, queries.shape[1]):
             found.offer(rows.ids, block[None], measure(rows, queries, block[None]))

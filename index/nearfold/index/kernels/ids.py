@@ -12,14 +12,12 @@ from nearfold.index.jit import kernel, read_only
 
 Text = NDArray[np.uint8]
 _Scalar = TypeVar("_Scalar", bound=np.generic)
-
-END = 0xFF
-"""Closes each id. UTF-8 never uses this byte."""
+END = 0xFF  # Terminates each id. UTF-8 never uses this byte.
 
 
 @dataclass(frozen=True)
 class Ids:
-    """Slot s has the UTF-8 id `text[starts[s]:starts[s + 1]]`, closed by `END`.
+    """The ids of `length` slots. Slot s has `text[starts[s]:starts[s + 1]]`: UTF-8, then `END`.
 
     A slot that was dead when it was read has no bytes. Extending writes only past `length`, so
     older values that share the arrays stay right; only the newest value may be extended.
@@ -31,12 +29,12 @@ class Ids:
 
     @classmethod
     def of(cls, ids: Sequence[str]) -> Self:
-        closed_ids = "\udcff".join([*ids, ""]).encode(errors="surrogateescape")
-        return cls().extended(len(ids), np.arange(len(ids)), closed_ids)
+        joined_ids = "\udcff".join([*ids, ""]).encode(errors="surrogateescape")
+        return cls().extended(len(ids), np.arange(len(ids)), joined_ids)
 
-    def extended(self, length: int, slots: Slots, closed_ids: bytes | Text) -> Self:
-        """Grows to `length` slots. Of the new ones, `slots` (ascending) have these ids."""
-        added = np.frombuffer(closed_ids, np.uint8)
+    def extended(self, length: int, slots: Slots, joined_ids: bytes | Text) -> Self:
+        """A value with `length` slots. Of the new ones, `slots` (rising) have the ids given."""
+        added = np.frombuffer(joined_ids, np.uint8)
         sizes = np.zeros(length - self.length, np.int64)
         sizes[slots - self.length] = np.diff(np.flatnonzero(added == END), prepend=-1)
         used = int(self.starts[self.length])
@@ -46,8 +44,8 @@ class Ids:
 
     def only(self, slots: Slots) -> Self:
         """The ids of `slots`, numbered from 0."""
-        closed_ids = gather(self.text, self.starts, slots)
-        return type(self)().extended(len(slots), np.arange(len(slots)), closed_ids)
+        joined_ids = gather(self.text, self.starts, slots)
+        return type(self)().extended(len(slots), np.arange(len(slots)), joined_ids)
 
     def sizes(self, slots: Slots) -> Ints:
         """The bytes of each id, with its `END`."""
@@ -57,7 +55,7 @@ class Ids:
         return decoded(gather(self.text, self.starts, slots))
 
     def hashes(self, slots: Slots) -> NDArray[np.uint64]:
-        """They decide which shard holds an item, so they are part of the storage format."""
+        """Each id's hash. It picks the item's shard, so it is part of the storage format."""
         return _hash(self.text, self.starts, read_only(slots))
 
     def sample(self, slots: Slots, count: int) -> list[str]:
@@ -67,8 +65,8 @@ class Ids:
         return self.take(slots[lowest[hashes[lowest].argsort()]])
 
 
-def decoded(closed_ids: Text) -> list[str]:
-    return closed_ids.tobytes().decode(errors="surrogateescape").split("\udcff")[:-1]
+def decoded(joined_ids: Text) -> list[str]:
+    return joined_ids.tobytes().decode(errors="surrogateescape").split("\udcff")[:-1]
 
 
 def appended(array: NDArray[_Scalar], used: int, added: NDArray[_Scalar]) -> NDArray[_Scalar]:
@@ -82,7 +80,7 @@ def appended(array: NDArray[_Scalar], used: int, added: NDArray[_Scalar]) -> NDA
 
 @kernel
 def gather(text: Text, starts: Ints, slots: Slots) -> Text:
-    """The closed ids of `slots`, end to end."""
+    """The ids of `slots` (m,), each with its `END`, joined. For `text` and `starts`, see `Ids`."""
     size = 0
     for slot in slots:
         size += starts[slot + 1] - starts[slot]

@@ -9,6 +9,8 @@ from nearfold.index.jit import kernel
 
 
 class Metric(StrEnum):
+    """Euclidean distance, one minus the cosine, or the negated dot product."""
+
     L2 = "l2"
     COSINE = "cosine"
     DOT = "dot"
@@ -24,7 +26,7 @@ class Metric(StrEnum):
 
 @kernel
 def lengths(vectors: Vectors) -> Floats:
-    """Each row's Euclidean length, summed in float64, where no float32 overflows or vanishes."""
+    """The (n,) Euclidean lengths of (n, dim) rows, in float64, where no float32 overflows."""
     result = np.empty(len(vectors))
     for row in range(len(vectors)):
         total = 0.0
@@ -36,7 +38,7 @@ def lengths(vectors: Vectors) -> Floats:
 
 @kernel
 def unit(vectors: Vectors) -> Vectors:
-    """Each row scaled to length 1. A zero row stays zero."""
+    """The (n, dim) rows, each scaled to length 1. A zero row stays zero."""
     result = np.empty(vectors.shape, np.float32)
     for row, length in enumerate(lengths(vectors)):
         scale = 1 / length if length > 0 else 0.0

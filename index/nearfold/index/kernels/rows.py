@@ -10,7 +10,7 @@ from nearfold.index.kernels.metric import Metric
 
 @dataclass(frozen=True)
 class Rows:
-    """A collection's vectors and ids, by slot, at one moment. Later writes never change it."""
+    """A collection's vectors and ids, by slot, as of one commit. Later writes never change it."""
 
     metric: Metric
     vectors: Vectors

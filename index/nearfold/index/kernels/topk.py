@@ -1,4 +1,8 @@
-"""The k nearest rows of each query, kept in heaps, with ties broken by id."""
+"""The k nearest rows of each query, kept in max-heaps, with ties broken by id.
+
+The kernels take the heaps as `slots` and `distances`, both (q, k) for q queries, and the ids as
+the `text` and `starts` of `Ids`.
+"""
 
 from dataclasses import dataclass
 from typing import Self
@@ -27,7 +31,7 @@ class Neighbours:
         return cls(np.full((queries, k), -1), np.full((queries, k), np.inf))
 
     def offer(self, ids: Ids, slots: Slots, distances: Floats) -> None:
-        """Offers each query its row of `distances`. `slots` has a row each, or one for all."""
+        """Offers each heap its row of `distances` (q, m). `slots` is (q, m) or (1, m)."""
         offer_to_heaps(self.slots, self.distances, ids.text, ids.starts, slots.copy(), distances)
 
     def screen(
@@ -35,8 +39,8 @@ class Neighbours:
     ) -> None:
         """Measures and offers those of `slots` that a rough dot product cannot rule out.
 
-        `lengths` are those of the slots' vectors. `products` is (queries, slots), computed in
-        float32 from queries of unit length.
+        `lengths` (m,) are those of the slots' vectors, and `products` (q, m) are their float32
+        dot products with the queries at unit length.
         """
         ids, code = rows.ids, METRIC_CODES[rows.metric]
         heaps = self.slots, self.distances, ids.text, ids.starts
@@ -71,7 +75,7 @@ def _id_follows(text: Text, starts: Ints, slot: int, other: int) -> bool:
 
 
 @kernel
-def _sink(
+def _sift_down(
     slots: Slots,
     distances: Floats,
     text: Text,
@@ -81,7 +85,7 @@ def _sink(
     slot: int,
     distance: float,
 ) -> None:
-    """Puts an entry in place of the worst of a heap of `size`, unless it is worse still."""
+    """Replaces the root of the heap in `row`, of `size` entries, unless the new one is worse."""
     worst = distances[row, 0]
     if not distance <= worst:  # Or it is NaN, from a damaged row, and would break the heap.
         return
@@ -92,27 +96,25 @@ def _sink(
         child = 2 * hole + 1
         if child + 1 < size:
             left, right = distances[row, child], distances[row, child + 1]
-            if right > left or (
-                right == left
-                and _id_follows(text, starts, slots[row, child + 1], slots[row, child])
-            ):
+            one, other = slots[row, child], slots[row, child + 1]
+            if right > left or (right == left and _id_follows(text, starts, other, one)):
                 child += 1
-        below = distances[row, child]
-        if distance > below or (
-            distance == below and _id_follows(text, starts, slot, slots[row, child])
-        ):
+        below, other = distances[row, child], slots[row, child]
+        if distance > below or (distance == below and _id_follows(text, starts, slot, other)):
             break
-        slots[row, hole], distances[row, hole] = slots[row, child], below
+        slots[row, hole], distances[row, hole] = other, below
         hole = child
     slots[row, hole], distances[row, hole] = slot, distance
 
 
 @kernel
 def sort_heaps(slots: Slots, distances: Floats, text: Text, starts: Ints) -> None:
+    """Sorts each heap in place, best first."""
     for row in range(len(slots)):
         for last in range(slots.shape[1] - 1, 0, -1):
             worst = slots[row, 0], distances[row, 0]
-            _sink(slots, distances, text, starts, row, last, slots[row, last], distances[row, last])
+            slot, distance = slots[row, last], distances[row, last]
+            _sift_down(slots, distances, text, starts, row, last, slot, distance)
             slots[row, last], distances[row, last] = worst
 
 
@@ -120,20 +122,13 @@ def sort_heaps(slots: Slots, distances: Floats, text: Text, starts: Ints) -> Non
 def offer_to_heaps(
     slots: Slots, distances: Floats, text: Text, starts: Ints, offered: Slots, measured: Floats
 ) -> None:
+    """Offers each heap its row of `measured` (q, m). Their slots, `offered`, are (q or 1, m)."""
     for row in range(len(measured)):
-        own = row % len(offered)
+        own, k = row % len(offered), slots.shape[1]
         for i in range(measured.shape[1]):
             if measured[row, i] <= distances[row, 0]:
-                _sink(
-                    slots,
-                    distances,
-                    text,
-                    starts,
-                    row,
-                    slots.shape[1],
-                    offered[own, i],
-                    measured[row, i],
-                )
+                slot, distance = offered[own, i], measured[row, i]
+                _sift_down(slots, distances, text, starts, row, k, slot, distance)
 
 
 @kernel
@@ -149,6 +144,7 @@ def _screen(
     lengths: Floats,
     products: Vectors,
 ) -> None:
+    """The kernel of `Neighbours.screen`, for `queries` (q, dim) and the slots `block` (m,)."""
     query, k = np.empty(queries.shape[1]), slots.shape[1]
     # The most that rounding, and underflow, can take from a float32 sum of this many products.
     rounding, underflow = (len(query) + 4) * 2.0**-23, len(query) * 2.0**-125
@@ -159,13 +155,12 @@ def _screen(
             at_most = products[row, i] + rounding * lengths[i] + underflow
             worst = distances[row, 0]
             if metric == L2:
-                ruled_out = (square + lengths[i] ** 2) * (
-                    1 - 1e-12
-                ) - 2 * length * at_most > worst**2
+                squares = (square + lengths[i] ** 2) * (1 - 1e-12)
+                ruled_out = squares - 2 * length * at_most > worst**2
             elif metric == COSINE:
                 ruled_out = at_most < (1 - worst) * lengths[i]
             else:
                 ruled_out = -length * at_most > worst
             if not (ruled_out and np.isfinite(at_most)):
                 distance = row_distance(metric, query, square, vectors, block[i])
-                _sink(slots, distances, text, starts, row, k, block[i], distance)
+                _sift_down(slots, distances, text, starts, row, k, block[i], distance)

@@ -54,9 +54,9 @@ class View:
         return type(self)(seq, state, rows, self.slot_map, self.columns, self.settings)
 
     def _with_ids(self, connection: apsw.Connection, ids: Ids, length: int) -> Ids:
-        serials, closed_ids = connection.execute(
+        serials, joined_ids = connection.execute(
             "SELECT json_group_array(serial), CAST(group_concat(id, x'ff') || x'ff' AS BLOB)"
             " FROM (SELECT serial, id FROM items WHERE serial BETWEEN ? AND ? ORDER BY serial)",
             self.slot_map.serials(np.array([ids.length, length - 1])).tolist(),
         ).get
-        return ids.extended(length, self.slot_map.slots(integers(serials)), closed_ids or b"")
+        return ids.extended(length, self.slot_map.slots(integers(serials)), joined_ids or b"")
