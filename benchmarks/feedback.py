@@ -26,8 +26,8 @@ from nearfold.cli.simulation import (
     USERS,
     Mean,
     Need,
+    Pager,
     Pages,
-    Searcher,
     draw_needs,
     play,
     with_feedback,
@@ -54,7 +54,7 @@ Results = dict[tuple[str, str, str], dict[str, list]]
 
 @dataclass(frozen=True)
 class Contender:
-    searcher: Searcher
+    searcher: Pager
     ranker: Ranker
 
 
@@ -94,7 +94,7 @@ def contender(
     return Contender(searcher_of(ranker), ranker)
 
 
-def noting(searcher: Searcher, relevant: list[int], irrelevant: list[int]) -> Searcher:
+def noting(searcher: Pager, relevant: list[int], irrelevant: list[int]) -> Pager:
     """The same searcher, which also adds the marks that it is sent to the lists."""
 
     def pages(need: Need) -> Pages:

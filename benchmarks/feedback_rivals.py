@@ -11,7 +11,7 @@ import qdrant_edge as qdrant
 from sklearn.svm import SVC
 
 from benchmarks.datasets import Dataset
-from nearfold.cli.simulation import PAGE, Need, Pages, Searcher
+from nearfold.cli.simulation import PAGE, Need, Pager, Pages
 from nearfold.index.kernels.metric import Metric
 
 Rows = Sequence[int]
@@ -22,7 +22,7 @@ _SVM_C = 10.0
 _POINTS_PER_UPSERT = 2000
 
 
-def searcher_of(ranker: Ranker) -> Searcher:
+def searcher_of(ranker: Ranker) -> Pager:
     def pages(need: Need) -> Pages:
         relevant, irrelevant = list(map(int, need.examples)), []
         hidden = relevant.copy()

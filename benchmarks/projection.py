@@ -4,10 +4,11 @@ import argparse
 from time import process_time
 
 from benchmarks.datasets import load
-from benchmarks.reducers import fidelity, pca
+from benchmarks.reducers import fidelity
 from nearfold.index.fidelity import summarize
 from nearfold.index.kernels.metric import Metric
 from nearfold.index.projection import Sample
+from nearfold.index.projection.linear import pca
 
 DIMENSIONS = (16, 64, 128)
 STORED, QUERIES, K = 30_000, 1000, 10

@@ -11,12 +11,6 @@ QUERIES_AT_ONCE = 250
 PIVOT_SWEEPS = 5
 
 
-def pca(vectors: np.ndarray, reduced_dim: int) -> LinearProjection:
-    mean = vectors.mean(axis=0, dtype=np.float64)
-    axes = np.linalg.eigh(np.cov(vectors, rowvar=False)).eigenvectors[:, ::-1]
-    return LinearProjection(mean.astype(np.float32), axes[:, :reduced_dim].astype(np.float32))
-
-
 def fastmap(vectors: np.ndarray, reduced_dim: int) -> LinearProjection:
     """Faloutsos and Lin's FastMap, which for Euclidean vectors is a linear map.
 

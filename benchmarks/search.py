@@ -10,10 +10,11 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks import datasets
 from benchmarks.common import connected, indexed, print_markdown, rows_of
-from benchmarks.reducers import fidelity, pca
+from benchmarks.reducers import fidelity
 from benchmarks.truth import Truth, scaled
 from nearfold.client import Client
 from nearfold.index.fidelity import summarize
+from nearfold.index.projection.linear import pca
 
 K, QUERIES, SCANS, ROUNDS = 10, 1000, 40, 5
 

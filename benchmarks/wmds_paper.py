@@ -16,8 +16,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks.datasets import load
-from benchmarks.reducers import fastmap, fidelity, pca
+from benchmarks.reducers import fastmap, fidelity
 from nearfold.index.projection import Sample
+from nearfold.index.projection.linear import pca
 
 FIGURES = Path(__file__).parents[1] / "docs/figures"
 DIMENSIONS = np.array([4, 8, 12, 16, 20, 24, 32])

@@ -1,14 +1,15 @@
 import base64
+import io
 import json
 import os
 import subprocess
 import sys
-import zlib
 from importlib.resources import files
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+from PIL import Image
 
 from tests.server.wire import http
 
@@ -30,8 +31,7 @@ def test_the_demo_stays_up_with_its_pictures_and_leaves_nothing_behind(tmp_path_
     assert not list(scratch.iterdir())
 
     png = base64.b64decode(json.loads(items["payloads"][0])["image"].partition(",")[2])
-    rows = zlib.decompressobj().decompress(png.partition(b"IDAT")[2])
-    grey = np.frombuffer(rows, np.uint8).reshape(10, 11)[1:-1, 2:-1]
+    grey = np.asarray(Image.open(io.BytesIO(png)))[1:-1, 1:-1]
     with np.load(files("nearfold.cli") / "data" / "digits.npz") as arrays:
         ink = arrays["vectors"][int(items["ids"][0])]
     np.testing.assert_allclose((255 - grey.ravel()) / 255, ink / 16, atol=0.01)

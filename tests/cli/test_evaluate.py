@@ -54,6 +54,12 @@ def test_recall_below_the_minimum_sets_the_exit_status(run):
     assert "The worst queries" in result.stdout
 
 
+def test_the_report_ends_with_advice(run):
+    advice = json.loads(run("--json").stdout)["advice"]
+    assert advice.endswith(".")
+    assert run().stdout.splitlines()[-1] == advice
+
+
 def test_a_label_plays_every_kind_of_user(run):
     result = run("--label", "kind.name", "--sessions", 6, "--sample", 5, "--json")
     gains = json.loads(result.stdout)["feedback"]
@@ -71,6 +77,16 @@ def test_plotted_fidelity_rises_to_1_with_the_dimension(create, metric):
     assert list(measured) == [2, 4, 8, 12]
     assert accuracy == sorted(accuracy)
     assert accuracy[0] < 0.8 < 0.95 < accuracy[-1]
+
+
+@pytest.mark.parametrize("setting", [{"m": 2}, {"weight_threshold": 0.4}])
+def test_the_plot_fits_with_the_collections_own_settings(create, setting):
+    curves = pytest.importorskip("nearfold.cli.curves", exc_type=ImportError)
+    etas = []
+    for items in (create(12), create(12), create(12, **setting)):
+        items.upsert(range(190), VECTORS[:190, :12])
+        etas.append(curves.Curves.measure(items, None, 5, None).by_dimension[2].eta.mean)
+    assert etas[0] == etas[1] != etas[2]
 
 
 def test_it_draws_the_plot(run, tmp_path):

@@ -48,7 +48,7 @@ def test_each_kind_of_user_marks_as_its_name_says():
     assert sum(len(page) for need, page, _ in tireless if need is tireless[0][0]) == 500
 
 
-def test_a_searcher_cannot_gain_by_showing_an_item_twice():
+def test_a_pager_cannot_gain_by_showing_an_item_twice():
     def pages(need):
         while True:
             yield [max(need.wanted)]

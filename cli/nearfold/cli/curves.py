@@ -1,34 +1,30 @@
-"""Draws how faithful a projection of the user's own vectors is at each reduced dimension.
-
-It fits on this machine, so it loads the engine: import it only when a plot is asked for.
-"""
+"""Draws how faithful a projection of the user's own vectors is at each reduced dimension."""
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self, cast
+from typing import Self
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from nearfold.cli.output import UserError
+from nearfold.cli.reductions import by_dimension
 from nearfold.client import Collection, Info
 from nearfold.client.inputs import Where
-from nearfold.index.arrays import Floats, Vectors
-from nearfold.index.candidates.transform import IndexTransform
-from nearfold.index.fidelity import Summary, compare, summarize
-from nearfold.index.kernels.metric import Metric
-from nearfold.index.projection import Form, Sample
+from nearfold.index.arrays import Vectors
+from nearfold.index.fidelity import Summary, summarize
 
 ITEMS = 20_000
 QUERIES = 200
 _FEWEST_ITEMS = 20
-_SPACE_ROWS = 2000
 _DIMENSIONS = [2**power for power in range(1, 10)]
 _TITLES = {"accuracy": "accuracy", "beta": "beta", "eta": "eta (0 is best)"}
 
 
 @dataclass(frozen=True)
 class Curves:
+    """Accuracy, beta and eta of the projection stage, against the reduced dimension."""
+
     info: Info
     items: int
     k: int
@@ -38,30 +34,14 @@ class Curves:
     def measure(
         cls, collection: Collection, queries: Vectors | None, k: int, where: Where | None
     ) -> Self:
-        """On a random sample of the items. Without queries, more items are held out as such."""
-        info, rng = collection.info(), np.random.default_rng(0)
-        vectors = _sample(collection, where, rng)
+        """Fits a sample of the items with the collection's settings. Some may serve as queries."""
+        info, vectors = collection.info(), _sample(collection, where)
         if queries is None:
             queries, vectors = np.split(vectors, [min(QUERIES, len(vectors) // 4)])
-        queries, metric, k = queries[:QUERIES], Metric(info.metric), min(k, len(vectors))
-        if info.scales:
-            scales = np.array(info.scales, np.float32)
-            queries, vectors = np.divide(queries, scales), np.divide(vectors, scales)
-        embedded = metric.for_projection(vectors)
-        distances = _distances(metric, metric.for_projection(queries), embedded)
-        truth, sample = np.sort(distances, axis=1)[:, :k], Sample.of(embedded)
-
-        def fidelity(dimension: int) -> Summary:
-            projection = sample.fit(dimension, cast(Form, info.projection))
-            transform = IndexTransform.around(metric, projection, embedded[:_SPACE_ROWS], rng)
-            reduced = _distances(
-                metric, transform.apply_to_queries(queries), transform.apply(vectors)
-            )
-            found = np.take_along_axis(distances, reduced.argsort(axis=1)[:, :k], axis=1)
-            return summarize(compare(truth, found))
-
-        dimensions = {min(each, info.dim) for each in (*_DIMENSIONS, info.reduced_dim or 2)}
-        return cls(info, len(vectors), k, {each: fidelity(each) for each in sorted(dimensions)})
+        dimensions = sorted({min(each, info.dim) for each in (*_DIMENSIONS, info.reduced_dim or 2)})
+        measured = by_dimension(info, vectors, queries[:QUERIES], k, dimensions)
+        summaries = {dimension: summarize(each) for dimension, each in measured.items()}
+        return cls(info, len(vectors), min(k, len(vectors)), summaries)
 
     def figure(self) -> Figure:
         figure = Figure(figsize=(11, 3.6), layout="constrained")
@@ -95,21 +75,10 @@ class Curves:
             raise UserError(f"cannot write the plot to {path}: {error}") from None
 
 
-def _sample(collection: Collection, where: Where | None, rng: np.random.Generator) -> Vectors:
+def _sample(collection: Collection, where: Where | None) -> Vectors:
     ids = [item.id for item in collection.scroll(where, with_payloads=False, with_vectors=False)]
-    drawn = [ids[row] for row in rng.permutation(len(ids))[: ITEMS + QUERIES]]
+    drawn = [ids[row] for row in np.random.default_rng(0).permutation(len(ids))[: ITEMS + QUERIES]]
     items = collection.get(drawn, with_payloads=False)
     if len(items) < _FEWEST_ITEMS:
         raise UserError(f"there are {len(items)} items to plot; it takes {_FEWEST_ITEMS} or more")
     return np.array([item.vector for item in items])
-
-
-def _distances(metric: Metric, queries: Vectors, vectors: Vectors) -> Floats:
-    """Shape (queries, vectors). Each row is in the order of the metric's distances."""
-    origin = vectors.mean(axis=0, dtype=np.float64)
-    offsets = vectors - origin
-    if metric is Metric.DOT:
-        distances: Floats = -(queries @ offsets.T)
-    else:
-        distances = np.vecdot(offsets, offsets) / 2 - (queries - origin) @ offsets.T
-    return distances

@@ -5,27 +5,30 @@ import tempfile
 import threading
 import zipfile
 from contextlib import suppress
+from dataclasses import astuple
 from pathlib import Path
 from typing import Annotated
 
 import numpy as np
 import typer
 
-from nearfold.cli.digit_pictures import picture_of
 from nearfold.cli.options import option
 from nearfold.cli.output import UserError, console, print_fidelity, print_table
 from nearfold.cli.simulation import (
     ORDINARY,
     PAGE,
+    Mean,
     draw_needs,
     play,
     with_feedback,
     without_feedback,
 )
-from nearfold.client import Client
+from nearfold.client import Client, Info
 
 _DIGITS = Path(__file__).parent / "data" / "digits.npz"
-_QUERIES = 60
+_QUERIES, _SESSIONS = 200, 60
+_CANDIDATES = 40
+_COMPARED_ROWS = 20_000  # Bounds the time that two more builds take.
 
 
 def demo(
@@ -44,14 +47,15 @@ def demo(
 ) -> None:
     """Store labelled data, search it, play feedback from its labels, and measure it all."""
     vectors, labels = _read(file)
-    from nearfold.server import Server
+    from nearfold.server.processes.supervisor import Server
 
     order = np.random.default_rng(0).permutation(len(vectors))
     unseen, stored = np.split(order, [min(_QUERIES, len(order) // 4)])
     payloads = [{"label": label} for label in labels[stored]]
     if file == _DIGITS:
-        for payload, digit in zip(payloads, vectors[stored], strict=True):
-            payload["image"] = picture_of(digit)
+        with np.load(file) as arrays:
+            for payload, picture in zip(payloads, arrays["pictures"][stored], strict=True):
+                payload["image"] = picture.decode()
         console.print("Data: handwritten digits, by E. Alpaydin and C. Kaynak (UCI, CC BY 4.0).")
     console.print("Starting a server. Its first run compiles the inner loops, and takes longer.")
 
@@ -60,7 +64,8 @@ def demo(
         Server(folder, http="127.0.0.1:0" if serve else None) as server,
         Client(server.address) as nf,
     ):
-        items = nf.create_collection("demo", dim=vectors.shape[1], metric=metric)
+        dim = vectors.shape[1]
+        items = nf.create_collection("demo", dim, metric, reduced_dim=min(max(1, dim // 4), 128))
         items.upsert(stored, vectors[stored], payloads)
         hits = items.search(vectors[unseen[0]], k=5)
         info = items.build_index()
@@ -77,13 +82,15 @@ def demo(
 
         console.print(f"Fidelity to exact search, over {len(unseen)} unseen queries, k = 10:")
         print_fidelity(items.evaluate(vectors[unseen], k=10))
+        if info.generation:
+            _compare_with_pca(info, vectors[stored[:_COMPARED_ROWS]], vectors[unseen])
 
         classes = {str(row): labels[row] for row in stored}
-        needs = draw_needs(ORDINARY, classes, _QUERIES)
+        needs = draw_needs(ORDINARY, classes, _SESSIONS)
         console.print(f"Precision of each page of {PAGE} new items, over {len(needs)} sessions:")
         learning, paging = (
-            play(searcher, needs).mean(axis=0) / PAGE
-            for searcher in (with_feedback(items), without_feedback(items))
+            play(pager, needs).mean(axis=0) / PAGE
+            for pager in (with_feedback(items), without_feedback(items))
         )
         print_table(
             ["round", "AQK feedback", "no feedback"],
@@ -91,6 +98,26 @@ def demo(
         )
         if serve:
             _stay(server.address, server.http_address)
+
+
+def _compare_with_pca(info: Info, vectors: np.ndarray, queries: np.ndarray) -> None:
+    from nearfold.cli.reductions import beside_pca
+
+    measured = beside_pca(info, vectors.astype(np.float32), queries.astype(np.float32), _CANDIDATES)
+    console.print(f"What {info.reduced_dim} dimensions lose, and what the re-rank wins back:")
+    print_table(
+        ["answer", "accuracy", "beta", "eta"],
+        [
+            [f"{name}, {answer}", *(f"{np.nanmean(each):.3f}" for each in astuple(stages[at]))]
+            for at, answer in enumerate(["reduced space", f"{_CANDIDATES} from FAISS re-ranked"])
+            for name, stages in measured.items()
+        ],
+    )
+    lead = Mean.of(measured["WMDS"][0].accuracy - measured["PCA"][0].accuracy)
+    ahead = (
+        "WMDS" if lead.value > lead.margin else "PCA" if lead.value < -lead.margin else "neither"
+    )
+    console.print(f"Reduced, {ahead} is ahead: WMDS's accuracy minus PCA's is {lead:.3f}.\n")
 
 
 def _stay(address: str, http_address: str) -> None:

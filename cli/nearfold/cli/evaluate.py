@@ -29,11 +29,14 @@ from nearfold.cli.simulation import (
     with_feedback,
     without_feedback,
 )
-from nearfold.client import Collection, Report
+from nearfold.client import Collection, Info, Report
 from nearfold.client.inputs import Where
 
 BELOW_MIN_RECALL = 3
 """The exit status. 1 is any other failure, and 2 a wrong command line."""
+
+_USUAL_RECALL = 0.99
+_POOR_BETA = 0.5  # A projection below this keeps less of a query's neighbourhood than it loses.
 
 
 @dataclass(frozen=True)
@@ -59,9 +62,7 @@ def evaluate(
     sample: Annotated[
         int | None, option("--sample", "Stored items to use without --queries.", show_default="200")
     ] = None,
-    target_recall: Annotated[
-        float | None, option("--target-recall", "What the searches ask for.", show_default="0.99")
-    ] = None,
+    target_recall: Annotated[float, option("--target-recall", "For the searches.")] = _USUAL_RECALL,
     min_recall: Annotated[
         float | None, option("--min-recall", f"Exit with {BELOW_MIN_RECALL} if recall is lower.")
     ] = None,
@@ -91,10 +92,16 @@ def evaluate(
         if (recall := report.results.accuracy) is None:
             raise UserError(f'"{collection}" has too few matching items to evaluate')
         gains = _simulate(items, label, matching, method, sessions) if label else []
+        advice = advise(report, items.info(), target_recall, given_queries=vectors is not None)
         if as_json:
-            print(json.dumps(asdict(report) | {"feedback": list(map(asdict, gains))}))
+            print(
+                json.dumps(
+                    asdict(report) | {"feedback": list(map(asdict, gains)), "advice": advice}
+                )
+            )
         else:
             _print(report, gains)
+            console.print(advice, soft_wrap=True)
         if plot:
             from nearfold.cli.curves import Curves
 
@@ -104,6 +111,24 @@ def evaluate(
     if min_recall is not None and recall < min_recall:
         errors.print(f"Recall is {recall:.4f}, below --min-recall {min_recall}")
         raise typer.Exit(BELOW_MIN_RECALL)
+
+
+def advise(report: Report, info: Info, target_recall: float, *, given_queries: bool) -> str:
+    """The change that a report calls for, in one sentence. docs/fidelity.md lists the rules."""
+    results, projection = report.results, report.projection
+    _, at_best = results.intervals["accuracy"]
+    found = f"results have accuracy {results.accuracy:.3f} for a target of {target_recall}"
+    if given_queries and at_best < target_recall:
+        return f"The {found}: give a sample of such queries to build_index(queries)."
+    poor = projection.beta is not None and projection.beta < _POOR_BETA
+    if poor and (info.fixed_reduced_dim or info.dim) < info.dim:
+        return (
+            f"The projection's beta is only {projection.beta:.3f}: create the collection with a"
+            f" reduced_dim above {info.reduced_dim}, so that searches need fewer candidates."
+        )
+    if at_best < max(target_recall, _USUAL_RECALL):
+        return f"The {found}: raise target_recall if you need more of the true neighbours."
+    return f"Nothing needs changing: the {found}, and are not measurably below it."
 
 
 def _read_queries(path: Path) -> NDArray[np.float32]:
@@ -128,11 +153,11 @@ def _simulate(
     }
     if (classes := len(set(labels.values()))) < 2:
         raise UserError(f'--label needs two or more classes; the field "{field}" has {classes}')
-    searchers = with_feedback(items, method, where), without_feedback(items, where)
+    pagers = with_feedback(items, method, where), without_feedback(items, where)
     gains = []
     for user in USERS:
         needs = draw_needs(user, labels, count)
-        learned, paged = (play(searcher, needs).sum(axis=1) for searcher in searchers)
+        learned, paged = (play(pager, needs).sum(axis=1) for pager in pagers)
         worse = float(np.mean(learned < paged))
         gains.append(Gain(user.name, len(needs), Mean.of(learned), Mean.of(paged), worse))
     return gains
@@ -151,25 +176,18 @@ def _print(report: Report, gains: list[Gain]) -> None:
     print_fidelity(report)
     if report.worst:
         console.print("The worst queries:")
-        print_table(
-            ["query", "accuracy", "beta"],
-            [
-                [query.id or f"row {query.position}", f"{query.accuracy:.3f}", f"{query.beta:.3f}"]
-                for query in report.worst
-            ],
-        )
+        rows = [
+            [query.id or f"row {query.position}", f"{query.accuracy:.3f}", f"{query.beta:.3f}"]
+            for query in report.worst
+        ]
+        print_table(["query", "accuracy", "beta"], rows)
     if gains:
         console.print(f"Wanted items found in a session, on pages of {PAGE}:")
         print_table(
-            ["user", "sessions", "feedback", "no feedback", "made worse"],
-            [
-                [
-                    gain.user,
-                    str(gain.sessions),
-                    f"{gain.with_feedback:.1f}",
-                    f"{gain.without_feedback:.1f}",
-                    f"{gain.share_made_worse:.0%}",
-                ]
-                for gain in gains
-            ],
+            ["user", "sessions", "feedback", "no feedback", "made worse"], map(_cells, gains)
         )
+
+
+def _cells(gain: Gain) -> list[str]:
+    found = f"{gain.with_feedback:.1f}", f"{gain.without_feedback:.1f}"
+    return [gain.user, str(gain.sessions), *found, f"{gain.share_made_worse:.0%}"]

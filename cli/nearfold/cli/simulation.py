@@ -1,4 +1,4 @@
-"""Plays users whose wishes are class labels, against anything that turns marks into pages."""
+"""Simulates users who want the items of a labelled class, and mark pages accordingly."""
 
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
@@ -17,6 +17,8 @@ ROUNDS = 4
 
 @dataclass(frozen=True)
 class User:
+    """How one kind of simulated user marks a page."""
+
     name: str
     rounds: int = ROUNDS
     classes: int = 1
@@ -52,15 +54,16 @@ Marks = tuple[list[str], list[str]]
 """Relevant ids, and irrelevant ones."""
 
 Pages = Generator[list[str], Marks, None]
-Searcher = Callable[[Need], Pages]
+Pager = Callable[[Need], Pages]
 """Yields a page of ids that it has not shown before, and is sent the marks on it."""
 
 
 @dataclass(frozen=True)
 class Mean:
+    """A mean, and half the width of its 95% interval."""
+
     value: float
     margin: float
-    """Half the width of its 95% interval."""
 
     @classmethod
     def of(cls, values: ArrayLike) -> Self:
@@ -92,9 +95,9 @@ def draw_needs(user: User, labels: Mapping[str, str], count: int) -> list[Need]:
     return needs
 
 
-def play(searcher: Searcher, needs: Sequence[Need]) -> NDArray[np.int64]:
+def play(pager: Pager, needs: Sequence[Need]) -> NDArray[np.int64]:
     """The wanted items found on each page, shape (needs, rounds + 1)."""
-    return np.array([_play(searcher, need) for need in needs], np.int64)
+    return np.array([_play(pager, need) for need in needs], np.int64)
 
 
 def with_feedback(
@@ -102,8 +105,8 @@ def with_feedback(
     method: str = "aqk",
     where: Where | None = None,
     watch: Callable[[Need, Session], None] = lambda *_: None,
-) -> Searcher:
-    """A session for each need. `watch` sees it after every round."""
+) -> Pager:
+    """Pages from a feedback session. `watch` is given the session after every round."""
 
     def pages(need: Need) -> Pages:
         with items.start_session(
@@ -116,7 +119,7 @@ def with_feedback(
     return pages
 
 
-def without_feedback(items: Collection, where: Where | None = None) -> Searcher:
+def without_feedback(items: Collection, where: Where | None = None) -> Pager:
     """Pages through a plain search, by distance from the nearest example."""
 
     def pages(need: Need) -> Pages:
@@ -135,15 +138,15 @@ def without_feedback(items: Collection, where: Where | None = None) -> Searcher:
     return pages
 
 
-def _play(searcher: Searcher, need: Need) -> list[int]:
+def _play(pager: Pager, need: Need) -> list[int]:
     rng = np.random.default_rng(need.seed)
-    with closing(searcher(need)) as pages:
+    with closing(pager(need)) as pages:
         shown = [next(pages)]
         for _ in range(need.user.rounds):
             shown.append(pages.send(_mark(need, shown[-1], rng)))
     everything = [*need.examples, *(item for page in shown for item in page)]
     if len(set(everything)) < len(everything):
-        raise RuntimeError("the searcher showed an item twice, which would count it twice")
+        raise RuntimeError("the pager showed an item twice, which would count it twice")
     return [len(need.wanted.intersection(page)) for page in shown]
 
 

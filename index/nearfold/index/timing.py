@@ -1,4 +1,4 @@
-"""How long this process's work takes, counted cheaply enough to count all of it."""
+"""Latency histograms of this process's search stages, cheap enough to count every call."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -11,6 +11,8 @@ BOUNDS = (*(step / 10**power for power in range(5, -1, -1) for step in (1, 2.5, 
 
 @dataclass(slots=True)
 class Durations:
+    """A histogram with the buckets of `BOUNDS`, and the sum of its seconds."""
+
     counts: list[int] = field(default_factory=lambda: [0] * (len(BOUNDS) + 1))
     seconds: float = 0.0
 

@@ -48,7 +48,7 @@ def test_each_search_is_judged_on_the_items_that_it_could_see(database, metric):
     assert not len(at_stage(findings, Stage.PROJECTION))
 
 
-def test_every_stage_agrees_with_an_evaluation_though_scopes_differ(database):
+def test_every_stage_agrees_with_an_evaluation_though_the_allowed_rows_differ(database):
     collection, expected = indexed(database, VECTORS), []
     for query in QUERIES[:20]:
         exclude = tuple(map(str, ask(collection, query[None], k=3)))

@@ -16,13 +16,11 @@ VECTORS, _ = clustered(2000, dim=16)
 
 
 class Loop:
-    """Feeds a control made-up audits, three seconds apart."""
+    """Feeds a controller made-up audits, three seconds apart."""
 
     def __init__(self, collection):
-        self.collection, self.control = (
-            collection,
-            EffortController(collection.store, collection.sampler),
-        )
+        self.collection = collection
+        self.controller = EffortController(collection.store, collection.sampler)
         self.now, self.findings = 0, NONE
         self.rng = np.random.default_rng(0)
 
@@ -36,7 +34,7 @@ class Loop:
     def step(self, *audits, shedding=False):
         self.now += 3
         self.findings = window([self.findings, *audits], self.now)
-        self.control.steer(self.findings, self.now, shedding=shedding)
+        self.controller.steer(self.findings, self.now, shedding=shedding)
         return self.collection.sampler.effort_factor
 
     def run(self, rounds, recall, **traffic):
@@ -168,13 +166,13 @@ def test_effort_and_its_failures_reach_other_workers_and_outlast_a_restart(loop,
 def test_real_recall_returns_to_its_target_after_queries_turn_strange(database):
     vectors, rng = clustered(12_000, dim=96)[0], np.random.default_rng(0)
     collection = indexed(database, vectors, reduced_dim=48)
-    control, findings, recalls = EffortController(collection.store, collection.sampler), NONE, []
+    controller, findings, recalls = EffortController(collection.store, collection.sampler), NONE, []
     for _ in range(8):
         queries = vectors[rng.integers(12_000, size=(128, 2))].mean(axis=1)
         found = np.reshape(ask(collection, queries, target_recall=0.8), (128, 10))
         recalls.append(recall("l2", queries, vectors, found, 10))
         fresh = audit_searches(collection.sampler.searches.take(), with_projection=False)
         findings = window([findings, fresh], time.monotonic())
-        control.steer(findings, time.monotonic(), shedding=False)
+        controller.steer(findings, time.monotonic(), shedding=False)
     assert recalls[0] < 0.8 - 2 * DRIFT_TOLERANCE
     assert np.mean(recalls[-3:]) >= 0.8

@@ -19,8 +19,8 @@ def rows(stage, times):
 
 def test_the_window_holds_the_latest_of_all_workers_and_a_busy_stage_crowds_out_no_other():
     times = np.linspace(1, 100, 3 * WINDOW_SAMPLES)
-    include = [rows("results", times[::2]), rows("results", times[1::2]), rows("feedback", [0])]
-    joined = window(include, 100)
+    parts = [rows("results", times[::2]), rows("results", times[1::2]), rows("feedback", [0])]
+    joined = window(parts, 100)
     assert at_stage(joined, Stage.RESULTS)["at"].tolist() == times[-WINDOW_SAMPLES:].tolist()
     counts = {stage: summary.queries for stage, summary in summaries(joined).items()}
     assert counts == {Stage.RESULTS: WINDOW_SAMPLES, Stage.FEEDBACK: 1}

@@ -36,5 +36,5 @@ def test_placement_finds_the_point_at_the_given_distances():
     rng = np.random.default_rng(0)
     anchors, true = rng.normal(size=(20, 32, 4)), rng.normal(size=(20, 4)) / 2
     distances = np.linalg.norm(anchors - true[:, None], axis=2)
-    placed = majorization.place(true + 0.3, anchors, distances, np.full((20, 32), 1 / 32), 60)
-    np.testing.assert_allclose(placed, true, atol=1e-3)
+    embedded = majorization.embed(true + 0.3, anchors, distances, np.full((20, 32), 1 / 32), 60)
+    np.testing.assert_allclose(embedded, true, atol=1e-3)

@@ -1,6 +1,6 @@
-"""What each stage of a search would answer on its own."""
+"""What each stage of a search would answer on its own, and how that compares with exact search."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Self
@@ -8,13 +8,14 @@ from typing import Self
 import numpy as np
 
 from nearfold.index.arrays import Floats, Slots, Vectors
-from nearfold.index.candidates.generation import Generation
 from nearfold.index.candidates.searcher import Searcher
+from nearfold.index.candidates.transform import IndexTransform
+from nearfold.index.fidelity.measures import Comparison, compare
 from nearfold.index.kernels.distance import measure
-from nearfold.index.kernels.exact import blocks
+from nearfold.index.kernels.exact import blocks, exact
 from nearfold.index.kernels.metric import Metric
 from nearfold.index.kernels.topk import Neighbours
-from nearfold.index.values.options import EXACT, SearchOptions
+from nearfold.index.values.options import SearchOptions
 
 _QUERIES_PER_PASS = 1000
 
@@ -29,9 +30,9 @@ class Stage(StrEnum):
 
 @dataclass(frozen=True)
 class Found:
-    """A row for each query: the true distances of what a stage found, and what it ranked them by.
+    """What one stage found: true distances, and the scores that it ranked by.
 
-    Infinity pads both.
+    Both have shape (queries, k), and are padded with infinity.
     """
 
     distances: Floats
@@ -45,71 +46,108 @@ class Found:
         distances = np.hstack([found.distances for found in lists])
         return cls(np.take_along_axis(distances, order, 1), np.take_along_axis(scores, order, 1))
 
+    def row(self, query: int) -> Self:
+        return type(self)(self.distances[query, None], self.scores[query, None])
+
 
 Answers = dict[Stage | None, Found]
-"""Exact search is under None."""
+"""What each stage found. Exact search is under None."""
 
 
-def answers_of(searcher: Searcher, queries: Vectors, own: Slots, options: SearchOptions) -> Answers:
-    """No query finds its `own` slot, if it has one."""
-    own = own if len(own) else np.full(len(queries), -1)
-    steps = np.array_split(np.arange(len(own)), len(own) // (_QUERIES_PER_PASS + 1) + 1)
-    passes = [_answers(searcher, queries[step], own[step], options) for step in steps]
+def answers_of(
+    searcher: Searcher,
+    queries: Vectors,
+    own: Slots | None,
+    options: SearchOptions,
+    stages: Collection[Stage | None] = (None, *Stage),
+    transform: IndexTransform | None = None,
+) -> Answers:
+    """The answers of those `stages` that the searcher has, for `options`' k and target recall.
+
+    Args:
+        own: (queries,) the slot that each query must not find, or nothing.
+        transform: Takes the place of the index's own in the projection stage.
+    """
+    own = own if own is not None and len(own) else np.full(len(queries), -1)
+    k, target = options.k + bool((own >= 0).any()), options.target_recall
+    transform = transform or (searcher.generation.transform if searcher.generation else None)
+    passes: list[Answers] = []
+    for step in np.array_split(np.arange(len(own)), len(own) // (_QUERIES_PER_PASS + 1) + 1):
+        passes.append({})
+        for stage, ranked in _ranked(searcher, queries[step], k, target, stages, transform).items():
+            absent = (ranked.slots < 0) | (ranked.slots == own[step, None])
+            distances = measure(searcher.rows, queries[step], np.where(absent, -1, ranked.slots))
+            found = Found(distances, np.where(absent, np.inf, ranked.distances))
+            passes[-1][stage] = Found.best_of([found], min(options.k, searcher.allowed.count))
+    return stacked(passes)
+
+
+def stacked(parts: Sequence[Answers]) -> Answers:
+    """The answers to several batches of queries, as the answers to one."""
     return {
         stage: Found(
-            np.vstack([answers[stage].distances for answers in passes]),
-            np.vstack([answers[stage].scores for answers in passes]),
+            np.vstack([answers[stage].distances for answers in parts]),
+            np.vstack([answers[stage].scores for answers in parts]),
         )
-        for stage in passes[0]
+        for stage in parts[0]
     }
 
 
-def _answers(searcher: Searcher, queries: Vectors, own: Slots, options: SearchOptions) -> Answers:
-    k, generation = options.k + bool((own >= 0).any()), searcher.generation
+def compare_stages(answers: Answers) -> dict[Stage, Comparison]:
+    truth = answers[None].distances
+    return {stage: compare(truth, found.distances) for stage, found in answers.items() if stage}
 
-    def found(ranked: Neighbours) -> Found:
-        absent = (ranked.slots < 0) | (ranked.slots == own[:, None])
-        distances = measure(searcher.rows, queries, np.where(absent, -1, ranked.slots))
-        whole = Found(distances, np.where(absent, np.inf, ranked.distances))
-        return Found.best_of([whole], min(options.k, searcher.allowed.count))
 
-    answers: Answers = {None: found(searcher.nearest(queries, k, EXACT))}
-    if generation and len(queries):
-        projected = nearest_projected(searcher, generation, queries, k)
-        # In the projection's own units, which shards share; each has a scale of its own.
-        power = 1 if searcher.rows.metric is Metric.DOT else 2
-        scores = projected.distances * generation.transform.scale**power
-        answers[Stage.PROJECTION] = found(Neighbours(projected.slots, scores))
+def first_candidates(
+    searcher: Searcher, queries: Vectors, k: int, target_recall: float, count: int
+) -> Slots:
+    """FAISS's first `count` in the lists that a search for k probes; in all, if it would scan."""
+    assert searcher.generation
+    params, lists = searcher.effort(k, target_recall), searcher.generation.lists
+    points = searcher.generation.transform.apply_to_queries(queries)
+    probes, _ = lists.select_lists(
+        points, searcher.allowed, params.probe_budget if params else np.inf
+    )
+    return lists.search(probes, searcher.allowed, count, lists.coverage_to(lists.length))
+
+
+def _ranked(
+    searcher: Searcher,
+    queries: Vectors,
+    k: int,
+    target_recall: float,
+    stages: Collection[Stage | None],
+    transform: IndexTransform | None,
+) -> dict[Stage | None, Neighbours]:
+    """Each stage's first k slots, with its scores in the place of distances."""
+    ranked: dict[Stage | None, Neighbours] = {}
+    if None in stages:
+        ranked[None] = exact(searcher.rows, queries, searcher.allowed.slots, k)
+    if Stage.PROJECTION in stages and transform and len(queries):
+        ranked[Stage.PROJECTION] = _nearest_projected(searcher, transform, queries, k)
+    if Stage.CANDIDATES in stages and searcher.generation and len(queries):
+        slots = first_candidates(searcher, queries, k, target_recall, k)
         # FAISS's order stays. The scores only settle how many of the first k each shard gives.
-        candidates = by_candidates(searcher, generation, queries, k, options.target_recall)
-        answers[Stage.CANDIDATES] = found(Neighbours(candidates, scores))
-    answers[Stage.RESULTS] = found(searcher.nearest(queries, k, options.target_recall))
-    return answers
+        projected = ranked.get(Stage.PROJECTION)
+        scores = projected.distances if projected else np.zeros(slots.shape)
+        ranked[Stage.CANDIDATES] = Neighbours(slots, scores)
+    if Stage.RESULTS in stages:
+        ranked[Stage.RESULTS] = searcher.nearest(queries, k, target_recall)
+    return ranked
 
 
-def nearest_projected(
-    searcher: Searcher, generation: Generation, queries: Vectors, k: int
+def _nearest_projected(
+    searcher: Searcher, transform: IndexTransform, queries: Vectors, k: int
 ) -> Neighbours:
-    """The k nearest in the reduced space, with scores that order them but are not distances."""
+    """Exact search in the reduced space. Scores are in units that all shards share."""
     rows, found = searcher.rows, Neighbours.none(len(queries), k)
-    points = generation.transform.apply_to_queries(queries).astype(np.float64)
+    points = transform.apply_to_queries(queries).astype(np.float64)
     for block in blocks(searcher.allowed.slots, max(queries.shape)):
-        placed = generation.transform.apply(rows.vectors[block]).astype(np.float64)
-        scores = points @ -placed.T
+        stored = transform.apply(rows.vectors[block]).astype(np.float64)
+        scores = points @ -stored.T
         if rows.metric is not Metric.DOT:
-            scores += np.vecdot(placed, placed) / 2
+            scores += np.vecdot(stored, stored) / 2
         found.offer(rows.ids, block[None], scores)
     found.sort(rows.ids)
-    return found
-
-
-def by_candidates(
-    searcher: Searcher, generation: Generation, queries: Vectors, k: int, target_recall: float
-) -> Slots:
-    """FAISS's first k, from the lists that a search would probe; from all, where it would scan."""
-    effort, lists = searcher.effort(k, target_recall), generation.lists
-    points = generation.transform.apply_to_queries(queries)
-    probes, _ = lists.select_lists(
-        points, searcher.allowed, effort.probe_budget if effort else np.inf
-    )
-    return lists.search(probes, searcher.allowed, k, lists.coverage_to(lists.length))
+    power = 1 if rows.metric is Metric.DOT else 2
+    return Neighbours(found.slots, found.distances * transform.scale**power)

@@ -8,7 +8,7 @@ _LONGEST_STEP_SECONDS = 0.25  # A longer one was compiling a kernel, which happe
 
 
 class CpuBudget:
-    """Make it on the thread that it is for."""
+    """Paces the thread that creates it, which must call `rest` often."""
 
     def __init__(self, share: float, sleep: Callable[[float], object]) -> None:
         self._rest_per_second = 1 / share - 1

@@ -22,12 +22,15 @@ NONE: Findings = np.empty(0, ROW)
 
 
 class Kind(StrEnum):
+    """The kind of call that an answer was for."""
+
     PLAIN = "plain"
     FILTERED = "filtered"
     FEEDBACK = "feedback"
 
 
 def findings_of(stage: Stage, answers: Sequence[Answer], comparison: Comparison) -> Findings:
+    """A row for each answer, from its figures at one stage."""
     measures = zip(comparison.accuracy, comparison.beta, comparison.eta, strict=True)
     rows = [
         (stage, _kind(answer), answer.at, len(answer.slots), answer.options.target_recall, *each)
@@ -42,14 +45,14 @@ def at_stage(findings: Findings, stage: Stage) -> Findings:
 
 
 def of_kind(findings: Findings, kind: Kind) -> Findings:
-    """The rows for what callers of this kind were given."""
+    """The rows for the final answers to one kind of call."""
     given = at_stage(findings, Stage.FEEDBACK if kind is Kind.FEEDBACK else Stage.RESULTS)
     rows: Findings = given[given["kind"] == kind.encode()]
     return rows
 
 
 def window(parts: Sequence[Findings], now: float, samples: int = WINDOW_SAMPLES) -> Findings:
-    """Each stage's latest rows, oldest first."""
+    """The rolling window: each stage's latest `samples` unexpired rows, oldest first."""
     joined = np.concatenate([NONE, *parts])
     recent = joined[joined["at"] >= now - WINDOW_SECONDS]
     recent = recent[recent["at"].argsort(kind="stable")]
@@ -57,7 +60,7 @@ def window(parts: Sequence[Findings], now: float, samples: int = WINDOW_SAMPLES)
 
 
 def summaries(findings: Findings) -> dict[Stage, Summary]:
-    """Leaves out the stages that have no samples."""
+    """The means at each stage that has samples."""
     return {
         stage: summarize(Comparison(rows["accuracy"], rows["beta"], rows["eta"]))
         for stage in Stage

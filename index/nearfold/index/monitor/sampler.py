@@ -44,7 +44,7 @@ _Kept = TypeVar("_Kept", bound=Answer)
 
 
 class Reservoir(Generic[_Kept]):
-    """Every answer since the last `take` is equally likely to be here, whatever its batch.
+    """A uniform sample of the answers since the last `take`, whatever their batches.
 
     It draws the gap to the next answer to keep (Li's algorithm L), so the rest cost a subtraction.
     """
@@ -68,6 +68,7 @@ class Reservoir(Generic[_Kept]):
         return True
 
     def offer(self, count: int, answer_at: Callable[[int], _Kept]) -> None:
+        """Keeps its share of `count` answers. `answer_at` makes the one at a given position."""
         with self._lock:
             if self._kept and time.monotonic() - self._kept[0].at > _KEPT_SECONDS:
                 self._restart()
@@ -80,14 +81,14 @@ class Reservoir(Generic[_Kept]):
             self._gap = position - count
 
     def take(self) -> Sequence[_Kept]:
-        """Empties it. The oldest answer comes first."""
+        """Removes and returns the sample, oldest first."""
         with self._lock:
             kept = self._kept
             self._restart()
         return kept
 
     def forget_before(self, epoch: int) -> None:
-        """Lets go of vector files that compaction has replaced."""
+        """Drops a sample that holds on to a vector file which compaction has replaced."""
         with self._lock:
             if any(answer.epoch < epoch for answer in self._kept):
                 self._restart()
@@ -105,8 +106,7 @@ class Reservoir(Generic[_Kept]):
 
 
 class Sampler:
-    """One collection's, in one process. `EffortController` sets the boost,
-    from what audits find."""
+    """One collection's sampled answers and current effort factor, in one process."""
 
     def __init__(self) -> None:
         self.effort_factor = 1.0
@@ -119,7 +119,7 @@ class Sampler:
         if not found.size or self.searches.passes_over(len(queries)):
             return
         now = time.monotonic()
-        # Copies, since a row would keep its whole batch alive.
+        # Rows are copied, since a view would keep its whole batch alive.
         self.searches.offer(
             len(queries),
             lambda row: Search(

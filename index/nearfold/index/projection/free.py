@@ -1,4 +1,4 @@
-"""The paper's projection, in which every sampled row has an image of its own choosing."""
+"""The paper's projection, in which the image of every sampled row is a free variable."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,22 +9,22 @@ from numpy.typing import NDArray
 
 from nearfold.index.arrays import Floats, Ints, Vectors
 from nearfold.index.projection.linear import LinearProjection
-from nearfold.index.projection.majorization import place
+from nearfold.index.projection.majorization import embed
 from nearfold.index.projection.pairs import BLOCK_ROWS
 
 NEAREST_ANCHORS = 96
-"""About as many as a fitted row has pairs. With 32, small reduced dimensions lost to linear."""
+"""The anchors that a new vector is embedded against: about as many as a fitted row has pairs."""
 
-PLACEMENT_STEPS = 20
-"""Enough to settle near the anchors. Exact convergence would overfit them."""
+EMBEDDING_STEPS = 20
+"""Enough steps to settle near the anchors. Exact convergence would overfit them."""
 
 FARTHEST = 1e9
-"""In anchor radii. Beyond it, a vector's squared length could overflow float32."""
+"""Where coordinates are clipped, in anchor radii, so that no squared length overflows float32."""
 
 
 @dataclass(frozen=True, eq=False)
 class FreeProjection:
-    """Places a vector among the fixed images of its nearest anchors, the rows that were fitted."""
+    """Embeds a vector among the fixed images of its nearest anchors, the rows that were fitted."""
 
     linear: LinearProjection
     anchors: Vectors
@@ -42,21 +42,21 @@ class FreeProjection:
         for start in range(0, len(vectors), BLOCK_ROWS):
             rows = slice(start, start + BLOCK_ROWS)
             nearest, distances = self._nearest_anchors(vectors[rows])
-            images[rows] = self._placed(images[rows], nearest, distances)
+            images[rows] = self._embedded(images[rows], nearest, distances)
         return images
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
         return self.linear.to_arrays() | {"anchors": self.anchors, "images": self.images}
 
-    def _placed(self, linear_images: Vectors, nearest: Ints, distances: Floats) -> Floats:
-        reach = distances[:, -1:]
-        weights = np.exp(-distances / np.where(reach > 0, reach, 1))  # Eq. 3, T at the last anchor.
+    def _embedded(self, linear_images: Vectors, nearest: Ints, distances: Floats) -> Floats:
+        radii = distances[:, -1:]
+        weights = np.exp(-distances / np.where(radii > 0, radii, 1))  # Eq. 3, T at the last anchor.
         weights /= weights.sum(axis=1, keepdims=True)
         # The fit moved these anchors off their linear images; start by moving along with them.
         start = linear_images + (weights[:, None] @ self._shifts[nearest])[:, 0]
         targets = self.images[nearest].astype(np.float64)
-        placed = place(start, targets, distances, weights, PLACEMENT_STEPS)
-        return np.where(distances[:, :1] == 0, targets[:, 0], placed)
+        embedded = embed(start, targets, distances, weights, EMBEDDING_STEPS)
+        return np.where(distances[:, :1] == 0, targets[:, 0], embedded)
 
     def _nearest_anchors(self, vectors: Vectors) -> tuple[Ints, Floats]:
         """Each row's nearest anchors and their distances, ascending.
@@ -86,7 +86,7 @@ class FreeProjection:
 
     @cached_property
     def _unit_anchors(self) -> tuple[Vectors, Vectors, float]:
-        """The anchors centred and scaled into the unit ball, their squared lengths, the divisor."""
+        """The anchors scaled into the unit ball at the mean, their squared lengths, the scale."""
         centred = np.subtract(self.anchors, self.linear.mean, dtype=np.float64)
         radius = float(np.linalg.norm(centred, axis=1).max()) or 1.0
         anchors = (centred / radius).astype(np.float32)

@@ -1,4 +1,4 @@
-"""The projection that costs one matrix product."""
+"""Linear projections, which cost one matrix product to apply."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -41,3 +41,10 @@ class LinearProjection:
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
         return {"mean": self.mean, "matrix": self.matrix}
+
+
+def pca(vectors: Vectors, reduced_dim: int) -> LinearProjection:
+    """The projection on the leading principal components, for comparison with WMDS."""
+    axes = np.linalg.eigh(np.atleast_2d(np.cov(vectors, rowvar=False))).eigenvectors[:, ::-1]
+    mean = vectors.mean(axis=0, dtype=np.float64)
+    return LinearProjection(mean.astype(np.float32), axes[:, :reduced_dim].astype(np.float32))

@@ -1,7 +1,7 @@
 """Iterative majorization of eq. 1: one loop for every form of map and every choice of weights.
 
 At images Y, the stress lies below a quadratic that touches it there. That quadratic has the
-weights' Laplacian V as its curvature and (B(Y) - V) Y, the "pull", as its downhill direction.
+weights' Laplacian V as its curvature and (B(Y) - V) Y as its downhill direction.
 Stepping to its minimum cannot raise the stress, and that stays true of any larger curvature.
 
 That plain step is cautious: the quadratic charges for moving a pair in any direction, and the
@@ -27,7 +27,7 @@ RIDGE = 1e-3
 
 @dataclass(frozen=True, eq=False)
 class Descent:
-    """Where a run ended, and the stress at its start and after each step."""
+    """The solution of a fit, and the stress at its start and after each step."""
 
     solution: Points
     stress: tuple[float, ...]
@@ -39,13 +39,13 @@ def fit_matrix(
     """Finds W for images XW, starting from the leading `axes` (the eigensystem of X'VX)."""
     values, vectors = axes
     ridge = RIDGE * values.sum() / len(vectors) or 1.0
-    compliance = (1 / (values + ridge)).astype(points.dtype)[:, None]
+    inverse = (1 / (values + ridge)).astype(points.dtype)[:, None]
     basis = vectors.astype(points.dtype)
     return _majorize(
         pairs,
         basis[:, :reduced_dim].copy(),
         images_of=lambda matrix: points @ matrix,
-        step_for=lambda pull: basis @ (compliance * (basis.T @ (points.T @ pull))),
+        step_for=lambda downhill: basis @ (inverse * (basis.T @ (points.T @ downhill))),
         steps=steps,
     )
 
@@ -56,22 +56,22 @@ def fit_images(pairs: Pairs, start: Points, steps: int) -> Descent:
     Twice the diagonal of V bounds V, so a step needs no linear system solved.
     """
     curvature = 2 * pairs.degrees(pairs.weights).astype(start.dtype)[:, None]
-    curvature[curvature == 0] = 1  # A point in no pair feels no pull.
+    curvature[curvature == 0] = 1  # A point in no pair does not move.
     return _majorize(
         pairs,
         start,
         images_of=lambda images: images,
-        step_for=lambda pull: pull / curvature,
+        step_for=lambda downhill: downhill / curvature,
         steps=steps,
     )
 
 
-def place(start: Floats, anchors: Floats, distances: Floats, weights: Floats, steps: int) -> Floats:
+def embed(start: Floats, anchors: Floats, distances: Floats, weights: Floats, steps: int) -> Floats:
     """Moves each of (n, r) images on its own against its (n, a, r) fixed `anchors`.
 
     `distances` and `weights` are (n, a), and each row of weights sums to 1. The steps carry
     Nesterov's momentum. An image never leaves the span of its first gaps to the anchors, so they
-    work on its a coefficients there, whatever r is.
+    work on its `a` coordinates there, whatever r is.
     """
     gaps = start[:, None] - anchors
     gram = gaps @ gaps.mT
@@ -80,14 +80,14 @@ def place(start: Floats, anchors: Floats, distances: Floats, weights: Floats, st
     for step in range(steps):
         along = (gram @ ahead[:, :, None])[:, :, 0]
         moved_squares = squares + 2 * along + np.vecdot(ahead, along)[:, None]
-        tension = _tension(weights, distances, np.sqrt(np.maximum(moved_squares, 0)))
-        before, mix = mix, tension + (1 + tension.sum(axis=1, keepdims=True)) * ahead
+        coefficients = _coefficients(weights, distances, np.sqrt(np.maximum(moved_squares, 0)))
+        before, mix = mix, coefficients + (1 + coefficients.sum(axis=1, keepdims=True)) * ahead
         ahead = mix + step / (step + 3) * (mix - before)
     images: Floats = start + (mix[:, None] @ gaps)[:, 0]
     return images
 
 
-def _tension(weights: Floats, distances: Floats, lengths: Floats) -> Floats:
+def _coefficients(weights: Floats, distances: Floats, lengths: Floats) -> Floats:
     """The entries of B(Y) - V: alpha (D/d - 1), positive where a pair is too close."""
     stretch = np.zeros_like(lengths)
     np.divide(distances, lengths, out=stretch, where=lengths > 0)
@@ -107,8 +107,10 @@ def _majorize(
     stress = [pairs.stress(lengths)]
     move = np.zeros_like(solution)
     for step in range(steps):
-        pull = pairs.laplacian_times(_tension(pairs.weights, pairs.distances, lengths), images)
-        plain = step_for(pull)
+        downhill = pairs.laplacian_times(
+            _coefficients(pairs.weights, pairs.distances, lengths), images
+        )
+        plain = step_for(downhill)
         striding = 0 < step < steps - 1  # A plain last step takes out the swing of the long ones.
         tries = (STRIDE * plain + MOMENTUM * move, plain) if striding else (plain,)
         for move in tries:

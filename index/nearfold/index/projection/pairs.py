@@ -15,7 +15,7 @@ Points = NDArray[np.floating]
 """One point a row, centred and of about unit size, in single or double precision."""
 
 RANDOM_PARTNERS = 4
-"""Pairs a point beside its neighbours. They stop far-apart regions from landing on each other."""
+"""Random pairs for each point, which stop far-apart regions from landing on each other."""
 
 BLOCK_ROWS = 256
 """Rows of the distance matrix held at once: enough for a matrix product to run at full speed."""
@@ -109,15 +109,15 @@ def neighbour_pairs(
         squares[rows] = np.take_along_axis(block, partners[rows], axis=1)
     distances = np.sqrt(squares.clip(min=np.finfo(points.dtype).tiny))
     mth = min(m, near) - 1
-    reach = np.partition(distances[:, :near], mth, axis=1)[:, mth]
+    radii = np.partition(distances[:, :near], mth, axis=1)[:, mth]
 
     keys = np.minimum(own, partners) * count + np.maximum(own, partners)
     keys, seen_at = np.unique(keys, return_index=True)
     first, second = np.divmod(keys, count)
     distances = distances.ravel()[seen_at]
-    weights = (np.exp(-distances / reach[first]) + np.exp(-distances / reach[second])) / 2
+    weights = (np.exp(-distances / radii[first]) + np.exp(-distances / radii[second])) / 2
     kept = weights > max(threshold, float(np.finfo(points.dtype).eps))
-    return Pairs(count, first[kept], second[kept], distances[kept], weights[kept]), reach
+    return Pairs(count, first[kept], second[kept], distances[kept], weights[kept]), radii
 
 
 def uniform_pairs(points: Points, share: float, rng: np.random.Generator) -> Pairs:

@@ -14,7 +14,7 @@ from nearfold.index.projection.majorization import fit_images, fit_matrix
 from nearfold.index.projection.pairs import Pairs, Points, neighbour_pairs, uniform_pairs
 
 SAMPLE_SIZE = 8000
-"""Finding neighbours is quadratic in this, and more rows add little fidelity."""
+"""The most rows to fit. Finding neighbours is quadratic in it, and more add little fidelity."""
 
 SAMPLE_VALUES = 1 << 25
 """Bounds the sample of very long vectors, whose fit takes time cubic in its rows."""
@@ -23,13 +23,13 @@ DRAWS_PER_ROW = 8
 """Ends the search for distinct rows in a large collection that repeats a few."""
 
 OUTLIER_FACTOR = 20
-"""A row this many times farther out than 99% of the rows would own the mean and the stress."""
+"""A row this many times farther out than 99% of the rows would dominate the mean and the stress."""
 
 LINEAR_STEPS = 8
 FREE_STEPS = 30
-"""Past these, the stress still creeps down but the fidelity of unseen vectors hardly moves."""
+"""The majorization steps. Past these, the stress falls but unseen vectors hardly gain."""
 
-SINGLE_PRECISION_REACH = 0.03
+SINGLE_PRECISION_RADIUS = 0.03
 """Float32 resolves a neighbourhood whose radius is this share of its distance from the mean."""
 
 
@@ -68,8 +68,8 @@ class Sample:
         exact /= scale
 
         points: Points = exact.astype(np.float32)
-        pairs, reach = neighbour_pairs(points, m, threshold, rng)
-        if np.any(reach**2 < SINGLE_PRECISION_REACH**2 * np.vecdot(exact, exact)):
+        pairs, radii = neighbour_pairs(points, m, threshold, rng)
+        if np.any(radii**2 < SINGLE_PRECISION_RADIUS**2 * np.vecdot(exact, exact)):
             points = exact
             pairs, _ = neighbour_pairs(points, m, threshold, rng)
         return cls(rows, drawn, mean, scale, points, pairs)

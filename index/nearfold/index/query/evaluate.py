@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from nearfold.index.collection.base import BaseCollection
-from nearfold.index.fidelity.measures import Comparison, compare
-from nearfold.index.fidelity.stages import Stage
+from nearfold.index.fidelity.measures import Comparison
+from nearfold.index.fidelity.stages import Stage, compare_stages
 from nearfold.index.limits import MAX_EVALUATION_QUERIES, MAX_HITS
 from nearfold.index.values.options import SearchOptions
 from nearfold.index.values.validation import GivenVectors, check_range
@@ -17,9 +17,10 @@ _WORST = 10
 
 @dataclass(frozen=True)
 class Evaluation:
+    """Each query's fidelity at each stage. A collection without an index has only results."""
+
     k: int
     stages: dict[Stage, Comparison]
-    """A collection without an index has only results."""
     query_ids: list[str]
     """The stored items that stood in for queries, if none were given."""
 
@@ -47,6 +48,4 @@ def evaluate(
         with collection.read() as reader:
             query_ids, vectors = collection.stored(reader, reader.sample(sample))
     answers = collection.answers(vectors, query_ids, options)
-    truth = answers.pop(None).distances
-    stages = {stage: compare(truth, found.distances) for stage, found in answers.items() if stage}
-    return Evaluation(options.k, stages, query_ids)
+    return Evaluation(options.k, compare_stages(answers), query_ids)

@@ -10,8 +10,6 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from nearfold.cli.digit_pictures import picture_of
-
 DIGITS = 400
 MARKUP = '<img src="/planted" onerror="window.planted = 1"><script>window.planted = 1</script>'
 SVG = base64.b64encode(b'<svg xmlns="http://www.w3.org/2000/svg"/>').decode()
@@ -21,10 +19,11 @@ SVG = base64.b64encode(b'<svg xmlns="http://www.w3.org/2000/svg"/>').decode()
 def digits(nf, tab):
     with np.load(files("nearfold.cli") / "data" / "digits.npz") as arrays:
         vectors, labels = arrays["vectors"][:DIGITS], arrays["labels"][:DIGITS]
+        pictures = arrays["pictures"][:DIGITS].astype(str)
     items = nf.create_collection("digits", dim=64, metric="l2", reduced_dim=4)
     payloads = [
-        {"label": str(label), "image": picture_of(vector)}
-        for vector, label in zip(vectors, labels, strict=True)
+        {"label": str(label), "image": picture}
+        for picture, label in zip(pictures, labels, strict=True)
     ]
     items.upsert(range(DIGITS), vectors, payloads)
     return items
