@@ -27,7 +27,7 @@ from nearfold.cli.load.operations import WRITE_ITEMS, Queries, Searches, Session
 from nearfold.cli.load.summary import HEADINGS, Summary
 from nearfold.cli.load.tally import Tally
 from nearfold.client import AsyncClient, AsyncCollection
-from nearfold.server import Server
+from nearfold.server.processes.supervisor import Server
 
 NAME = "soak"
 QUERIES = 500

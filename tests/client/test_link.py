@@ -21,7 +21,7 @@ from nearfold.client import (
     ResourceExhaustedError,
     UnavailableError,
 )
-from nearfold.client.rpcs import RPCS
+from nearfold.client.rpcs import METHODS, REPEATABLE
 from nearfold.v1 import collections_pb2, items_pb2, sessions_pb2
 
 Code = grpc.StatusCode
@@ -89,7 +89,7 @@ def connect(stand_in):
 
 
 def test_only_calls_that_could_do_harm_twice_are_not_repeatable():
-    assert {rpc.method.name for rpc in RPCS.values() if not rpc.repeatable} == {
+    assert {METHODS[reply].name for reply in METHODS.keys() - REPEATABLE} == {
         *("CreateCollection", "DropCollection", "DropAlias", "Restore"),
         *("Upsert", "Patch", "Delete", "StartSession"),
     }

@@ -1,21 +1,20 @@
 """Puts a source into a collection: one pass checks it all, and only then a second writes it."""
 
+import json
 import shlex
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from itertools import chain, compress
-from typing import Annotated, Any, Literal
+from typing import IO, Annotated, Any, Literal
 
 import numpy as np
 
 from nearfold.cli.files.checking import Spread, checked, numbered
 from nearfold.cli.files.source import Batch, Source
-from nearfold.cli.files.spool import Spool
 from nearfold.cli.options import ShardsOption, option
-from nearfold.cli.output import UserError
-from nearfold.cli.progress import tracked
+from nearfold.cli.output import UserError, tracked
 from nearfold.client import AlreadyExistsError, Client, Collection, Info, NearfoldError, Upserted
 
 _COMPARED_ROWS = 16  # Enough of a file's first rows to know it again.
@@ -27,13 +26,6 @@ class Existing(StrEnum):
     FAIL = "fail"
     SKIP = "skip"
     REPLACE = "replace"
-
-
-_RULES: dict[Existing, Literal["error", "skip", "replace"]] = {
-    Existing.FAIL: "error",
-    Existing.SKIP: "skip",
-    Existing.REPLACE: "replace",
-}
 
 
 def _new(flag: str, meaning: str, **settings: Any) -> Any:
@@ -63,11 +55,10 @@ class ImportOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outcome:
+class Outcome(Upserted):
+    """What an import did."""
+
     created: bool
-    added: int
-    replaced: int
-    skipped: int
     numbered_after: str | None
     """The prefix of the row numbers that serve as ids. None if the file has its own."""
 
@@ -75,7 +66,7 @@ class Outcome:
 def run(
     nf: Client, name: str, info: Info | None, source: Source, file_name: str, options: ImportOptions
 ) -> Outcome:
-    """`info` describes the collection, or is None if that is yet to be created.
+    """Imports `source`. `info` describes the collection, or is None if that is yet to be created.
 
     Raises `OvertakenError` if `info` proves out of date before anything is written.
     """
@@ -86,8 +77,7 @@ def run(
     usual = "cosine" if scale == "none" and source.scale == "none" else "l2"
     metric = info.metric if info else options.metric or source.settings.get("metric", usual)
 
-    with tempfile.TemporaryFile() as scratch:
-        spool = Spool(scratch)
+    with tempfile.TemporaryFile() as spool:
         with tracked("Checking", checked(source.batches(), metric), source.count) as batches:
             if (first := next(batches, None)) is None:
                 raise UserError(" ".join(["it has no rows to import.", *source.notes[1:4]]))
@@ -106,7 +96,7 @@ def run(
                 if scale != "none":
                     spread.add(batch.vectors)
                 if source.costly:
-                    spool.add(batch)
+                    _spool(spool, batch)
                 count += len(ids)
 
         if not info:
@@ -119,20 +109,16 @@ def run(
                 nf.create_collection(name, shards=options.shards, **settings)
             except AlreadyExistsError as error:
                 raise OvertakenError(str(error)) from None
-        again = spool.batches() if source.costly else source.batches()
+        again = _spooled(spool, dim) if source.costly else source.batches()
         # Bare row numbers were chosen for an empty collection, and are no one else's to replace.
         claims = options.id_prefix is None and not first.ids and not occupied
         with tracked("Writing", again, count) as batches:
             done = _write(collection, batches, prefix, count, options.existing, claims)
-    return Outcome(
-        created=not info,
-        **vars(done),
-        numbered_after=None if first.ids else prefix,
-    )
+    return Outcome(**vars(done), created=not info, numbered_after=None if first.ids else prefix)
 
 
 def _check_options(info: Info, options: ImportOptions, source: Source) -> None:
-    """Settings are fixed when a collection is made, so a flag for others must not pass unheard."""
+    """Refuses a flag that differs from the collection's settings, which cannot change."""
     clashes = {
         f"--metric {options.metric}": options.metric not in (None, info.metric),
         f"--scale {options.scale}": options.scale
@@ -149,8 +135,8 @@ def _check_options(info: Info, options: ImportOptions, source: Source) -> None:
 
 
 def _begins_with(collection: Collection, batch: Batch) -> bool:
-    """Whether items 0, 1, 2 and so on are this file's, so that it is being imported again."""
-    items = collection.get(range(min(_COMPARED_ROWS, len(batch.places))), with_payloads=False)
+    """Whether items 0, 1, 2 and so on are this file's, which means a repeated import."""
+    items = collection.get(range(min(_COMPARED_ROWS, len(batch))), with_payloads=False)
     return bool(items) and all(
         np.allclose(np.asarray(item.vector), batch.vectors[int(item.id)], 1e-6, 0) for item in items
     )
@@ -182,12 +168,12 @@ def _write(
     existing: Existing,
     claims: bool,
 ) -> Upserted:
-    """With `claims`, the ids of the first batch must be new, whatever `existing` is."""
+    """Upserts the batches. With `claims`, the first one's ids must be new, whatever `existing`."""
     done, total = 0, Upserted()
     same_ids = f" --id-prefix {shlex.quote(prefix)}" if prefix else ""
     try:
         for ids, batch in numbered(batches, prefix):
-            rule = _RULES[Existing.FAIL if claims and not done else existing]
+            rule: Any = "error" if existing is Existing.FAIL or (claims and not done) else existing
             payloads = batch.payloads if any(batch.payloads) else None
             total += collection.upsert(ids, batch.vectors, payloads, existing=rule)
             done += len(ids)
@@ -207,3 +193,17 @@ def _write(
             f" with {flags}{same_ids}"
         ) from None
     return total
+
+
+def _spool(file: IO[bytes], batch: Batch) -> None:
+    """Appends a checked batch to a temporary file, so that a slow source is read only once."""
+    file.write(json.dumps([batch.places, batch.ids, batch.payloads]).encode() + b"\n")
+    file.write(batch.vectors.tobytes())
+
+
+def _spooled(file: IO[bytes], dim: int) -> Iterator[Batch]:
+    file.seek(0)
+    while head := file.readline():
+        places, ids, payloads = json.loads(head)
+        values = np.frombuffer(file.read(4 * len(places) * dim), np.float32)
+        yield Batch(places, ids, values.reshape(-1, dim), payloads)

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 from rich.filesize import decimal
 
-from nearfold.cli.files.formats import naming
+from nearfold.cli.files.formats import errors_naming
 from nearfold.cli.files.layout import listed
 from nearfold.cli.options import (
     CollectionArgument,
@@ -22,7 +22,7 @@ from nearfold.cli.options import (
     connects,
     option,
 )
-from nearfold.cli.output import UserError, console, print_table
+from nearfold.cli.output import UserError, console, print_result, print_table
 from nearfold.client import Info, NotFoundError
 
 
@@ -97,7 +97,7 @@ def drop(
             count = nf.collection(collection).count()
             typer.confirm(f'Drop "{collection}" and its {count:,} items?', abort=True, err=True)
         nf.drop_collection(collection)
-    _report(as_json, f'Dropped "{collection}".', collection=collection)
+    print_result(as_json, f'Dropped "{collection}".', collection=collection)
 
 
 @connects
@@ -108,17 +108,17 @@ def snapshot(
     force: ForceOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Save a collection as it is at one moment, while writes go on.
+    """Save a collection as of one commit, while writes go on.
 
     \b
     nearfold snapshot notes notes.snapshot
     """
-    with target.client() as nf, naming(file):
+    with target.client() as nf, errors_naming(file):
         check_free(file, force)
         nf.collection(collection).snapshot(file)
         size = file.stat().st_size
     said = f'Saved "{collection}" to {file} ({decimal(size)}).'
-    _report(as_json, said, collection=collection, file=str(file), bytes=size)
+    print_result(as_json, said, collection=collection, file=str(file), bytes=size)
 
 
 @connects
@@ -134,11 +134,10 @@ def restore(
     \b
     nearfold restore notes-copy notes.snapshot
     """
-    with target.client() as nf, naming(file):
+    with target.client() as nf, errors_naming(file):
         count = nf.restore(collection, file, shards=shards).count()
-    _report(
-        as_json, f'Restored {count:,} items as "{collection}".', collection=collection, count=count
-    )
+    said = f'Restored {count:,} items as "{collection}".'
+    print_result(as_json, said, collection=collection, count=count)
 
 
 def _list(target: Target, as_json: bool) -> None:
@@ -167,10 +166,3 @@ def _index(about: Info) -> str:
         return "none yet, so searches are exact"
     waiting = f"; {about.unindexed:,} newer items are scanned" if about.unindexed else ""
     return f"generation {about.generation}, {decimal(about.index_bytes or 0)}{waiting}"
-
-
-def _report(as_json: bool, sentence: str, **facts: object) -> None:
-    if as_json:
-        print(json.dumps(facts))
-    else:
-        console.print(sentence, soft_wrap=True)

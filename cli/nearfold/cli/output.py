@@ -1,6 +1,9 @@
 """What commands print."""
 
-from collections.abc import Iterable, Sequence
+import json
+from collections.abc import Iterable, Iterator, Sequence, Sized
+from contextlib import contextmanager
+from typing import TypeVar
 
 from rich import box
 from rich.console import Console
@@ -8,6 +11,8 @@ from rich.table import Table
 
 from nearfold.client import Report, StageFidelity
 from nearfold.client.reports import MEASURES, STAGES
+
+_Batch = TypeVar("_Batch", bound=Sized)
 
 # Users' text is printed as text, never read as markup.
 console = Console(markup=False, highlight=False, emoji=False)
@@ -43,3 +48,28 @@ def print_fidelity(report: Report) -> None:
         if (stage := getattr(report, name)).queries
     ]
     print_table(["stage", "accuracy", "beta", "eta", "beta/eta"], rows)
+
+
+def print_result(as_json: bool, text: str, **facts: object) -> None:
+    """Prints what a command did, as text or as a JSON object of the facts."""
+    if as_json:
+        print(json.dumps(facts))
+    else:
+        console.print(text, soft_wrap=True)
+
+
+@contextmanager
+def tracked(verb: str, batches: Iterable[_Batch], total: int | None) -> Iterator[Iterator[_Batch]]:
+    """The batches, with a progress bar of their rows that is drawn only on a terminal."""
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+    columns = verb, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+    with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
+        task = bar.add_task(verb, total=total)
+
+        def counted() -> Iterator[_Batch]:
+            for batch in batches:
+                yield batch
+                bar.advance(task, len(batch))
+
+        yield counted()

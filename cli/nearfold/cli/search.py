@@ -13,7 +13,7 @@ from rich.table import Table
 
 from nearfold.cli.files import gabor
 from nearfold.cli.files.checking import checked, numbered
-from nearfold.cli.files.formats import naming, opened, reader
+from nearfold.cli.files.formats import errors_naming, opened, reader
 from nearfold.cli.files.source import ReadOptions
 from nearfold.cli.options import (
     CollectionArgument,
@@ -112,7 +112,7 @@ def _texture(items: Collection, image: Path) -> np.ndarray:
             f'--image needs a collection imported from a folder of images; "{items.name}" has'
             f" {dim} dimensions, not {gabor.DIM}"
         )
-    with naming(image):
+    with errors_naming(image):
         images = reader("images")
         return np.asarray(images.texture(images.load(image)))
 

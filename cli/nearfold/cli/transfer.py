@@ -1,6 +1,5 @@
 """`nearfold import` and `nearfold export`."""
 
-import json
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -11,7 +10,7 @@ import numpy as np
 import typer
 
 from nearfold.cli import importer
-from nearfold.cli.files.formats import naming, opened
+from nearfold.cli.files.formats import errors_naming, opened
 from nearfold.cli.files.source import ReadOptions, Row, in_batches
 from nearfold.cli.importer import (
     ImportOptions,
@@ -29,8 +28,7 @@ from nearfold.cli.options import (
     connects,
     filter_of,
 )
-from nearfold.cli.output import UserError, console
-from nearfold.cli.progress import tracked
+from nearfold.cli.output import UserError, print_result, tracked
 from nearfold.client import Client, NotFoundError
 
 _RACES = 3  # An import can lose the collection, then the bare row numbers, then its prefix.
@@ -64,15 +62,6 @@ def import_(
             raise UserError(f"{error}\nNothing was written.") from None
         info = nf.collection(collection).info()
 
-    if as_json:
-        facts = {
-            "collection": info.name,
-            "dim": info.dim,
-            "metric": info.metric,
-            "count": info.count,
-        }
-        print(json.dumps(facts | asdict(outcome) | {"notes": notes}))
-        return
     report = list(notes)
     if (prefix := outcome.numbered_after) is not None:
         report.append(f"Ids: the row numbers, from {prefix + '0'!r}")
@@ -82,13 +71,14 @@ def import_(
     others = {"replaced": outcome.replaced, "skipped": outcome.skipped}
     also = "".join(f", {verb} {count:,}" for verb, count in others.items() if count)
     report.append(f'Added {outcome.added:,} items{also}. "{info.name}" holds {info.count:,}.')
-    console.print("\n".join(report), soft_wrap=True)
+    facts = {"collection": info.name, "dim": info.dim, "metric": info.metric, "count": info.count}
+    print_result(as_json, "\n".join(report), **facts, **asdict(outcome), notes=notes)
 
 
 def _import(
     nf: Client, name: str, file: Path, reading: ReadOptions, options: ImportOptions
 ) -> tuple[Outcome, list[str]]:
-    """An import that another has overtaken begins again, and so does what it would do after it."""
+    """Imports the file, and starts again if another import overtakes it before it has written."""
 
     def attempt() -> tuple[Outcome, list[str]]:
         try:
@@ -123,7 +113,7 @@ def export(
     from nearfold.cli.files.writing import write
 
     matching, count = filter_of(where), 0
-    with target.client() as nf, naming(file):
+    with target.client() as nf, errors_naming(file):
         check_free(file, force)
         info = nf.collection(collection).info()
         items = nf.collection(info.name)
@@ -136,7 +126,5 @@ def export(
 
         with tracked("Exporting", in_batches(rows()), items.count(matching)) as batches:
             files = [*map(str, write(file, info, batches))]
-    if as_json:
-        print(json.dumps({"collection": info.name, "count": count, "files": files}))
-    else:
-        console.print(f"Wrote {count:,} items: {' and '.join(files)}", soft_wrap=True)
+    said = f"Wrote {count:,} items: {' and '.join(files)}"
+    print_result(as_json, said, collection=info.name, count=count, files=files)

@@ -11,7 +11,7 @@ _HOST = re.compile(r"\[(?P<bracketed>.*)\](:\w+)?|(?P<plain>[^:]*)(:\w+)?")
 
 
 def is_loopback(address: str) -> bool:
-    """Goes by the address as it is written, and looks up no name."""
+    """Whether a gRPC address is on this machine, by how it is written. No name is looked up."""
     scheme = _SCHEME.match(address)
     return all(map(_is_this_machine, address[scheme.end() if scheme else 0 :].split(",")))
 

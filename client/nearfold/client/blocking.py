@@ -5,15 +5,14 @@ transport that blocks they never suspend, so each runs in the calling thread, wi
 """
 
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
-from functools import wraps
+from functools import update_wrapper, wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from nearfold.client.client import DEFAULT_ADDRESS, DEFAULT_RETRY_FOR, DEFAULT_TIMEOUT, AsyncClient
+from nearfold.client.client import AsyncClient
 from nearfold.client.collection import AsyncCollection
 from nearfold.client.errors import NearfoldError
 from nearfold.client.results import Hits
 from nearfold.client.session import AsyncSession
-from nearfold.client.tls import Tls
 from nearfold.client.transports import Blocking
 
 _P = ParamSpec("_P")
@@ -33,27 +32,29 @@ def _finish(coroutine: Coroutine[Any, Any, _Result]) -> _Result:
     raise AssertionError("a blocking call awaited something other than its transport")
 
 
-def _blocking(
-    method: Callable[Concatenate[Any, _P], Coroutine[Any, Any, _Result]],
-) -> Callable[Concatenate[Any, _P], _Result]:
-    @wraps(method)
-    def run(self: Any, /, *args: _P.args, **kwargs: _P.kwargs) -> _Result:
-        return _finish(method(self._inner, *args, **kwargs))
-
-    return run
-
-
 def _opening(
     method: Callable[Concatenate[Any, _P], Coroutine[Any, Any, _Result]],
     handle: Callable[[_Result], _Handle],
 ) -> Callable[Concatenate[Any, _P], _Handle]:
-    """For a method that returns a collection or a session, which must block in its turn."""
+    """The blocking form of a method, with its result wrapped in a `handle` that blocks too."""
 
     @wraps(method)
     def run(self: Any, /, *args: _P.args, **kwargs: _P.kwargs) -> _Handle:
         return handle(_finish(method(self._inner, *args, **kwargs)))
 
     return run
+
+
+def _blocking(
+    method: Callable[Concatenate[Any, _P], Coroutine[Any, Any, _Result]],
+) -> Callable[Concatenate[Any, _P], _Result]:
+    return _opening(method, lambda result: result)
+
+
+def _typed_as(
+    model: Callable[Concatenate[Any, _P], None],
+) -> Callable[[Any], Callable[Concatenate[Any, _P], None]]:
+    return lambda method: update_wrapper(method, model)
 
 
 def _iterating(
@@ -96,7 +97,7 @@ class Session:
 
     @property
     def round(self) -> int:
-        """Rounds played, as of this object's last call."""
+        """The number of rounds so far, as of this object's last call."""
         return self._inner.round
 
     feedback = _blocking(AsyncSession.feedback)
@@ -140,33 +141,11 @@ class _OverBlocking(AsyncClient):
 
 
 class Client:
-    """The way in to a server. Safe to share between threads."""
+    """A client of one server. It is safe to share between threads."""
 
-    def __init__(
-        self,
-        address: str = DEFAULT_ADDRESS,
-        *,
-        api_key: str | None = None,
-        tls: bool | Tls = False,
-        connections: int = 1,
-        timeout: float | None = DEFAULT_TIMEOUT,
-        retry_for: float = DEFAULT_RETRY_FOR,
-    ) -> None:
-        """Connects to HOST:PORT on first use.
-
-        `api_key` is NEARFOLD_API_KEY unless given. `tls=True` trusts the system's roots; a `Tls`
-        names other files. Calls take turns over `connections`, each of which reaches one worker.
-        `timeout` is the deadline of each request, and `retry_for` is how long one that is safe to
-        repeat is tried again, both in seconds.
-        """
-        self._inner = _OverBlocking(
-            address,
-            api_key=api_key,
-            tls=tls,
-            connections=connections,
-            timeout=timeout,
-            retry_for=retry_for,
-        )
+    @_typed_as(AsyncClient.__init__)
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self._inner = _OverBlocking(*args, **kwargs)
 
     def __enter__(self) -> Self:
         return self

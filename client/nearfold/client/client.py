@@ -1,4 +1,4 @@
-"""The way in to a server."""
+"""The asyncio client: a server's collections, aliases and sessions."""
 
 import os
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from nearfold.client.collection import AsyncCollection
 from nearfold.client.info import METRICS, PROJECTIONS
-from nearfold.client.inputs import as_float32, chosen, fill, numbers, text
+from nearfold.client.inputs import as_choice, as_float32, as_numbers, as_text, fill
 from nearfold.client.link import Link
 from nearfold.client.session import AsyncSession
 from nearfold.client.tls import Tls
@@ -40,16 +40,14 @@ class AsyncClient:
         timeout: float | None = DEFAULT_TIMEOUT,
         retry_for: float = DEFAULT_RETRY_FOR,
     ) -> None:
-        """Connects to HOST:PORT on first use. The arguments are those of `Client`."""
-        self._link = Link(
-            self._transport,
-            address,
-            api_key=api_key,
-            tls=tls,
-            connections=connections,
-            timeout=timeout,
-            retry_for=retry_for,
-        )
+        """Connects to HOST:PORT on first use.
+
+        `api_key` is NEARFOLD_API_KEY unless given. `tls=True` trusts the system's roots; a `Tls`
+        names other files. Calls take turns over `connections`, each of which reaches one worker.
+        `timeout` is the deadline of each request, and `retry_for` is how long one that is safe to
+        repeat is tried again, both in seconds.
+        """
+        self._link = Link(self._transport, address, api_key, tls, connections, timeout, retry_for)
 
     async def __aenter__(self) -> Self:
         return self
@@ -75,7 +73,7 @@ class AsyncClient:
         columns: Iterable[str] = (),
         shards: int | None = None,
     ) -> AsyncCollection:
-        """`metric` is "l2", "cosine" or "dot".
+        """Creates a collection of vectors with `dim` values. `metric` is "l2", "cosine" or "dot".
 
         `scales` has a divisor for each dimension, which the server applies to items and queries.
         `columns` names the dimensions. `shards` is for a server on Ray, where the default is one
@@ -85,22 +83,22 @@ class AsyncClient:
         settings = fill(
             pb.CollectionSettings(),
             dim=dim,
-            metric=chosen("metric", metric, METRICS),
+            metric=as_choice("metric", metric, METRICS),
             reduced_dim=reduced_dim,
-            projection=chosen("projection", projection, PROJECTIONS),
+            projection=as_choice("projection", projection, PROJECTIONS),
             m=m,
             weight_threshold=weight_threshold,
         )
         if scales is not None:
-            settings.scales.extend(as_float32(numbers(scales, "scales")).ravel().tolist())
-        settings.columns.extend([text("a column", each) for each in columns])
+            settings.scales.extend(as_float32(as_numbers(scales, "scales")).ravel().tolist())
+        settings.columns.extend([as_text("a column", each) for each in columns])
         request = fill(pb.CreateCollectionRequest(name=name, settings=settings), shards=shards)
         await self._link.call(request, pb.CreateCollectionResponse)
         return collection
 
     def collection(self, name: str) -> AsyncCollection:
         """A handle on a collection or alias. It makes no call, so a wrong name fails on use."""
-        return AsyncCollection(self._link, text("name", name))
+        return AsyncCollection(self._link, as_text("name", name))
 
     async def list_collections(self) -> list[str]:
         """The names of the collections, without the aliases."""
@@ -108,7 +106,7 @@ class AsyncClient:
 
     async def drop_collection(self, name: str) -> None:
         """Removes a collection with its files and sessions."""
-        request = pb.DropCollectionRequest(collection=text("name", name))
+        request = pb.DropCollectionRequest(collection=as_text("name", name))
         await self._link.call(request, pb.DropCollectionResponse)
 
     async def set_alias(self, alias: str, collection: str) -> None:
@@ -135,16 +133,15 @@ class AsyncClient:
         """Creates a collection from a file that `snapshot` saved, on any server."""
         collection = self.collection(name)
         with Path(path).open("rb") as file:
-            chunks = (
-                pb.RestoreRequest(data=data) for data in iter(lambda: file.read(_CHUNK_BYTES), b"")
-            )
-            requests = chain([fill(pb.RestoreRequest(name=name), shards=shards)], chunks)
+            first = fill(pb.RestoreRequest(name=name), shards=shards)
+            chunks = iter(lambda: file.read(_CHUNK_BYTES), b"")
+            requests = chain([first], (pb.RestoreRequest(data=data) for data in chunks))
             await self._link.send(requests, pb.RestoreResponse, timeout)
         return collection
 
     async def session(self, session_id: str) -> AsyncSession:
-        """Takes up a session, wherever it was started."""
-        request = GetSessionRequest(session=text("session_id", session_id))
+        """Resumes a session by its id, wherever it was started."""
+        request = GetSessionRequest(session=as_text("session_id", session_id))
         reply = await self._link.call(request, GetSessionResponse)
         return AsyncSession(self._link, reply.session)
 

@@ -1,7 +1,6 @@
 """A collection's items, searches and index."""
 
 import os
-import secrets
 from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from contextlib import aclosing
 from datetime import timedelta
@@ -72,7 +71,7 @@ class AsyncCollection:
         Up to 32 MiB and 500,000 items are written all or nothing. More are checked whole and sent
         in parts; if one fails, the error's `written` says how many items came before it.
         """
-        rule = inputs.chosen("existing", existing, _EXISTING)
+        rule = inputs.as_choice("existing", existing, _EXISTING)
         names = inputs.ids_of(ids)
         rows = await self._matrix(vectors, names)
         if len(rows) != len(names):
@@ -100,9 +99,8 @@ class AsyncCollection:
             raise FailedPreconditionError(
                 f'the server is too old for existing="{existing}", and stored nothing; upgrade it'
             )
-        return sum(
-            (Upserted(each.added, each.replaced, each.skipped) for each in replies), Upserted()
-        )
+        counts = (Upserted(each.added, each.replaced, each.skipped) for each in replies)
+        return sum(counts, Upserted())
 
     async def patch(self, ids: Ids, patches: Payload | Iterable[Payload]) -> None:
         """Merges a patch into each payload, or one patch into all. None removes a field."""
@@ -119,7 +117,7 @@ class AsyncCollection:
         await splitting.write_all(self._link, parts, request, items_pb2.PatchResponse)
 
     async def delete(self, ids: Ids | None = None, *, where: Where | None = None) -> int:
-        """Deletes by id or by filter, and returns how many items went."""
+        """Deletes by id or by filter, and returns how many items were deleted."""
         if (ids is None) == (where is None):
             raise InvalidArgumentError("a delete takes either ids or a filter")
         names = [] if ids is None else inputs.ids_of(ids)
@@ -130,24 +128,22 @@ class AsyncCollection:
                 collection=self.name, ids=names[part], filter=matching, writer=writer
             )
 
-        replies = await splitting.write_all(
-            self._link, splitting.by_size(names), request, items_pb2.DeleteResponse
-        )
+        parts = splitting.by_size(names)
+        replies = await splitting.write_all(self._link, parts, request, items_pb2.DeleteResponse)
         return sum(reply.deleted for reply in replies)
 
     async def get(
         self, ids: Ids, *, with_payloads: WithPayloads = True, with_vectors: bool = True
     ) -> list[Item]:
         """The items in the order asked. Ids that are not stored are left out."""
-        names, parts = inputs.ids_of(ids), parts_of(with_payloads, with_vectors)
+        names, include = inputs.ids_of(ids), parts_of(with_payloads, with_vectors)
 
         async def read(part: slice) -> Iterable[Item]:
-            request = items_pb2.GetRequest(collection=self.name, ids=names[part], parts=parts)
+            request = items_pb2.GetRequest(collection=self.name, ids=names[part], parts=include)
             return Columns((await self._link.call(request, items_pb2.GetResponse)).items).items()
 
-        return await splitting.read_all(
-            splitting.by_count(len(names), splitting.VECTORS_PER_REPLY), read
-        )
+        parts = splitting.by_count(len(names), splitting.VECTORS_PER_REPLY)
+        return await splitting.read_all(parts, read)
 
     async def count(self, where: Where | None = None) -> int:
         """How many items there are, or how many match."""
@@ -242,14 +238,10 @@ class AsyncCollection:
             relevant=await examples_of("relevant", relevant, self.info),
             irrelevant=await examples_of("irrelevant", irrelevant, self.info),
         )
-        inputs.fill(request, include_judged=include_judged)
+        seconds = ttl.total_seconds() if isinstance(ttl, timedelta) else ttl
+        inputs.fill(request, include_judged=include_judged, ttl_seconds=seconds)
+        request.never_expire = ttl is None
         put_options(request, k, options, FeedbackOptions.__optional_keys__)
-        if ttl is None:
-            request.never_expire = True
-        else:
-            inputs.fill(
-                request, ttl_seconds=ttl.total_seconds() if isinstance(ttl, timedelta) else ttl
-            )
         reply = await self._link.call(request, sessions_pb2.StartSessionResponse)
         return AsyncSession(self._link, reply.session)
 
@@ -299,30 +291,24 @@ class AsyncCollection:
         return Report.of(reply.report)
 
     async def fidelity(self) -> LiveFidelity:
-        """How right recent real searches and feedback pages were, by the server's own sampling."""
+        """The fidelity of recent searches and feedback pages, from the server's own sampling."""
         request = fidelity_pb2.GetFidelityRequest(collection=self.name)
         return LiveFidelity.of(await self._link.call(request, fidelity_pb2.GetFidelityResponse))
 
     async def snapshot(self, path: str | os.PathLike[str]) -> None:
         """Saves the collection as it is now. The file appears, or is replaced, only when whole."""
-        target = Path(path)
-        draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}")
         request = collections_pb2.SnapshotRequest(collection=self.name)
-        replies = self._link.stream(request, collections_pb2.SnapshotResponse)
-        try:
-            with draft.open("xb") as file:
-                async with aclosing(replies):
-                    async for reply in replies:
-                        file.write(reply.data)
-                file.flush()
-                await self._link.transport.aside(partial(files.sync, file.fileno()))
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        with files.drafted(Path(path)) as draft, draft.open("xb") as file:
+            stream = self._link.stream(request, collections_pb2.SnapshotResponse)
+            async with aclosing(stream) as replies:
+                async for reply in replies:
+                    file.write(reply.data)
+            file.flush()
+            await self._link.transport.offload(partial(files.sync, file.fileno()))
 
     async def _matrix(self, vectors: ArrayLike, ids: Sequence[str] = ()) -> Numbers:
         try:
-            return inputs.matrix(vectors)
+            return inputs.as_matrix(vectors)
         except inputs.RaggedError:
             info, rows = await self.info(), cast(Iterable[Any], vectors)
             lengths = (len(row) if hasattr(row, "__len__") else 0 for row in rows)
@@ -343,7 +329,7 @@ class AsyncCollection:
         return parts
 
     async def _check_new(self, ids: list[str]) -> None:
-        """Stops a split upsert before its first part. Each part is checked again as it commits."""
+        """Refuses a split upsert that has a stored id. Each part is checked again as it commits."""
         inputs.refuse(rules.repeat_fault(ids), ids)
         if stored := await self.get(ids, with_payloads=False, with_vectors=False):
             raise AlreadyExistsError(
@@ -352,7 +338,7 @@ class AsyncCollection:
             )
 
     async def _check_whole(self, rows: Numbers, ids: Sequence[str], parts: list[slice]) -> None:
-        """A bad row stops a split call before it begins, and is named by its place in all."""
+        """Checks all the vectors of a call that is split, before its first part is sent."""
         if len(parts) > 1:
             check = partial(splitting.check_vectors, rows, ids, parts, await self.info())
-            await self._link.transport.aside(check)
+            await self._link.transport.offload(check)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from nearfold.client.errors import InvalidArgumentError
 from nearfold.client.info import Info
-from nearfold.client.inputs import ID_TYPES, Id, Ids, id_of, ids_of, listed, packed
+from nearfold.client.inputs import ID_TYPES, Id, Ids, as_list, id_of, ids_of, packed
 from nearfold.client.results import Item, Mark
 from nearfold.v1.search_pb2 import Example
 from nearfold.v1.vectors_pb2 import Vector
@@ -25,7 +25,7 @@ _BYTES = np.int8 | np.uint8
 
 
 async def examples_of(name: str, given: Examples | None, info: Describe) -> list[Example]:
-    """Bare floats or 8-bit integers are one vector. Other bare integers are ids."""
+    """Marks as messages. Bare floats or 8-bit integers are one vector; other integers are ids."""
     values = _listed(name, given)
     if _has(values, _FLOATS | _BYTES):
         return [_example(values)]
@@ -39,7 +39,7 @@ async def examples_of(name: str, given: Examples | None, info: Describe) -> list
 
 
 async def withdrawals_of(given: Examples | None, info: Describe) -> list[Example]:
-    """Bare integers are ids, unless they are 8-bit and as many as a vector has."""
+    """Marks to withdraw. Bare integers are ids, unless they are `dim` 8-bit values."""
     values = _listed("withdraw", given)
     if _has(values, _FLOATS) or (_has(values, _BYTES) and len(values) == (await info()).dim):
         return [_example(values)]
@@ -47,10 +47,10 @@ async def withdrawals_of(given: Examples | None, info: Describe) -> list[Example
 
 
 def starting_examples(vectors: Any, like: Ids | None) -> list[Example]:
-    """Here bare integers are a vector's values, since ids come as `like`."""
+    """A session's examples. Bare integers are a vector's values here, since ids come as `like`."""
     if isinstance(vectors, ID_TYPES):
         raise InvalidArgumentError(f"{vectors!r} is not a vector; give an id as like=")
-    rows = [] if vectors is None else listed("vector", vectors)
+    rows = [] if vectors is None else as_list("vector", vectors)
     if rows and not isinstance(rows[0], Mark | Item) and not np.iterable(rows[0]):
         rows = [vectors]
     return [_example(each) for each in (*rows, *(() if like is None else ids_of(like)))]
@@ -59,7 +59,7 @@ def starting_examples(vectors: Any, like: Ids | None) -> list[Example]:
 def _listed(name: str, given: Examples | None) -> list[Any]:
     if given is None:
         return []
-    return [given] if isinstance(given, (*ID_TYPES, Mark, Item)) else listed(name, given)
+    return [given] if isinstance(given, (*ID_TYPES, Mark, Item)) else as_list(name, given)
 
 
 def _has(values: list[Any], kind: UnionType) -> bool:

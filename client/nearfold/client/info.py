@@ -12,13 +12,15 @@ PROJECTIONS = {"linear": pb.PROJECTION_FORM_LINEAR, "free": pb.PROJECTION_FORM_F
 
 @dataclass(frozen=True)
 class Shard:
+    """One shard of a collection: its node, and how many items it holds."""
+
     node: str
     count: int
 
 
 @dataclass(frozen=True, kw_only=True)
 class Info:
-    """The fields about the index are None before the first build."""
+    """A collection's settings and state. The fields about its index are None before a build."""
 
     name: str
     dim: int
@@ -59,9 +61,7 @@ class Info:
             name=message.name,
             dim=settings.dim,
             metric=next(name for name, code in METRICS.items() if code == settings.metric),
-            projection=next(
-                name for name, code in PROJECTIONS.items() if code == settings.projection
-            ),
+            projection=next(k for k, code in PROJECTIONS.items() if code == settings.projection),
             scales=tuple(settings.scales) or None,
             columns=tuple(settings.columns) or None,
             m=settings.m,

@@ -13,7 +13,7 @@ from google.protobuf.message import Message
 from numpy.typing import ArrayLike, NDArray
 
 from nearfold.client.errors import InvalidArgumentError
-from nearfold.rules import Fault
+from nearfold.rules import Fault, utf8
 
 Id = str | int | np.integer[Any] | UUID
 Ids = Id | Iterable[Id]
@@ -41,7 +41,7 @@ class RaggedError(InvalidArgumentError):
     """Rows differ in length. Only the collection can tell which of them is wrong."""
 
 
-def wrong(name: str, value: object, needed: str) -> InvalidArgumentError:
+def invalid(name: str, value: object, needed: str) -> InvalidArgumentError:
     return InvalidArgumentError(f"{name} is {reprlib.repr(value)}; it must be {needed}")
 
 
@@ -63,44 +63,44 @@ def put(message: Message, name: str, value: object) -> None:
         setattr(message, name, value.item() if isinstance(value, np.generic) else value)
     except (TypeError, ValueError, OverflowError):
         kind = message.DESCRIPTOR.fields_by_name[name].cpp_type
-        raise wrong(name, value, _KINDS.get(kind, _WHOLE)) from None
+        raise invalid(name, value, _KINDS.get(kind, _WHOLE)) from None
 
 
-def text(name: str, value: object) -> str:
-    if not isinstance(value, str) or not _is_unicode(value):
-        raise wrong(name, value, "a string of Unicode")
+def as_text(name: str, value: object) -> str:
+    if not isinstance(value, str) or utf8(value) is None:
+        raise invalid(name, value, "a string of Unicode")
     return value
 
 
-def chosen(name: str, value: str, choices: Mapping[str, _Code]) -> _Code:
-    if text(name, value) not in choices:
+def as_choice(name: str, value: str, choices: Mapping[str, _Code]) -> _Code:
+    if as_text(name, value) not in choices:
         raise InvalidArgumentError(f"{name} is {value!r}; use one of {', '.join(choices)}")
     return choices[value]
 
 
-def whole(name: str, value: object) -> int:
+def as_int(name: str, value: object) -> int:
     if not isinstance(value, int | np.integer) or isinstance(value, bool):
-        raise wrong(name, value, _WHOLE)
+        raise invalid(name, value, _WHOLE)
     return int(value)
 
 
-def seconds(name: str, value: object) -> float:
-    """Up to decades: gRPC takes a deadline much farther off for one that has passed."""
+def as_seconds(name: str, value: object) -> float:
+    """A duration of up to decades. gRPC takes a much later deadline for one that has passed."""
     if not isinstance(value, _REALS) or not 0 <= value <= 1e9:
-        raise wrong(name, value, "a finite number of seconds, not below 0")
+        raise invalid(name, value, "a finite number of seconds, not below 0")
     return float(value)
 
 
 def id_of(value: object) -> str:
     if not isinstance(value, ID_TYPES) or isinstance(value, bool):
-        raise wrong("an id", value, "a string or an integer")
+        raise invalid("an id", value, "a string or an integer")
     if isinstance(value, str):
-        return text("an id", str.__str__(value))  # For a member of an enum, its value.
+        return as_text("an id", str.__str__(value))  # For a member of an enum, its value.
     return str(value if isinstance(value, UUID) else int(value))
 
 
 def ids_of(values: Ids) -> list[str]:
-    """A lone id counts as a list of one, so a string is never taken for its letters."""
+    """Ids as strings. A lone id is a list of one, so a string is never taken for its letters."""
     given: Any = values
     if _is_table(given):
         raise InvalidArgumentError(f"ids have shape {np.shape(given)}; give one column of them")
@@ -118,15 +118,15 @@ def ids_of(values: Ids) -> list[str]:
     kinds = set(map(type, ids))
     if kinds == {int}:
         return list(map(str, ids))
-    if kinds == {str} and _is_unicode("".join(ids)):
+    if kinds == {str} and utf8("".join(ids)) is not None:
         return ids
     return list(map(id_of, ids))
 
 
-def listed(name: str, given: Any) -> list[Any]:
+def as_list(name: str, given: Any) -> list[Any]:
     """The elements of a collection. Those of an array, tensor or column keep their NumPy type."""
     if isinstance(given, (*_BYTES, Mapping)) or not np.iterable(given):
-        raise wrong(name, given, "a list or an array")
+        raise invalid(name, given, "a list or an array")
     return list(np.asarray(given) if hasattr(given, "__array__") else given)
 
 
@@ -135,7 +135,7 @@ def as_printed(number: np.floating[Any]) -> float:
     return float(np.format_float_scientific(number) if number.itemsize < 8 else number)
 
 
-def numbers(values: ArrayLike, what: str) -> Numbers:
+def as_numbers(values: ArrayLike, what: str) -> Numbers:
     """An array of real numbers, without a copy where it already is one."""
     try:
         array = np.asarray(values)
@@ -148,9 +148,9 @@ def numbers(values: ArrayLike, what: str) -> Numbers:
     return array
 
 
-def matrix(values: ArrayLike) -> Numbers:
-    """One vector a row. A lone vector counts as one row."""
-    array = numbers(values, "vectors")
+def as_matrix(values: ArrayLike) -> Numbers:
+    """Vectors as an array, (n, dim). A lone vector counts as one row."""
+    array = as_numbers(values, "vectors")
     if array.ndim == 1:
         return array.reshape(min(1, len(array)), len(array))
     if array.ndim != 2 or (len(array) and not array.shape[1]):
@@ -167,20 +167,16 @@ def as_float32(array: Numbers) -> NDArray[np.float32]:
 
 
 def packed(values: ArrayLike) -> bytes:
-    array = numbers(values, "a vector")
+    array = as_numbers(values, "a vector")
     if array.ndim != 1 and array.shape[:-1] != (1,):
         raise InvalidArgumentError(f"a vector has shape {array.shape}; give one row of values")
     return as_float32(array).tobytes()
 
 
 def json_texts(what: str, payloads: Iterable[Payload | None], ids: list[str]) -> list[str]:
-    """One for each id. None stands for an empty object."""
-    if (
-        isinstance(payloads, str | bytes)
-        or _is_table(payloads)
-        or not isinstance(payloads, Iterable)
-    ):
-        raise wrong(f"the {what}", payloads, "a dictionary, or one for each id")
+    """A JSON object as text for each id. None stands for an empty one."""
+    if isinstance(payloads, str | bytes) or _is_table(payloads) or not np.iterable(payloads):
+        raise invalid(f"the {what}", payloads, "a dictionary, or one for each id")
     given = [payloads] if isinstance(payloads, Mapping) else list(payloads)
     if len(given) != len(ids):
         raise InvalidArgumentError(
@@ -200,17 +196,8 @@ def json_texts(what: str, payloads: Iterable[Payload | None], ids: list[str]) ->
 
 
 def _is_table(values: object) -> bool:
-    """Iterating over a data frame gives the names of its columns, which nobody means."""
+    """Whether it has rows and columns. Iterating over a data frame gives its columns' names."""
     return getattr(values, "ndim", 0) > 1
-
-
-def _is_unicode(value: str) -> bool:
-    """A Python string may hold lone surrogates, which UTF-8 cannot."""
-    try:
-        value.encode()
-    except UnicodeEncodeError:
-        return False
-    return True
 
 
 def _plain(value: object) -> object:

@@ -19,9 +19,9 @@ from nearfold.client.errors import (
     from_rpc,
 )
 from nearfold.client.fencing import this_process
-from nearfold.client.inputs import seconds, text, whole
+from nearfold.client.inputs import as_int, as_seconds, as_text
 from nearfold.client.retries import Backoff, was_never_sent
-from nearfold.client.rpcs import RPCS
+from nearfold.client.rpcs import REPEATABLE, stubs_on
 from nearfold.client.tls import Tls
 from nearfold.client.transports import Transport
 from nearfold.v1.items_pb2 import Writer
@@ -41,51 +41,50 @@ _OPTIONS: list[tuple[str, Any]] = [
 
 
 class Link:
-    """Connects on first use, so it can be made before a fork or before an event loop runs."""
+    """A client's channels. They open on first use, so after a fork or in a running event loop."""
 
     def __init__(
         self,
         transport: Transport,
         address: str,
-        *,
         api_key: str | None,
         tls: bool | Tls,
         connections: int,
         timeout: float | None,
         retry_for: float,
     ) -> None:
-        if "://" in text("address", address) and address.startswith("http"):
+        if "://" in as_text("address", address) and address.startswith("http"):
             raise InvalidArgumentError(f"address is {address!r}; give HOST:PORT, and tls= for TLS")
         if not isinstance(tls, bool | Tls):
             raise InvalidArgumentError("tls must be True, False or a Tls")
-        if whole("connections", connections) < 1:
+        if as_int("connections", connections) < 1:
             raise InvalidArgumentError(f"connections is {connections}; it must be at least 1")
         self.transport = transport
-        self.timeout = None if timeout is None else seconds("timeout", timeout)
+        self.timeout = None if timeout is None else as_seconds("timeout", timeout)
         self._address = address
         self._tls = Tls() if tls is True else tls or None
         self._credentials = self._tls.credentials() if self._tls else None
         self._metadata = _authorization(api_key)
         self._connections = connections
-        self._retry_for = seconds("retry_for", retry_for)
+        self._retry_for = as_seconds("retry_for", retry_for)
         self._opening = Lock()
         self._channels: list[Any] = []
-        self._turns: Iterator[_Calls] | None = None
+        self._round_robin: Iterator[_Calls] | None = None
         self._reached = self._closed = False
 
     async def call(self, request: Message | bytes, reply: type[_Reply]) -> _Reply:
-        """Makes the call that answers with `reply`, under the default deadline."""
+        """Makes the call whose reply has this type, with retries, under the default deadline."""
         return await self.wait(request, reply, self.timeout)
 
     async def wait(
         self, request: Message | bytes, reply: type[_Reply], timeout: float | None
     ) -> _Reply:
-        """For calls whose time grows with the collection, and so have no default deadline."""
-        deadline = None if timeout is None else time.monotonic() + seconds("timeout", timeout)
+        """As `call`, with its own deadline or none, for work that grows with the collection."""
+        deadline = None if timeout is None else time.monotonic() + as_seconds("timeout", timeout)
         backoff = None
         while True:
             try:
-                answer: _Reply = await self.transport.outcome(self._start(request, reply, timeout))
+                answer: _Reply = await self.transport.result(self._start(request, reply, timeout))
             except grpc.RpcError as failure:
                 backoff = backoff or Backoff(self._retry_for, deadline)
                 await self._recover(failure, reply, backoff)
@@ -114,7 +113,7 @@ class Link:
                 this_process.begin_anew()
 
     async def stream(self, request: Message, reply: type[_Reply]) -> AsyncGenerator[_Reply, None]:
-        """Tries again only while nothing has come, so that nothing comes twice."""
+        """Yields a call's replies. It retries only until the first, so that none comes twice."""
         backoff, begun = None, False
         while True:
             call = self._start(request, reply, None)
@@ -135,20 +134,25 @@ class Link:
     async def send(
         self, requests: Iterator[Message], reply: type[Message], timeout: float | None
     ) -> None:
-        """Tries once, since that uses the requests up."""
+        """Sends a stream of requests. It never retries, since an attempt uses them up."""
         try:
-            await self.transport.outcome(self._start(requests, reply, timeout))
+            await self.transport.result(self._start(requests, reply, timeout))
         except grpc.RpcError as failure:
             raise from_rpc(failure, self._address) from None
 
     async def close(self) -> None:
         with self._opening:
-            channels, self._channels, self._turns, self._closed = self._channels, [], None, True
+            channels, self._channels, self._round_robin, self._closed = (
+                self._channels,
+                [],
+                None,
+                True,
+            )
         for channel in channels:
-            await self.transport.outcome(channel.close())
+            await self.transport.result(channel.close())
 
     def _start(self, request: object, reply: type[Message], timeout: float | None) -> Any:
-        calls = next(self._turns or self._open())
+        calls = next(self._round_robin or self._open())
         return calls[reply](request, timeout=timeout, metadata=self._metadata)
 
     async def _recover(self, failure: Any, reply: type[Message], backoff: Backoff) -> None:
@@ -156,7 +160,7 @@ class Link:
         if failure.code() not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED):
             self._reached = True
         error = from_rpc(failure, self._address)
-        safe = RPCS[reply].repeatable or was_never_sent(failure.details())
+        safe = reply in REPEATABLE or was_never_sent(failure.details())
         if (pause := backoff.pause_after(error, safe=safe, reached=self._reached)) is None:
             raise error from None
         await self.transport.sleep(pause)
@@ -165,15 +169,10 @@ class Link:
         with self._opening:
             if self._closed:
                 raise FailedPreconditionError("the client is closed")
-            if self._turns is None:
+            if self._round_robin is None:
                 self._channels = [self._channel() for _ in range(self._connections)]
-                self._turns = cycle(
-                    [
-                        {reply: rpc.on(each) for reply, rpc in RPCS.items()}
-                        for each in self._channels
-                    ]
-                )
-            return self._turns
+                self._round_robin = cycle([stubs_on(channel) for channel in self._channels])
+            return self._round_robin
 
     def _channel(self) -> Any:
         channels, options = self.transport.channels, _OPTIONS

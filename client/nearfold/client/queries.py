@@ -63,7 +63,7 @@ _METHOD_KEYS = FeedbackOptions.__optional_keys__ - Options.__optional_keys__
 
 
 def filter_of(where: Where | None) -> Filter | None:
-    """For reading, where an empty filter does no harm and matches everything."""
+    """The filter of a read. There an empty one does no harm, and matches everything."""
     return None if where is None or (isinstance(where, dict) and not where) else to_filter(where)
 
 
@@ -76,7 +76,7 @@ def parts_of(with_payloads: WithPayloads, with_vectors: bool) -> Parts:
 def put_options(request: Any, k: int, given: Options, known: frozenset[str]) -> None:
     """Fills a request's `options`, `parts` and `method`, at no cost for what was not given."""
     options = request.options
-    inputs.put(options, "k", inputs.whole("k", k))
+    inputs.put(options, "k", inputs.as_int("k", k))
     if not given:
         return
     value: Any
@@ -91,7 +91,7 @@ def put_options(request: Any, k: int, given: Options, known: frozenset[str]) -> 
         elif name == "exclude":
             options.exclude.extend(ids_of(value))
         elif name == "method":
-            request.method.name = inputs.text(name, value)
+            request.method.name = inputs.as_text(name, value)
         elif name in _METHOD_KEYS:
             request.method.name = request.method.name or _DEFAULT_METHOD
             inputs.put(request.method, name, value)
@@ -102,13 +102,13 @@ def put_options(request: Any, k: int, given: Options, known: frozenset[str]) -> 
 
 def _put_parts(parts: Parts, with_payloads: WithPayloads, with_vectors: bool) -> None:
     if not isinstance(with_vectors, _FLAGS):
-        raise inputs.wrong("with_vectors", with_vectors, "True or False")
+        raise inputs.invalid("with_vectors", with_vectors, "True or False")
     if with_vectors:
         parts.vectors = True
     if not isinstance(with_payloads, _FLAGS):
         lone = isinstance(with_payloads, str)
-        fields = [with_payloads] if lone else inputs.listed("with_payloads", with_payloads)
-        parts.payload_fields.extend([inputs.text("a field of with_payloads", f) for f in fields])
+        fields = [with_payloads] if lone else inputs.as_list("with_payloads", with_payloads)
+        parts.payload_fields.extend([inputs.as_text("a field of with_payloads", f) for f in fields])
         with_payloads = bool(fields)
     if not with_payloads:
         parts.omit_payloads = True

@@ -1,16 +1,18 @@
 """Fidelity figures as the client returns them. See docs/fidelity.md."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 from nearfold.v1 import fidelity_pb2 as pb
 
-MEASURES = ("accuracy", "beta", "eta", "beta_over_eta")
+MEASURES: tuple[Any, ...] = ("accuracy", "beta", "eta", "beta_over_eta")
 STAGES = ("projection", "candidates", "results")
 
 
 @dataclass(frozen=True)
 class QueryFidelity:
+    """One query's measures. `position` is its row among the queries."""
+
     position: int
     id: str | None
     """The stored item that stood in for a query, if one did."""
@@ -30,7 +32,7 @@ class QueryFidelity:
 
 @dataclass(frozen=True)
 class StageFidelity:
-    """Means over the queries. A measure is None when no query has a value for it."""
+    """One stage's means over the queries. A measure is None when no query has a value for it."""
 
     accuracy: float | None
     beta: float | None
@@ -43,12 +45,8 @@ class StageFidelity:
 
     @classmethod
     def of(cls, message: pb.StageFidelity) -> Self:
-        found = {
-            field.name: value for field, value in message.ListFields() if field.name in MEASURES
-        }
-        accuracy, beta, eta, ratio = (
-            found[name].mean if name in found else None for name in MEASURES
-        )
+        found = {name: getattr(message, name) for name in MEASURES if message.HasField(name)}
+        accuracy, beta, eta, ratio = (found[m].mean if m in found else None for m in MEASURES)
         intervals = {name: (estimate.low, estimate.high) for name, estimate in found.items()}
         per_query = list(map(QueryFidelity.of, message.per_query))
         return cls(accuracy, beta, eta, ratio, message.queries, intervals, per_query)
@@ -56,7 +54,7 @@ class StageFidelity:
 
 @dataclass(frozen=True)
 class Report:
-    """A stage that did not take part, such as a projection not fitted yet, has 0 `queries`."""
+    """An evaluation. A stage that took no part, as before the first build, has 0 `queries`."""
 
     k: int
     projection: StageFidelity
@@ -66,12 +64,9 @@ class Report:
 
     @classmethod
     def of(cls, message: pb.Report) -> Self:
-        projection, candidates, results = (
-            StageFidelity.of(getattr(message, stage)) for stage in STAGES
-        )
-        return cls(
-            message.k, projection, candidates, results, list(map(QueryFidelity.of, message.worst))
-        )
+        projection, candidates, results = (StageFidelity.of(getattr(message, s)) for s in STAGES)
+        worst = list(map(QueryFidelity.of, message.worst))
+        return cls(message.k, projection, candidates, results, worst)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from nearfold.v1 import items_pb2, search_pb2, vectors_pb2
 
 @dataclass(frozen=True, eq=False)
 class Item:
-    """`vector` and `payload` are None when they were not asked for."""
+    """A stored item. `vector` and `payload` are None when they were not asked for."""
 
     id: str
     vector: NDArray[np.float32] | None
@@ -24,6 +24,8 @@ class Item:
 
 @dataclass(frozen=True, eq=False)
 class Hit(Item):
+    """An item that a search found."""
+
     distance: float
     relevance: float | None
     """From 0 to 1 under feedback; None in a plain search."""
@@ -36,7 +38,7 @@ class Mark:
     id: str | None
     vector: NDArray[np.float32]
     source: str = ""
-    """Stands for the session's collection. Any other uses its own item in place of `vector`."""
+    """The uid of the session's collection. Another collection uses its own item, not `vector`."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Upserted:
 
 @dataclass(frozen=True)
 class Marks:
-    """All that a session was told. Pass these to `start_session` to begin another from there."""
+    """A session's examples and marks. Pass them to `start_session` to begin another from there."""
 
     examples: list[Mark]
     relevant: list[Mark]

@@ -8,7 +8,7 @@ from typing import Self
 
 from nearfold.client.examples import Examples, examples_of, withdrawals_of
 from nearfold.client.info import fetch_info
-from nearfold.client.inputs import fill, text
+from nearfold.client.inputs import as_text, fill
 from nearfold.client.link import Link
 from nearfold.client.queries import WithPayloads, parts_of
 from nearfold.client.reports import Report
@@ -23,14 +23,14 @@ class AsyncSession:
     page: Hits
     """The page as of this object's last call."""
     round: int
-    """Rounds played, as of this object's last call."""
+    """The number of rounds so far, as of this object's last call."""
 
     def __init__(self, link: Link, message: pb.Session) -> None:
         self._link = link
         self.id = message.id
         self.collection = message.collection
         self.ttl = message.ttl_seconds if message.HasField("ttl_seconds") else None
-        self._turn_to(message)
+        self._update(message)
 
     def __repr__(self) -> str:
         return f"AsyncSession({self.id!r})"
@@ -64,22 +64,22 @@ class AsyncSession:
             request_id=_or_new(request_id),
         )
         fill(request, only_unseen=only_unseen)
-        return self._turn_to((await self._link.call(request, pb.FeedbackResponse)).session)
+        return self._update((await self._link.call(request, pb.FeedbackResponse)).session)
 
     async def more(self, *, request_id: str | None = None) -> Hits:
         """Returns a page of items that the session has not shown yet."""
         request = pb.MoreRequest(session=self.id, request_id=_or_new(request_id))
-        return self._turn_to((await self._link.call(request, pb.MoreResponse)).session)
+        return self._update((await self._link.call(request, pb.MoreResponse)).session)
 
     async def undo(self, *, request_id: str | None = None) -> Hits:
         """Takes back the last `feedback` or `more`, and returns the page before it."""
         request = pb.UndoRequest(session=self.id, request_id=_or_new(request_id))
-        return self._turn_to((await self._link.call(request, pb.UndoResponse)).session)
+        return self._update((await self._link.call(request, pb.UndoResponse)).session)
 
     async def marks(self) -> Marks:
         """The examples and marks that the session now holds, with their vectors."""
         reply = await self._link.call(pb.GetSessionRequest(session=self.id), pb.GetSessionResponse)
-        self._turn_to(reply.session)
+        self._update(reply.session)
         return Marks(*map(marks_from, (reply.examples, reply.relevant, reply.irrelevant)))
 
     async def scroll(
@@ -107,10 +107,10 @@ class AsyncSession:
         """Removes the session from the server. One that is already gone is no error."""
         await self._link.call(pb.CloseSessionRequest(session=self.id), pb.CloseSessionResponse)
 
-    def _turn_to(self, message: pb.Session) -> Hits:
+    def _update(self, message: pb.Session) -> Hits:
         self.page, self.round = Hits.of(message.page), message.round
         return self.page
 
 
 def _or_new(request_id: str | None) -> str:
-    return text("request_id", request_id or secrets.token_hex(8))
+    return as_text("request_id", request_id or secrets.token_hex(8))

@@ -1,4 +1,4 @@
-"""How a client and a server prove themselves to each other."""
+"""A client's TLS settings."""
 
 import os
 import ssl

@@ -16,6 +16,7 @@ MAX_PAYLOAD_BYTES = 1 << 20
 MAX_PAYLOAD_DEPTH = 100
 
 _QUOTED_LENGTH = 80
+_NOT_UNICODE = "cannot be stored: it has a lone surrogate, which is not Unicode"
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 _JSON_STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
 _DEPTH_CHANGE = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
@@ -40,10 +41,20 @@ def quoted(text: str) -> str:
     return json.dumps(shown, ensure_ascii=False)
 
 
+def utf8(text: str) -> bytes | None:
+    """The text's bytes, or None if it has a lone surrogate, as a Python string may."""
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        return None
+
+
 def id_fault(ids: Iterable[str]) -> Fault | None:
-    for row, item in enumerate(ids):
-        if not 0 < (size := len(item.encode())) <= MAX_ID_BYTES:
-            return Fault("id", row, f"has {size} bytes; an id needs 1 to {MAX_ID_BYTES}")
+    for row, item in enumerate(map(utf8, ids)):
+        if item is None:
+            return Fault("id", row, _NOT_UNICODE)
+        if not 0 < len(item) <= MAX_ID_BYTES:
+            return Fault("id", row, f"has {len(item)} bytes; an id needs 1 to {MAX_ID_BYTES}")
     return None
 
 
@@ -57,7 +68,9 @@ def repeat_fault(ids: Iterable[str]) -> Fault | None:
 
 def payload_fault(part: str, texts: Iterable[str]) -> Fault | None:
     """Checks the size and the depth of each JSON text. `part` is "payload" or "patch"."""
-    for row, text in enumerate(map(str.encode, texts)):
+    for row, text in enumerate(map(utf8, texts)):
+        if text is None:
+            return Fault(part, row, _NOT_UNICODE)
         if len(text) > MAX_PAYLOAD_BYTES:
             return Fault(part, row, f"has {len(text)} bytes; the limit is {MAX_PAYLOAD_BYTES}")
         if is_too_deep(text):

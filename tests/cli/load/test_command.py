@@ -93,7 +93,7 @@ def test_recall_falls_when_true_neighbours_are_missed(server, items, stored, rec
         async with AsyncClient(server.address) as nf:
             same, tally = nf.collection(items.name), Tally()
             queries = Queries(VECTORS[:1], 5, {"exclude": missing}, stored)
-            await (await Searches.judged(same, queries, same))(tally, time.monotonic())
+            await (await Searches.with_ground_truth(same, queries, same))(tally, time.monotonic())
             return tally.recall
 
     assert asyncio.run(main()) == recall

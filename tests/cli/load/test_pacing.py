@@ -81,7 +81,7 @@ def tally_of(seconds_late, failures=0):
 
 
 def test_latency_counts_from_when_a_call_was_due():
-    figures = tally_of(range(100, 10_100, 100), failures=1).figures(seconds=4)
+    figures = tally_of(range(100, 10_100, 100), failures=1).stats(seconds=4)
     percentiles = [figures.p50_ms, figures.p95_ms, figures.p99_ms]
     assert percentiles == pytest.approx([5e6, 9.5e6, 9.9e6], rel=1e-3)
     assert (figures.per_second, figures.errors) == (25, {"RESOURCE_EXHAUSTED": 1})

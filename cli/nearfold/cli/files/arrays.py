@@ -32,7 +32,7 @@ def read(path: Path, suffix: str, options: ReadOptions, cleanup: ExitStack) -> S
 
 
 def of_arrays(arrays: Mapping[str, Any], options: ReadOptions) -> Source:
-    """Named arrays, each of which needs only `shape`, `dtype` and slicing."""
+    """A source from named arrays, each of which needs only `shape`, `dtype` and slicing."""
     name = _matrix_name(arrays, options.vector_columns)
     matrix = arrays[name]
     if len(matrix.shape) != 2 or matrix.dtype.kind not in "biuf":
@@ -128,7 +128,7 @@ def _mapped(path: Path, what: str) -> np.ndarray:
 
 
 def _unpacked(path: Path, folder: Path, options: ReadOptions) -> dict[str, np.ndarray]:
-    """`np.load` would hold each array whole in memory."""
+    """An .npz's arrays, unpacked and mapped. `np.load` would hold each whole in memory."""
     arrays = {}
     try:
         with zipfile.ZipFile(path) as archive:

@@ -18,7 +18,7 @@ _WHOLE = re.compile(rf"[-+{_MINUS}]?\d+")
 _NUMBER = re.compile(rf"[-+{_MINUS}]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is a thousand or so, or one or so.
 # Such as $5, (5), 1 234 and 5 cm, but not the date 31.01.2024.
-_DRESSED = re.compile(r"(?!\d+\.\d\d?\.)\W{0,2}\d[\d.,'\s]*[^\d\s]{0,4}")
+_DECORATED = re.compile(r"(?!\d+\.\d\d?\.)\W{0,2}\d[\d.,'\s]*[^\d\s]{0,4}")
 _CODE = re.compile(r"\+.*|-?0\d.*|-?\d{20,}")  # As a number, it would lose digits or its sign.
 _OPENS_LIST = re.compile(rf"[\[({{]\s*[-+{_MINUS}]?\.?\d")
 
@@ -31,11 +31,12 @@ _BARE = re.compile(
 )
 
 
-def guarded(text: str) -> str:
+def escaped_id(text: str) -> str:
+    """An id as an export writes it: after an apostrophe, if a spreadsheet might change it."""
     return text if _BARE.fullmatch(text) else f"'{text}"
 
 
-def unguarded(cell: str) -> str:
+def unescaped_id(cell: str) -> str:
     return cell[1:] if cell.startswith("'") else cell.strip()
 
 
@@ -46,7 +47,7 @@ def kind_of(cell: str) -> Kind:
         return Kind.REAL
     if _OPENS_LIST.match(cell) and (cell[0] == "[" or "," in cell):
         return Kind.LIST
-    return Kind.DOUBTFUL if _DRESSED.fullmatch(cell) else Kind.OTHER
+    return Kind.DOUBTFUL if _DECORATED.fullmatch(cell) else Kind.OTHER
 
 
 def list_of(cell: str, place: str) -> list[str]:
@@ -60,14 +61,14 @@ def list_of(cell: str, place: str) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Notation:
+class NumberFormat:
     """How a file writes its numbers."""
 
     decimal: str = "."
 
     @classmethod
     def of(cls, cells: Iterable[tuple[int, str]], delimiter: str) -> Self:
-        """Goes by the cells, each with its line, that can be read in only one way."""
+        """Infers the decimal mark from those (line, cell) pairs that have only one reading."""
         votes = {".": 0, ",": 0}
         unclear = None
         for line, cell in cells:
@@ -85,7 +86,7 @@ class Notation:
         return cls(max(votes, key=votes.__getitem__))
 
     def vector(self, cells: Sequence[str], names: Sequence[str], place: str) -> NDArray[np.float64]:
-        """`names` has one for each cell, or one for all."""
+        """The cells as numbers. `names`, for errors, has each cell's column, or one for all."""
         try:
             return np.array(cells if self.decimal == "." else [*map(self._plain, cells)], float)
         except ValueError:

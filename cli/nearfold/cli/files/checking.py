@@ -19,7 +19,7 @@ def numbered(batches: Iterable[Batch], prefix: str) -> Iterator[tuple[list[str],
     """Each batch's ids: its own or else its row numbers, after `prefix`."""
     start = 0
     for batch in batches:
-        stop = start + len(batch.places)
+        stop = start + len(batch)
         yield [f"{prefix}{each}" for each in batch.ids or range(start, stop)], batch
         start = stop
 
@@ -49,10 +49,9 @@ def _fault(batch: Batch, vectors: NDArray[np.float32], metric: str) -> rules.Fau
     texts = []
     for row, payload in enumerate(batch.payloads):
         try:
-            (batch.ids[row] if batch.ids else "").encode()
-            texts.append(json_text(payload).encode().decode() if payload else "")
+            texts.append(json_text(payload) if payload else "")
         except (ValueError, RecursionError) as error:
-            return rules.Fault("id or payload", row, f"cannot be stored: {error}")
+            return rules.Fault("payload", row, f"cannot be stored: {error}")
     advice = "remove it, or use --metric l2"
     return (
         rules.value_fault(batch.vectors, vectors, metric == "cosine", advice)

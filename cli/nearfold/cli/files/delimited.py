@@ -13,7 +13,7 @@ import clevercsv
 import numpy as np
 
 from nearfold.cli.files import settings
-from nearfold.cli.files.cells import MISSING, Notation, kind_of, list_of, unguarded
+from nearfold.cli.files.cells import MISSING, NumberFormat, kind_of, list_of, unescaped_id
 from nearfold.cli.files.heading import Heading, Line
 from nearfold.cli.files.layout import PAYLOAD_JSON, SAMPLE_ROWS, Kind, Layout, payload_of
 from nearfold.cli.files.source import ReadOptions, Row, Source, as_id, in_batches
@@ -49,8 +49,10 @@ def read(path: Path, suffix: str, options: ReadOptions, _cleanup: ExitStack) -> 
     except UserError as error:
         raise UserError(f"{error} (read with --delimiter {delimiter!r})") from None
     numbers = (cell for name in (*layout.vector, *layout.payload) for cell in column(name))
-    notation = Notation(options.decimal) if options.decimal else Notation.of(numbers, delimiter)
-    table = _Table(file, heading, layout, notation)
+    number_format = (
+        NumberFormat(options.decimal) if options.decimal else NumberFormat.of(numbers, delimiter)
+    )
+    table = _Table(file, heading, layout, number_format)
     count, typed, remarks = table.survey()
     titles = [f"Skipped line {line}, above the table." for line in heading.title_lines]
     return Source(
@@ -78,7 +80,7 @@ class _File:
     delimiter: str
 
     def rows(self) -> Iterator[Line]:
-        """Those that are not blank."""
+        """The rows that are not blank."""
         csv.field_size_limit(_LONGEST_CELL)
         text = lines(self.path, self.encoding)
         reader = csv.reader(text, delimiter=self.delimiter, skipinitialspace=True, strict=True)
@@ -97,7 +99,7 @@ class _Table:
     file: _File
     heading: Heading
     layout: Layout
-    notation: Notation
+    number_format: NumberFormat
 
     def survey(self) -> tuple[int, set[str], list[str]]:
         """Counts the rows, and finds the payload columns of only numbers or only truth values.
@@ -111,7 +113,7 @@ class _Table:
             count += 1
             for name, cell in self._fields(cells):
                 if cell.lower() not in MISSING:
-                    kind = type(self.notation.value(cell))
+                    kind = type(self.number_format.value(cell))
                     types[name][float if kind is int else kind] += 1
                     if kind is str and name not in first_text:
                         first_text[name] = f"{place} has {cell!r:.40}"
@@ -126,21 +128,21 @@ class _Table:
     def rows(self, typed: set[str]) -> Iterator[Row]:
         layout, columns = self.layout, self.heading.columns
         dimensions = [columns[name] for name in layout.vector]
-        id_text = unguarded if PAYLOAD_JSON in columns else str.strip
+        id_text = unescaped_id if PAYLOAD_JSON in columns else str.strip
         total = np.zeros(len(dimensions))
         for place, cells in self._body():
             if layout.is_list:
                 values = list_of(cells[dimensions[0]], place)
-                vector = Notation().vector(values, layout.vector, place)
+                vector = NumberFormat().vector(values, layout.vector, place)
             else:
                 values = [cells[at] for at in dimensions]
-                vector = self.notation.vector(values, layout.vector, place)
+                vector = self.number_format.vector(values, layout.vector, place)
                 if any(map(_TOTAL.fullmatch, cells[:3])) and np.allclose(vector, total, 0.01):
                     raise UserError(f"{place} is a total of the rows above it; remove it")
                 with np.errstate(all="ignore"):
                     total += vector
             fields = {
-                name: self.notation.value(cell) if name in typed else cell
+                name: self.number_format.value(cell) if name in typed else cell
                 for name, cell in self._fields(cells)
                 if name not in typed or cell.lower() not in MISSING
             }

@@ -28,7 +28,7 @@ def reader(name: str) -> ModuleType:
 
 
 @contextmanager
-def naming(path: Path) -> Iterator[None]:
+def errors_naming(path: Path) -> Iterator[None]:
     """Makes whatever goes wrong with a file in the block a `UserError` that names it."""
     try:
         yield
@@ -42,7 +42,7 @@ def naming(path: Path) -> Iterator[None]:
 def opened(path: Path, options: ReadOptions) -> Iterator[Source]:
     """A file, or a folder of images, as a source of rows."""
     suffix = (f".{options.format.lstrip('.')}" if options.format else path.suffix).lower()
-    with naming(path), ExitStack() as cleanup:
+    with errors_naming(path), ExitStack() as cleanup:
         size = path.stat().st_size
         if path.is_dir():
             name = "images"

@@ -18,6 +18,8 @@ _DATA = (Kind.WHOLE, Kind.REAL, Kind.LIST)
 
 @dataclass(frozen=True)
 class Heading:
+    """A table's header, and the title lines above it."""
+
     columns: dict[str, int]
     """Each column's name, in lower case, and its position."""
     first_line: int
@@ -26,7 +28,7 @@ class Heading:
 
     @classmethod
     def find(cls, sample: Sequence[Line], header: bool | None) -> Self:
-        """`sample` is the first rows that are not blank, with their cells stripped."""
+        """Finds it in `sample`: the first rows that are not blank, with their cells stripped."""
         usual = max(multimode(_filled(cells) for _, cells in sample))
         start = next(at for at, (_, cells) in enumerate(sample) if not _is_title(cells, usual))
         (line, top), body = sample[start], [cells for _, cells in sample[start + 1 :]]
@@ -50,7 +52,7 @@ def _filled(cells: Sequence[str]) -> int:
 
 
 def _is_title(cells: Sequence[str], usual: int) -> bool:
-    """A title, or a name and its value. A short row of data must never pass for one."""
+    """Whether a row is a title, or a name and its value. A short row of data never is."""
     if _filled(cells) >= usual or kind_of(next(filter(None, cells))) in _DATA:
         return False
     return _filled(cells) <= 2 and (_filled(cells) == 1 or bool(cells[0]))

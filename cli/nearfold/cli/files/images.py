@@ -58,7 +58,7 @@ def find(folder: Path) -> list[str]:
 
 
 def load(path: Path) -> Image.Image:
-    """As it is seen: upright, in 8-bit RGB, and on white where it is transparent."""
+    """An image as it is seen: upright, in 8-bit RGB, and on white where it is transparent."""
     try:
         with Image.open(path, formats=sorted(_FORMATS & _readable())) as file:
             file.draft(None, _DECODED)
@@ -91,5 +91,5 @@ def payload(name: str, picture: Image.Image) -> dict[str, str]:
 
 
 def _readable() -> set[str]:
-    """Which formats Pillow has depends on how it was built."""
+    """The formats that this build of Pillow can read."""
     return set(Image.registered_extensions().values())

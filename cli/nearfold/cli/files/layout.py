@@ -42,6 +42,8 @@ class Kind(Enum):
 
 @dataclass(frozen=True)
 class Layout:
+    """The names of a table's columns, by their role."""
+
     id: str | None
     vector: list[str]
     is_list: bool
@@ -72,7 +74,7 @@ class Layout:
         return layout
 
     def dimension_names(self) -> list[str]:
-        """Empty where the file has only a list or numbers to tell its dimensions by."""
+        """The dimensions' names. Empty if the vector is a list, or its columns are numbered."""
         numbered = _series(self.vector) == [self.vector]
         return [] if self.is_list or numbered else [name.lower() for name in self.vector]
 
@@ -122,7 +124,7 @@ def _id_column(columns: Mapping[str, Kind], asked: str | None) -> str | None:
     return next((name for name in named_rows if _INDEX.fullmatch(name.lower())), None)
 
 
-def _named(asked: str, columns: Mapping[str, Kind]) -> list[str]:
+def _columns_matching(asked: str, columns: Mapping[str, Kind]) -> list[str]:
     """Names, patterns such as `dim_*` and ranges such as `first..last`, between commas."""
     names = list(columns)
 
@@ -138,13 +140,13 @@ def _named(asked: str, columns: Mapping[str, Kind]) -> list[str]:
 
 
 def _vector(columns: Mapping[str, Kind], options: ReadOptions) -> list[str]:
-    """Columns that the collection knows by name come in its order, whatever the file's is."""
+    """The vector's columns. Those that the collection knows by name come in its order."""
     lowered = {name.lower(): name for name in columns}
     known = [lowered[name] for name in options.dimensions if name in lowered]
     complete = 0 < len(known) == len(options.dimensions)
     if not options.vector_columns:
-        return known if complete else _evident(columns)
-    asked = _named(options.vector_columns, columns)
+        return known if complete else _inferred_vector(columns)
+    asked = _columns_matching(options.vector_columns, columns)
     return known if complete and set(asked) == set(known) else asked
 
 
@@ -157,7 +159,7 @@ def _series(names: Iterable[str]) -> list[list[str]]:
     return [[name for _, name in sorted(group)] for group in groups.values() if len(group) > 1]
 
 
-def _evident(columns: Mapping[str, Kind]) -> list[str]:
+def _inferred_vector(columns: Mapping[str, Kind]) -> list[str]:
     def unclear(why: str) -> UserError:
         return UserError(f"{why}; name the vector with --vector-columns, such as 'a,b' or 'a..z'")
 

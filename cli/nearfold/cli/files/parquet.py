@@ -91,7 +91,7 @@ def _rows(table: Any, start: int, layout: Layout) -> Iterator[Row]:
 
 
 def _numbers(column: Any) -> np.ndarray:
-    """A missing value becomes NaN, which is then refused by its row."""
+    """A column as an array. A missing value becomes NaN, so that its row is refused."""
     values = column.to_numpy(zero_copy_only=False)
     return np.asarray(values, float if values.dtype.kind == "O" else None)
 
@@ -104,7 +104,7 @@ def _values(column: Any) -> Any:
 
 
 def _narrowing(kind: Any) -> Callable[[Any], Any] | None:
-    """What gives a value's float32 and float16 numbers as they print. None if its type has none."""
+    """A function that applies `as_printed` within a value of this type. None if none is needed."""
     if pa.types.is_float32(kind) or pa.types.is_float16(kind):
         narrow = np.float32 if pa.types.is_float32(kind) else np.float16
         return lambda value: None if value is None else as_printed(narrow(value))

@@ -1,4 +1,4 @@
-"""What every reader is given, and what it gives."""
+"""The options that every file reader takes, and the rows that it yields."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -68,6 +68,8 @@ class ReadOptions:
 
 @dataclass(frozen=True)
 class Row:
+    """One item of a file."""
+
     place: str
     """Where it is in the file, such as "line 7"."""
     id: str | None
@@ -77,11 +79,16 @@ class Row:
 
 @dataclass(frozen=True)
 class Batch:
+    """Rows in columns. `vectors` is (n, dim)."""
+
     places: list[str]
     ids: list[str] | None
     """None if the file has no ids."""
     vectors: NDArray[Any]
     payloads: list[dict[str, Any]]
+
+    def __len__(self) -> int:
+        return len(self.places)
 
     @classmethod
     def of(cls, rows: Sequence[Row]) -> Self:
@@ -95,6 +102,8 @@ class Batch:
 
 @dataclass(frozen=True, kw_only=True)
 class Source:
+    """An opened file: its rows, and what it says about the collection."""
+
     batches: Callable[[], Iterator[Batch]]
     """Reads from the start each time that it is called."""
     count: int | None = None
@@ -119,6 +128,7 @@ def rows_per_batch(dim: int) -> int:
 
 
 def in_batches(rows: Iterable[Row], most: int = BATCH_ROWS) -> Iterator[Batch]:
+    """Groups rows into batches, and refuses one whose vector differs in length from the first."""
     held: list[Row] = []
     first = None
     for row in rows:

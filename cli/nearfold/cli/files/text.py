@@ -7,7 +7,7 @@ from nearfold.cli.output import UserError
 
 
 def lines(path: Path, encoding: str) -> Iterator[str]:
-    """Each with its ending. Bytes that are not text are refused by their line."""
+    """Yields each line with its ending, and refuses one that is not in the encoding."""
     number = 1
     try:
         with path.open(encoding=encoding, errors="surrogateescape", newline="") as file:

@@ -1,28 +1,27 @@
 """Writes items out in a form that an import reads back as the same collection."""
 
 import csv
-import secrets
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from nearfold.cli.files import settings
-from nearfold.cli.files.cells import guarded
+from nearfold.cli.files.cells import escaped_id
 from nearfold.cli.files.formats import reader
 from nearfold.cli.files.layout import PAYLOAD_JSON
 from nearfold.cli.files.settings import json_text
 from nearfold.cli.files.source import Batch
 from nearfold.cli.output import UserError
 from nearfold.client import Info
+from nearfold.client.files import drafted
 
 _SUFFIXES = (".parquet", ".jsonl", ".csv", ".tsv")
 
 
 def write(path: Path, info: Info, batches: Iterable[Batch]) -> list[Path]:
-    """Returns the files that it made. None of them appears, or is replaced, until it is whole."""
+    """Exports the batches, and returns the files made. Each appears only when it is whole."""
     if (suffix := path.suffix.lower()) not in _SUFFIXES:
         raise UserError(f"an export must end in one of {' '.join(_SUFFIXES)}")
-    with _drafted(path) as draft:
+    with drafted(path) as draft:
         if suffix == ".parquet":
             reader("parquet").write(draft, batches, info.dim, settings.encoded(info))
             return [path]
@@ -30,19 +29,9 @@ def write(path: Path, info: Info, batches: Iterable[Batch]) -> list[Path]:
             _write_lines(draft, batches)
         else:
             _write_table(draft, batches, "," if suffix == ".csv" else "\t")
-        with _drafted(settings.companion(path)) as companion:
+        with drafted(settings.companion(path)) as companion:
             companion.write_bytes(settings.encoded(info))
     return [path, settings.companion(path)]
-
-
-@contextmanager
-def _drafted(path: Path) -> Iterator[Path]:
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
-    try:
-        yield draft
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _texts(batches: Iterable[Batch]) -> Iterator[tuple[str, str, str]]:
@@ -60,8 +49,8 @@ def _write_lines(path: Path, batches: Iterable[Batch]) -> None:
 
 
 def _write_table(path: Path, batches: Iterable[Batch], delimiter: str) -> None:
-    """No cell can begin a formula: ids are guarded, and the others open with a bracket."""
+    """Writes CSV. No cell can begin a formula: ids are escaped, and the rest open a bracket."""
     with path.open("w", encoding="utf-8-sig", newline="") as file:  # Excel needs the mark.
         writer = csv.writer(file, delimiter=delimiter, quoting=csv.QUOTE_ALL)
         writer.writerow(["id", "vector", PAYLOAD_JSON])
-        writer.writerows((guarded(identity), *rest) for identity, *rest in _texts(batches))
+        writer.writerows((escaped_id(identity), *rest) for identity, *rest in _texts(batches))

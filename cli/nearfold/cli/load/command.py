@@ -25,17 +25,71 @@ MISSED_STATUS = 3
 _KINDS = ("search", "session", "write")
 
 
-@connects
-def load(
-    target: Target,
+@dataclass(frozen=True)
+class _Workload:
+    """The flags that say what is sent."""
+
     collection: Annotated[
         str | None, typer.Argument(help="The collection to search. It is never written to.")
-    ] = None,
+    ] = None
     file: Annotated[
         Path | None,
         option("--file", "Queries (.npy, .npz). With no collection, the items too.", exists=True),
-    ] = None,
-    mix: Annotated[str, option("--mix", "Such as search=90,session=5,write=5.")] = "search=1",
+    ] = None
+    mix: Annotated[str, option("--mix", "Such as search=90,session=5,write=5.")] = "search=1"
+    queries: Annotated[int, option("--queries", "How many different queries.", min=1)] = 500
+    k: Annotated[int, option("--k", "Hits for each query.", min=1)] = 10
+    target_recall: Annotated[float | None, option("--target-recall", "Of each search.")] = None
+    exact: Annotated[bool, option("--exact", "Compare each query with every item.")] = False
+    metric: Annotated[str, option("--metric", "For the items of a file.")] = "cosine"
+
+    async def prepare(self, timed: AsyncClient, setup: AsyncClient, stack: AsyncExitStack) -> Mix:
+        """Sets up the operations. `timed` makes the calls that are measured, `setup` all others."""
+        vectors = None if self.file is None else data.read_vectors(self.file)
+        options = Options(target_recall=self.target_recall, exact=self.exact)
+        weights, scratch = _weights(self.mix), None
+        if self.collection is not None:
+            searched = setup.collection(self.collection)
+            if vectors is None:
+                asked = written = await data.own_vectors(searched, self.queries)
+            else:
+                written = vectors
+                asked = written[data.draw(len(written), self.queries)]
+            if "write" in weights:
+                info = await searched.info()
+                scratch = await stack.enter_async_context(
+                    data.scratch(setup, info.dim, info.metric)
+                )
+        elif vectors is not None:
+            unseen = data.draw(len(vectors), min(self.queries, len(vectors) // 2))
+            asked, written = vectors[unseen], np.delete(vectors, unseen, axis=0)
+            searched = scratch = await stack.enter_async_context(
+                data.scratch(setup, written.shape[1], self.metric)
+            )
+            errors.print(f"Storing and indexing {len(written):,} vectors in {scratch.name}.")
+            await scratch.upsert(range(len(written)), written)
+            await scratch.build_index()
+        else:
+            raise UserError("give a collection to search, or --file with vectors, or both")
+
+        queries = Queries(asked.astype(np.float32), self.k, options, vectors is None)
+        measured = timed.collection(searched.name)
+        operations: dict[str, Operation] = {
+            "session": await stack.enter_async_context(Sessions(measured, queries).closing(setup))
+        }
+        # A bad query or option is an error here, and not thousands of failed calls later.
+        await searched.search(asked[0], self.k, **options)
+        if "search" in weights:
+            operations["search"] = await Searches.with_ground_truth(measured, queries, searched)
+        if scratch is not None:
+            operations["write"] = Writes(timed.collection(scratch.name), written)
+        return [(operations[kind], weight) for kind, weight in weights.items()]
+
+
+@connects
+def load(
+    target: Target,
+    workload: _Workload,
     duration: Annotated[float, option("--duration", "Seconds of load.")] = 10,
     rate: Annotated[
         float | None, option("--rate", "Operations a second, in place of a closed loop.")
@@ -43,11 +97,6 @@ def load(
     concurrency: Annotated[int, option("--concurrency", "Callers in the loop.", min=1)] = 16,
     connections: Annotated[int, option("--connections", "Each reaches one worker.", min=1)] = 8,
     timeout: Annotated[float, option("--timeout", "Each call's deadline, in seconds.")] = 5,
-    queries: Annotated[int, option("--queries", "How many different queries.", min=1)] = 500,
-    k: Annotated[int, option("--k", "Hits for each query.", min=1)] = 10,
-    target_recall: Annotated[float | None, option("--target-recall", "Of each search.")] = None,
-    exact: Annotated[bool, option("--exact", "Compare each query with every item.")] = False,
-    metric: Annotated[str, option("--metric", "For the items of a file.")] = "cosine",
     max_p99: Annotated[float | None, option("--max-p99", "Fail above this, in ms.", min=0)] = None,
     min_recall: Annotated[float | None, option("--min-recall", "Fail below this.", min=0)] = None,
     json: JsonOption = False,
@@ -57,18 +106,8 @@ def load(
     for name, value in (positive | {"max-p99": max_p99, "min-recall": min_recall}).items():
         if value is not None and not 0 < value < math.inf:
             raise UserError(f"--{name} is {value}; it must be a finite number above 0")
-    weights = _weights(mix)
-    if min_recall is not None and "search" not in weights:
+    if "search" not in _weights(workload.mix) and min_recall is not None:
         raise UserError("--min-recall needs searches in --mix")
-    workload = _Workload(
-        collection,
-        None if file is None else data.read_vectors(file),
-        metric,
-        weights,
-        queries,
-        k,
-        Options(target_recall=target_recall, exact=exact),
-    )
     pace = (
         partial(pacing.closed_loop, seconds=duration, callers=concurrency)
         if rate is None
@@ -78,13 +117,13 @@ def load(
     async def measure() -> Summary:
         async with (
             # A retry would hide the failure that is being counted.
-            target.async_client(connections=connections, timeout=timeout, retry_for=0) as hasty,
-            target.async_client() as patient,
+            target.async_client(connections=connections, timeout=timeout, retry_for=0) as timed,
+            target.async_client() as setup,
             AsyncExitStack() as cleanup,
         ):
-            operations = await workload.prepare(hasty, patient, cleanup)
+            operations = await workload.prepare(timed, setup, cleanup)
             for _ in range(connections):  # So that no measured call waits for a handshake.
-                await hasty.list_collections()
+                await timed.list_collections()
             summary = Summary.of(await pace(operations), max_p99, min_recall)
             summary.print(json)  # Before the cleanup, which fails if the load killed the server.
             return summary
@@ -99,57 +138,6 @@ def load(
         signal.signal(signal.SIGTERM, on_terminate)
     if summary.missed:
         raise typer.Exit(MISSED_STATUS)
-
-
-@dataclass(frozen=True)
-class _Workload:
-    collection: str | None
-    vectors: np.ndarray | None
-    metric: str
-    weights: dict[str, float]
-    queries: int
-    k: int
-    options: Options
-
-    async def prepare(self, hasty: AsyncClient, patient: AsyncClient, stack: AsyncExitStack) -> Mix:
-        """`hasty` makes the calls that are measured, and `patient` all others."""
-        scratch = None
-        if self.collection is not None:
-            searched = patient.collection(self.collection)
-            if self.vectors is None:
-                asked = written = await data.own_vectors(searched, self.queries)
-            else:
-                written = self.vectors
-                asked = written[data.draw(len(written), self.queries)]
-            if "write" in self.weights:
-                info = await searched.info()
-                scratch = await stack.enter_async_context(
-                    data.scratch(patient, info.dim, info.metric)
-                )
-        elif self.vectors is not None:
-            unseen = data.draw(len(self.vectors), min(self.queries, len(self.vectors) // 2))
-            asked, written = self.vectors[unseen], np.delete(self.vectors, unseen, axis=0)
-            searched = scratch = await stack.enter_async_context(
-                data.scratch(patient, written.shape[1], self.metric)
-            )
-            errors.print(f"Storing and indexing {len(written):,} vectors in {scratch.name}.")
-            await scratch.upsert(range(len(written)), written)
-            await scratch.build_index()
-        else:
-            raise UserError("give a collection to search, or --file with vectors, or both")
-
-        queries = Queries(asked.astype(np.float32), self.k, self.options, self.vectors is None)
-        measured = hasty.collection(searched.name)
-        operations: dict[str, Operation] = {
-            "session": await stack.enter_async_context(Sessions(measured, queries).closing(patient))
-        }
-        # A bad query or option is an error here, and not thousands of failed calls later.
-        await searched.search(asked[0], self.k, **self.options)
-        if "search" in self.weights:
-            operations["search"] = await Searches.judged(measured, queries, searched)
-        if scratch is not None:
-            operations["write"] = Writes(hasty.collection(scratch.name), written)
-        return [(operations[kind], weight) for kind, weight in self.weights.items()]
 
 
 def _weights(mix: str) -> dict[str, float]:

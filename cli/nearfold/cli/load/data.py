@@ -37,7 +37,7 @@ def draw(total: int, most: int) -> np.ndarray:
 
 
 async def own_vectors(collection: AsyncCollection, most: int) -> np.ndarray:
-    """Those of the first items in order of id: a fair sample would read the whole collection."""
+    """The vectors of the first items by id. A fair sample would read the whole collection."""
     vectors = []
     async with aclosing(collection.scroll(with_payloads=False)) as items:
         async for item in items:

@@ -1,4 +1,4 @@
-"""What a run is a mix of."""
+"""The operations that a run mixes: searches, sessions and writes."""
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
@@ -31,70 +31,72 @@ class Queries:
 
 @dataclass(frozen=True)
 class Searches:
+    """One search, for each query in turn."""
+
     collection: AsyncCollection
     queries: Queries
     truth: list[tuple[float, int]] | None = None
-    """For each query, how far its true nearest reach and how many they are."""
-    _turns: Iterator[int] = field(default_factory=count)
+    """For each query, the distance of its last true neighbour, and how many there are."""
+    _counter: Iterator[int] = field(default_factory=count)
 
     @classmethod
-    async def judged(
-        cls, collection: AsyncCollection, queries: Queries, judge: AsyncCollection
+    async def with_ground_truth(
+        cls, collection: AsyncCollection, queries: Queries, exact: AsyncCollection
     ) -> Self:
-        """Searches whose recall is measured, against exact answers that `judge` gives now."""
+        """Searches whose recall is measured, against exact answers that `exact` gives now."""
         truth = []
         for start in range(0, len(queries.vectors), _TRUTH_BATCH):
             block = queries.vectors[start : start + _TRUTH_BATCH]
-            for hits in await judge.search_batch(block, queries.k, exact=True, with_payloads=False):
-                reach = float(hits.distances[-1]) if hits else 0.0
-                truth.append((reach + _TIE * abs(reach), len(hits)))
+            for hits in await exact.search_batch(block, queries.k, exact=True, with_payloads=False):
+                radius = float(hits.distances[-1]) if hits else 0.0
+                truth.append((radius + _TIE * abs(radius), len(hits)))
         return cls(collection, queries, truth)
 
     async def __call__(self, tally: Tally, due: float) -> None:
         queries = self.queries
-        row = next(self._turns) % len(queries.vectors)
+        row = next(self._counter) % len(queries.vectors)
         search = self.collection.search(queries.vectors[row], queries.k, **queries.options)
         hits = await tally.timed("search", search, due)
         if self.truth is not None:
-            reach, sought = self.truth[row]
-            found = min(sought, int(hits.distances.searchsorted(reach, "right")))
+            radius, sought = self.truth[row]
+            found = min(sought, int(hits.distances.searchsorted(radius, "right")))
             free = int(queries.stored and sought > 1)  # Finding itself earns a query nothing.
             tally.add_recall(max(0, found - free), sought - free)
 
 
 @dataclass(frozen=True)
 class Sessions:
-    """A start, some rounds that mark the top of the page up and its foot down, and a close."""
+    """One session, whose rounds mark each page's first hits relevant and its last irrelevant."""
 
     collection: AsyncCollection
     queries: Queries
     _open: set[str] = field(default_factory=set)
-    _turns: Iterator[int] = field(default_factory=count)
+    _counter: Iterator[int] = field(default_factory=count)
 
     async def __call__(self, tally: Tally, due: float) -> None:
         queries = self.queries
-        vector = queries.vectors[next(self._turns) % len(queries.vectors)]
+        vector = queries.vectors[next(self._counter) % len(queries.vectors)]
         start = self.collection.start_session(
             vector, queries.k, ttl=_SESSION_TTL, **queries.options
         )
         session = await tally.timed("session start", start, due)
         self._open.add(session.id)
-        await _play(session, tally)
+        await _run_rounds(session, tally)
         await tally.timed("session close", session.close())
         self._open.remove(session.id)
 
     @asynccontextmanager
-    async def closing(self, patient: AsyncClient) -> AsyncIterator[Self]:
+    async def closing(self, setup: AsyncClient) -> AsyncIterator[Self]:
         """On the way out, closes the sessions that a failed call or an interrupt left open."""
         try:
             yield self
         finally:
             while self._open:
                 with suppress(NotFoundError):
-                    await (await patient.session(self._open.pop())).close()
+                    await (await setup.session(self._open.pop())).close()
 
 
-async def _play(session: AsyncSession, tally: Tally) -> None:
+async def _run_rounds(session: AsyncSession, tally: Tally) -> None:
     for _ in range(ROUNDS):
         if not (ids := session.page.ids):
             return
@@ -108,10 +110,10 @@ class Writes:
 
     scratch: AsyncCollection
     vectors: np.ndarray
-    _turns: Iterator[int] = field(default_factory=count)
+    _counter: Iterator[int] = field(default_factory=count)
 
     async def __call__(self, tally: Tally, due: float) -> None:
-        turn = next(self._turns)
+        turn = next(self._counter)
         rows = np.arange(turn * WRITE_ITEMS, (turn + 1) * WRITE_ITEMS) % len(self.vectors)
         upsert = self.scratch.upsert(rows, self.vectors[rows], [{"turn": turn}] * WRITE_ITEMS)
         await tally.timed("write", upsert, due)

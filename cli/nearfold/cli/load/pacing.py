@@ -31,6 +31,8 @@ _UNSENT_SHARE = 0.01
 
 @dataclass(frozen=True)
 class Run:
+    """A finished run."""
+
     tally: Tally
     seconds: float
     """From the first operation's start to the last one's end."""

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Self
 
 from nearfold.cli.load.pacing import Run
-from nearfold.cli.load.tally import Figures
+from nearfold.cli.load.tally import CallStats
 from nearfold.cli.output import console, print_table
 
 HEADINGS = ("call", "succeeded", "a second", "p50 ms", "p95 ms", "p99 ms", "errors")
@@ -14,7 +14,7 @@ HEADINGS = ("call", "succeeded", "a second", "p50 ms", "p95 ms", "p99 ms", "erro
 @dataclass(frozen=True)
 class Summary:
     seconds: float
-    calls: dict[str, Figures]
+    calls: dict[str, CallStats]
     """By kind of call, and "all"."""
     recall: float | None
     generator_cores: float
@@ -25,8 +25,8 @@ class Summary:
     @classmethod
     def of(cls, run: Run, max_p99: float | None = None, min_recall: float | None = None) -> Self:
         tally, missed = run.tally, []
-        calls = {name: tally.figures(run.seconds, name) for name in tally.names}
-        calls["all"] = tally.figures(run.seconds)
+        calls = {name: tally.stats(run.seconds, name) for name in tally.names}
+        calls["all"] = tally.stats(run.seconds)
         if not calls["all"].succeeded:
             missed.append("no call succeeded")
         if max_p99 is not None and (p99 := tally.strict_p99_ms() or 0) > max_p99:

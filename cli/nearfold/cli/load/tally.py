@@ -16,8 +16,8 @@ _Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
-class Figures:
-    """Throughput and latencies are of the calls that succeeded."""
+class CallStats:
+    """The throughput and latencies of the calls that succeeded, and the counts of the rest."""
 
     succeeded: int
     per_second: float
@@ -29,6 +29,8 @@ class Figures:
 
 
 class Tally:
+    """Records each call's latency or error, by kind of call."""
+
     def __init__(self) -> None:
         self._latencies: defaultdict[str, array[float]] = defaultdict(lambda: array("f"))
         self._errors: defaultdict[str, Counter[str]] = defaultdict(Counter)
@@ -57,14 +59,14 @@ class Tally:
     def names(self) -> list[str]:
         return sorted(self._latencies.keys() | self._errors.keys())
 
-    def figures(self, seconds: float, name: str | None = None) -> Figures:
-        """Of one kind of call, or of all."""
+    def stats(self, seconds: float, name: str | None = None) -> CallStats:
+        """The stats of one kind of call, or of all."""
         latencies, errors = self._select(name)
         p50, p95, p99 = (percentile(latencies, share) for share in (0.5, 0.95, 0.99))
-        return Figures(len(latencies), len(latencies) / seconds, p50, p95, p99, dict(errors))
+        return CallStats(len(latencies), len(latencies) / seconds, p50, p95, p99, dict(errors))
 
     def strict_p99_ms(self) -> float | None:
-        """With a failed call as endlessly slow, so that shedding cannot pass for speed."""
+        """The p99 with a failed call as endlessly slow, so that shedding cannot pass for speed."""
         latencies, errors = self._select(None)
         return percentile(np.append(latencies, np.full(errors.total(), math.inf)), 0.99)
 

@@ -78,27 +78,23 @@ class _Collector(Collector):
     config: Config
 
     def collect(self) -> Iterable[Metric]:
-        return _metrics(self.config)
-
-
-def _metrics(config: Config) -> Iterator[Metric]:
-    files = StatsFiles(config.runtime)
-    processes, collections = files.processes(), files.collections()
-    yield from _counts(ProcessStats().add(processes))
-    yield from _state(collections.values())
-    yield from _rolling(files, collections)
-    yield from _audits(collections.values())
-    if processes and (sessions := processes[-1].sessions) is not None:
-        yield _family(Gauge, "sessions", "Feedback sessions stored.", (), {(): sessions})
-    times: _Values = {(alias,): at for alias, at in files.snapshot_times().items()}
-    if times:
-        text = "When the snapshot that a replica serves was taken."
-        yield _family(Gauge, "snapshot_timestamp_seconds", text, ("collection",), times)
-    with suppress(OSError):
-        free = shutil.disk_usage(config.data).free
-        yield _family(Gauge, "disk_free_bytes", "Space left for the data.", (), {(): free})
-    budget: _Values = {(): config.monitor_budget}
-    yield _family(Gauge, "monitor_budget", "Share of each worker's core.", (), budget)
+        files = StatsFiles(self.config.runtime)
+        processes, collections = files.processes(), files.collections()
+        yield from _counts(ProcessStats().add(processes))
+        yield from _state(collections.values())
+        yield from _rolling(files, collections)
+        yield from _audits(collections.values())
+        if processes and (sessions := processes[-1].sessions) is not None:
+            yield _family(Gauge, "sessions", "Feedback sessions stored.", (), {(): sessions})
+        times: _Values = {(alias,): at for alias, at in files.snapshot_times().items()}
+        if times:
+            text = "When the snapshot that a replica serves was taken."
+            yield _family(Gauge, "snapshot_timestamp_seconds", text, ("collection",), times)
+        with suppress(OSError):
+            free = shutil.disk_usage(self.config.data).free
+            yield _family(Gauge, "disk_free_bytes", "Space left for the data.", (), {(): free})
+        budget: _Values = {(): self.config.monitor_budget}
+        yield _family(Gauge, "monitor_budget", "Share of each worker's core.", (), budget)
 
 
 def _counts(total: ProcessStats) -> Iterator[Metric]:
