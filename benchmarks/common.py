@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from nearfold.client import Client, Collection, Hits
-from nearfold.server import Server
+from nearfold.server.processes.supervisor import Server
 
 
 @contextmanager

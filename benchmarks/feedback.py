@@ -34,7 +34,7 @@ from nearfold.cli.simulation import (
     without_feedback,
 )
 from nearfold.client import Client, Collection, Session
-from nearfold.server import Server
+from nearfold.server.processes.supervisor import Server
 
 SETS = ("cifar100-resnet18", "letter", "segmentation", "vowel", "brodatz", "kth-tips")
 QDRANT = ("qdrant-average", "qdrant-best")

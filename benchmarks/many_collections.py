@@ -25,7 +25,7 @@ from nearfold.index.kernels.metric import Metric
 from nearfold.index.storage import catalog
 from nearfold.index.storage.data_folder import DataFolder
 from nearfold.index.values.settings import Settings
-from nearfold.server import Server
+from nearfold.server.processes.supervisor import Server
 
 _DIM, _ITEMS = 16, 10
 _VECTORS = np.random.default_rng(0).standard_normal((300, _DIM), np.float32)

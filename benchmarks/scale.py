@@ -18,7 +18,8 @@ from benchmarks.truth import Truth
 from nearfold.client import Client, Collection
 from nearfold.index.database import Database
 from nearfold.index.storage.data_folder import DataFolder
-from nearfold.server import Server
+from nearfold.index.values.options import SearchOptions
+from nearfold.server.processes.supervisor import Server
 
 K, QUERIES, TENANTS = 10, 200, 2000
 ROWS_PER_UPSERT = 250
@@ -176,9 +177,9 @@ def every_list_milliseconds(shop: Shop, folder: str) -> float:
     """What probing every list under a filter costs, in the engine: no call can ask for it."""
     with closing(Database(DataFolder(Path(folder)))) as database:
         collection = database.collection("shop")
-        view = collection.store.view()
-        allowed = view.rows.live.without(np.flatnonzero(shop.prices > 0.01))
-        searcher, durations = collection.searcher_of(view, allowed), []
+        with collection.read() as reader:
+            searcher = reader.searcher(SearchOptions()).without(np.flatnonzero(shop.prices > 0.01))
+        allowed, durations = searcher.allowed, []
         candidates = searcher.effort(K, 0.99).candidates
         for query in shop.queries[:50]:
             started = perf_counter()

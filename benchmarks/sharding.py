@@ -20,7 +20,7 @@ from benchmarks import datasets
 from benchmarks.common import print_markdown, rows_of
 from benchmarks.truth import Truth
 from nearfold.client import Client, Info
-from nearfold.server import Server
+from nearfold.server.processes.supervisor import Server
 
 K = 10
 QUERIES = 1000

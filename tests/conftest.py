@@ -7,7 +7,8 @@ from hypothesis import settings
 from nearfold.client import Client, FailedPreconditionError, NotFoundError
 from nearfold.index.database import Database
 from nearfold.index.storage.data_folder import DataFolder
-from nearfold.server import Server
+from nearfold.server.cluster.environment import IN_PROCESS
+from nearfold.server.processes.supervisor import Server
 from tests.server.cluster.nodes import Nodes
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -17,15 +18,16 @@ _numbers = itertools.count()
 
 
 def pytest_generate_tests(metafunc):
-    """Runs the tests of a module marked `sharded_too` against a front on Ray as well."""
-    marked = metafunc.definition.get_closest_marker
-    if marked("sharded_too") and "server" in metafunc.fixturenames:
-        metafunc.parametrize("server", ["whole", "sharded"], indirect=True, scope="module")
+    """Runs the tests of a module marked `sharded_too` against a sharded server as well."""
+    marker = metafunc.definition.get_closest_marker("sharded_too")
+    if marker and "server" in metafunc.fixturenames:
+        other = "on_ray" if marker.kwargs.get("on_ray") else "sharded"
+        metafunc.parametrize("server", ["whole", other], indirect=True, scope="module")
 
 
 def _on_ray(item):
     server = item.callspec.params.get("server") if hasattr(item, "callspec") else None
-    return server == "sharded" or "nodes" in item.fixturenames
+    return server == "on_ray" or "nodes" in item.fixturenames
 
 
 def pytest_itemcollected(item):
@@ -47,6 +49,13 @@ def whole(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def sharded(tmp_path_factory):
+    """A real server whose two shard hosts run inside its worker."""
+    with Server(tmp_path_factory.mktemp("sharded"), http="127.0.0.1:0", ray=IN_PROCESS) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
 def nodes(tmp_path_factory):
     """One Ray cluster of two nodes. A test that breaks it must mend it."""
     with (
@@ -60,9 +69,11 @@ def nodes(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def sharded(nodes, tmp_path_factory):
-    """A front of that cluster."""
-    with Server(tmp_path_factory.mktemp("front"), http="127.0.0.1:0", ray=nodes.address) as running:
+def on_ray(nodes, tmp_path_factory):
+    """A coordinator of that cluster."""
+    with Server(
+        tmp_path_factory.mktemp("coordinator"), http="127.0.0.1:0", ray=nodes.address
+    ) as running:
         yield running
 
 
@@ -79,7 +90,7 @@ def nf(server):
 
 @pytest.fixture(scope="module")
 def create(nf):
-    """Makes a collection with a name of its own on the shared server: on Ray, a shard a node."""
+    """Makes a collection with a name of its own on the shared server."""
     names = []
 
     def make(dim, metric="l2", **settings):

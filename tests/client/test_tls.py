@@ -17,7 +17,7 @@ from nearfold.client import (
     UnauthenticatedError,
     UnavailableError,
 )
-from nearfold.server import Server
+from nearfold.server.processes.supervisor import Server
 
 KEY, READ_ONLY_KEY = "full-key-0123456789abcdef", "read-only-key-0123456789abcdef"
 

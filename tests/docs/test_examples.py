@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from nearfold.client import Client
-from nearfold.server import Server
+from nearfold.server.processes.supervisor import Server
 from tests.docs.pages import PAGES, ROOT
 from tests.docs.runner import run_page
 
@@ -64,7 +64,7 @@ def test_a_page_runs(page, server, monkeypatch):
     run_and_clean_up(page, server, monkeypatch)
 
 
-def test_the_sharding_page_runs_on_ray(sharded, monkeypatch):
+def test_the_sharding_page_runs_on_shards(sharded, monkeypatch):
     run_and_clean_up(PAGES["docs/sharding.md"], sharded, monkeypatch)
 
 

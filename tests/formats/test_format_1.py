@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from nearfold.client import Client
-from nearfold.server import Server
+from nearfold.server.processes.supervisor import Server
 
 STORED = Path(__file__).parent / "1"
 EXPECTED = json.loads(gzip.decompress((STORED / "expected.json.gz").read_bytes()))

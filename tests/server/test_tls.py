@@ -5,7 +5,7 @@ import sys
 import grpc
 import pytest
 
-from nearfold.server import Server
+from nearfold.server.processes.supervisor import Server
 from tests.server.wire import LIST, OWN_CONNECTION, connect, ended, http
 
 REQUEST = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"

@@ -21,6 +21,11 @@ def only_while(wanted: Callable[[], bool]) -> Iterator[None]:
         _wanted.set(outer)
 
 
+def current_condition() -> Callable[[], bool]:
+    """What the innermost `only_while` was given."""
+    return _wanted.get()
+
+
 def checkpoint() -> None:
     """Raises `CancelledError` if the current work is no longer wanted."""
     if not _wanted.get()():

@@ -26,6 +26,8 @@ _log = logging.getLogger(__name__)
 
 
 class Names(Protocol):
+    """The names of collections and their aliases."""
+
     def entries(self) -> list[Entry]: ...
 
     def aliases(self) -> dict[str, str]: ...
@@ -55,7 +57,7 @@ class AnyDatabase(Protocol):
 
 
 class Database:
-    """Any number of processes may open a folder that one of them has claimed."""
+    """A data folder's contents. Any number of processes may open one that has been claimed."""
 
     def __init__(self, folder: DataFolder) -> None:
         self.folder = folder
@@ -92,7 +94,7 @@ class Database:
 
     def close_idle(self) -> None:
         """Closes the collections that have been dropped, and small ones that are not in use."""
-        opened = [collection.uid for collection in self.cache]  # Before the catalogue is read.
+        opened = [collection.uid for collection in self.cache]  # Before the catalog is read.
         listed = self.entries()
         for uid in opened:
             if uid not in listed:
@@ -100,7 +102,7 @@ class Database:
         self.cache.close_idle()
 
     def create(self, name: str, settings: Settings, shards: int | None = None) -> LocalCollection:
-        _check_whole(shards)
+        _check_unsharded(shards)
         reserve = self.folder.reserve
         return self._add(
             name, lambda folder: CollectionStore.create(folder, name, settings, reserve)
@@ -109,7 +111,7 @@ class Database:
     def restore(
         self, name: str, snapshot: Iterable[bytes], shards: int | None = None
     ) -> LocalCollection:
-        _check_whole(shards)
+        _check_unsharded(shards)
         reserve = self.folder.reserve
 
         @contextmanager
@@ -149,17 +151,17 @@ class Database:
         self.folder.reserve.keep()
         with self.folder.scratch() as scratch:
             entry = Entry(scratch.name, name)
-            draft, home = scratch / "draft", self.folder.collections / entry.uid
+            draft, target = scratch / "draft", self.folder.collections / entry.uid
             with writing_to(draft):
                 draft.mkdir()
                 sync_folder(scratch.parent)  # So that `sweep` learns of a crash from here on.
             fill(draft)
             try:
-                with self.catalog.adding(entry), writing_to(home):
-                    draft.rename(home)
-                    sync_folder(home.parent)
+                with self.catalog.adding(entry), writing_to(target):
+                    draft.rename(target)
+                    sync_folder(target.parent)
             except DiskError:
-                shutil.rmtree(home, ignore_errors=True)
+                shutil.rmtree(target, ignore_errors=True)
                 raise
         return self.opened(entry)
 
@@ -186,6 +188,6 @@ class Database:
         return 0
 
 
-def _check_whole(shards: int | None) -> None:
+def _check_unsharded(shards: int | None) -> None:
     if shards not in (None, 1):
         raise NotReadyError(f"shards is {shards}, and this server was started without --ray")

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from nearfold.client import Client
-from nearfold.server import Server
+from nearfold.server.processes.supervisor import Server
 
 HERE = Path(__file__).parent
 rng = np.random.default_rng(1)

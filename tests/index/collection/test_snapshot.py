@@ -38,7 +38,7 @@ def assert_refused(database, snapshot, message="damaged or incomplete"):
 def test_a_snapshot_is_of_one_commit_whatever_happens_while_it_streams(
     database, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("nearfold.index.collection.reader._STEP_BYTES", 1000)
+    monkeypatch.setattr("nearfold.index.collection.local_reader._STEP_BYTES", 1000)
     photos = filled(database, 150)
     before, stream = items(photos), write_snapshot(photos)
     first = next(stream)

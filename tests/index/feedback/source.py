@@ -1,15 +1,25 @@
-"""A corpus over an array, whose neighbour search is exact and counts its work."""
+"""A candidate source over an array, whose neighbour search is exact and counts its work."""
+
+from functools import cache
 
 import numpy as np
 
+from nearfold.index.kernels.ids import Ids
 
-class ArrayCorpus:
+
+@cache
+def _ids_in_order(count):
+    return Ids.of([f"{slot:07}" for slot in range(count)])
+
+
+class ArraySource:
     def __init__(self, rows, hidden=(), indexed=True):
         self.rows = rows
         self.eligible = np.setdiff1d(np.arange(len(rows)), np.array(hidden, int))
         self.size = len(self.eligible)
         self.indexed = indexed
         self.rows_read = 0
+        self.ids = _ids_in_order(len(rows))
 
     def near(self, points, count):
         assert self.indexed
@@ -28,5 +38,8 @@ class ArrayCorpus:
     def slots(self):
         return self.eligible
 
-    def best(self, slots, scores, k):
-        return np.lexsort((slots, scores))[:k]
+    def distances(self, queries, slots):
+        return np.linalg.norm(self.rows[slots] - queries[0].astype(float), axis=1)
+
+    def nearest(self, query, k, target_recall):
+        return self.eligible[self.distances(query, self.eligible).argsort(kind="stable")[:k]]

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
-from nearfold.index.feedback import CollectionStats, Evidence, Method, fit, rank
-from tests.index.feedback.source import ArrayCorpus
+from nearfold.index.feedback import CollectionStats, Evidence, Method, fit
+from tests.index.feedback.source import ArraySource
 
 NAMES = ["aqk", "aqk-parzen", "mars", "pfrl"]
 METHODS = [
@@ -30,7 +30,7 @@ def scores_of(method, rows, sample=None):
 def test_one_example_alone_ranks_as_a_plain_search_however_far_the_items(name):
     rows = (ROWS * np.logspace(0, 30, len(ROWS))[:, None]).astype(np.float32)
     model = fit(Method(name), Evidence(rows[:1], rows[:0], MARKS[:0]), CollectionStats.of(ROWS))
-    slots, _, _ = rank(model, ArrayCorpus(rows), len(rows))
+    slots = model.page(ArraySource(rows), len(rows)).slots
     np.testing.assert_array_equal(slots, cdist(rows, rows[:1])[:, 0].argsort())
 
 
@@ -70,7 +70,7 @@ def test_pages_are_full_and_finite(method, dim, distinct, scale, sampled, exampl
     rows = kinds[rng.integers(distinct, size=900)]
     evidence = Evidence(rows[:examples], rows[: len(marks)], np.array(marks, bool))
     model = fit(method, evidence, CollectionStats.of(rows[:sampled]))
-    slots, scores, relevance = rank(model, ArrayCorpus(rows), 10)
+    slots, scores, relevance, *_ = vars(model.page(ArraySource(rows), 10)).values()
     assert len(set(slots)) == 10
     assert np.isfinite(scores).all()
     assert (np.diff(scores) >= 0).all()
@@ -83,5 +83,5 @@ def test_two_thousand_marks_teach_the_concept():
     model = fit(
         Method(), Evidence(rows[:1], rows[1:2001], wanted[1:2001]), CollectionStats.of(rows)
     )
-    slots, _, _ = rank(model, ArrayCorpus(rows, hidden=range(2001)), 20)
+    slots = model.page(ArraySource(rows, hidden=range(2001)), 20).slots
     assert wanted[slots].all()

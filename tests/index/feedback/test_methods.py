@@ -10,7 +10,7 @@ from nearfold.index.feedback import CollectionStats, Evidence, Method, fit
 from nearfold.index.feedback.methods import aqk
 
 ROWS = np.random.default_rng(0).normal(size=(300, 5)).astype(np.float32)
-BACKGROUND = CollectionStats.of(ROWS)
+STATS = CollectionStats.of(ROWS)
 EVIDENCE = Evidence(ROWS[:1], ROWS[1:21], ROWS[1:21, 0] * ROWS[0, 0] > 0)
 ITEMS = ROWS[21:]
 QUERY = ROWS[0].astype(float)
@@ -19,7 +19,7 @@ IRRELEVANT = EVIDENCE.marked[~EVIDENCE.relevant].astype(float)
 
 
 def scores(method, evidence=EVIDENCE, items=ITEMS):
-    return fit(method, evidence, BACKGROUND).score(items)[0]
+    return fit(method, evidence, STATS).score(items)[0]
 
 
 def assert_same_order(actual, expected):
@@ -42,15 +42,15 @@ def parzen_factor(x, tau, form):
 
 
 def test_the_default_is_equation_9_with_a_kernel_ridge_factor():
-    model = fit(Method(), EVIDENCE, BACKGROUND)
+    model = fit(Method(), EVIDENCE, STATS)
     local_metric = model.anchors.local_metric
     matrix = np.eye(5) + local_metric.axes.T @ local_metric.stretch @ local_metric.axes
-    root = np.linalg.cholesky(matrix) / (local_metric.unit * BACKGROUND.spread)
+    root = np.linalg.cholesky(matrix) / (local_metric.unit * STATS.spread)
     samples, relevant = EVIDENCE.samples()
 
     def on_sphere(x):
         """A stereographic projection is an inversion about its pole."""
-        from_pole = np.column_stack([(x - BACKGROUND.centre) @ root, np.full(len(x), -aqk.POLE)])
+        from_pole = np.column_stack([(x - STATS.centre) @ root, np.full(len(x), -aqk.POLE)])
         return model.lift * from_pole / np.sum(from_pole**2, axis=1, keepdims=True)
 
     def squared(x):

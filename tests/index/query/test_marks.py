@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from nearfold.index.feedback import Method
-from nearfold.index.feedback.source import IndexSource
+from nearfold.index.feedback.source import CandidateSource
 from nearfold.index.kernels.metric import Metric
 from nearfold.index.maintenance.planner import Maintenance
 from nearfold.index.query.marks import Mark
@@ -138,8 +138,8 @@ def test_pages_from_the_index_agree_with_exact_ones(database, metric, same_lengt
     collection.ask_for_build()
     Maintenance(collection.store).tend()
     collection.generation.refresh()
-    with collection.store.read() as transaction:
-        assert IndexSource(collection.searcher(transaction, None)).indexed == uses_index
+    with collection.read() as reader:
+        assert CandidateSource(reader.searcher(SearchOptions())).indexed == uses_index
 
     def page(row, marks, recall=0.99):
         options = SearchOptions(k=20, target_recall=recall)

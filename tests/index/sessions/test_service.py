@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from nearfold.index.errors import NotFoundError
 from nearfold.index.feedback import Method
+from nearfold.index.feedback.source import CandidateSource
 from nearfold.index.fidelity.pages import compare_page
 from nearfold.index.kernels.metric import Metric
 from nearfold.index.query.marks import Mark
@@ -108,14 +109,12 @@ def test_use_puts_off_expiry_and_idleness_brings_it(database, start, monkeypatch
 
 @pytest.mark.parametrize("marks", [[], [Mark("1"), Mark("2", None, False)]])
 def test_a_page_is_judged_by_what_it_misses_and_by_its_order(database, start, marks):
-    with database.sessions.open(start(marks=marks).id) as (_, turn):
-        searcher, ranker = turn.reader.searcher(turn.page_options()), turn.ranker()
-    ranking, _ = ranker.best(searcher, 120, 1.0)
+    with database.sessions.open(start(marks=marks).id) as (_, state):
+        searcher, model = state.reader.searcher(state.page_options()), state.retriever().model
+    ranking = model.page(CandidateSource(searcher), 120, 1.0).slots
 
     def measures(page):
-        return [
-            float(each[0]) for each in vars(compare_page(searcher, ranker.model, page)).values()
-        ]
+        return [float(each[0]) for each in vars(compare_page(searcher, model, page)).values()]
 
     page, twins = ranking[:6], (ranking[:6] + 60) % 120
     assert measures(page) == [1, 1, 0]
@@ -129,11 +128,11 @@ def test_a_page_that_drops_an_examples_share_is_not_taken_for_right(database, st
     marks = [Mark(item) for item in start(options=SearchOptions(k=12)).page.items.ids]
     rejected = start(["5"], options=SearchOptions(k=24)).page.items.ids
     marks += [Mark(item, None, False) for item in rejected if Mark(item) not in marks]
-    with database.sessions.open(start(("0", "5"), marks).id) as (_, turn):
-        searcher, ranker = turn.reader.searcher(turn.page_options()), turn.ranker()
-    page, _ = ranker.best(searcher, 20, 1.0)
+    with database.sessions.open(start(("0", "5"), marks).id) as (_, state):
+        searcher, model = state.reader.searcher(state.page_options()), state.retriever().model
+    page = model.page(CandidateSource(searcher), 20, 1.0).slots
     by_score = searcher.allowed.slots[
-        ranker.model.score(searcher.rows.vectors[searcher.allowed.slots])[0].argsort()[:20]
+        model.score(searcher.rows.vectors[searcher.allowed.slots])[0].argsort()[:20]
     ]
-    assert compare_page(searcher, ranker.model, page).accuracy == 1
-    assert compare_page(searcher, ranker.model, by_score).accuracy < 1
+    assert compare_page(searcher, model, page).accuracy == 1
+    assert compare_page(searcher, model, by_score).accuracy < 1

@@ -10,14 +10,14 @@ from nearfold.index.maintenance.planner import Maintenance
 from nearfold.index.sharding.collection import ShardedCollection
 from nearfold.index.sharding.transport import Shard
 from nearfold.index.storage.task_status import TaskStatus
-from tests.index.sharding.nearby import Nearby
+from tests.index.sharding.intercepted import Intercepted
 from tests.index.stores import DIM, SETTINGS, add
 
 
 @pytest.fixture
-def front(database):
+def coordinator(database):
     shards = [Shard(database.create(f"s{n}", SETTINGS), database.session_store) for n in range(2)]
-    collection = ShardedCollection("uid", "c", SETTINGS, Nearby(shards))
+    collection = ShardedCollection("uid", "c", SETTINGS, Intercepted(shards))
     add(collection, 0, 600)
     return collection
 
@@ -25,13 +25,13 @@ def front(database):
 @pytest.mark.parametrize(
     ("call", "indexed"),
     [
-        (lambda front: front.build(), [True, True]),
-        (lambda front: front.ensure_index(), [True, True]),
-        (lambda front: front.project(np.ones((1, DIM))), [True, False]),
+        (lambda coordinator: coordinator.build(), [True, True]),
+        (lambda coordinator: coordinator.ensure_index(), [True, True]),
+        (lambda coordinator: coordinator.project(np.ones((1, DIM))), [True, False]),
     ],
 )
-def test_a_build_is_waited_for_outside_the_shards_jobs(front, call, indexed):
-    shards, running = [shard.collection for shard in front.shards.shards], []
+def test_a_build_is_waited_for_outside_the_shards_requests(coordinator, call, indexed):
+    shards, running = [shard.collection for shard in coordinator.shards.shards], []
 
     def intercept(number, _, run):
         running.append(number)
@@ -47,16 +47,16 @@ def test_a_build_is_waited_for_outside_the_shards_jobs(front, call, indexed):
                 Maintenance(shard.store).tend()
         yield
 
-    front.shards.intercept = intercept
+    coordinator.shards.intercept = intercept
     token = while_waiting.set(build_meanwhile)
     try:
-        call(front)
+        call(coordinator)
     finally:
         while_waiting.reset(token)
     assert [shard.has_index() for shard in shards] == indexed
 
 
-def test_a_shards_error_names_the_collection(front):
+def test_a_shards_error_names_the_collection(coordinator):
     failed = TaskStatus("building", error='collection "s1" is damaged')
-    failed.write(front.shards.shards[1].collection.store.folder)
-    assert front.info().activity.error == 'collection "c" is damaged'
+    failed.write(coordinator.shards.shards[1].collection.store.folder)
+    assert coordinator.info().activity.error == 'collection "c" is damaged'

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from nearfold.index.errors import InvalidInputError, NotFoundError
-from nearfold.index.limits import MAX_PAYLOAD_BYTES
 from nearfold.index.storage.fetch import fetch_items
 from nearfold.index.values.options import Include
+from nearfold.rules import MAX_PAYLOAD_BYTES
 from tests.index.stores import DIM, SETTINGS, filled, items, joined, maintain, names, where
 
 

@@ -45,7 +45,7 @@ def patch_heavily(collection, after_each=lambda: None):
 
 
 def test_a_paused_snapshot_keeps_its_commit_but_not_the_log(database, short_logs, monkeypatch):
-    monkeypatch.setattr("nearfold.index.collection.reader._STEP_BYTES", 1000)
+    monkeypatch.setattr("nearfold.index.collection.local_reader._STEP_BYTES", 1000)
     photos = filled(database, 100)
     before, stream = items(photos), write_snapshot(photos)
     first = next(stream)

@@ -13,11 +13,11 @@ from nearfold.index.errors import (
     InvalidInputError,
     NotFoundError,
 )
-from nearfold.index.limits import MAX_PAYLOAD_BYTES
 from nearfold.index.storage import fencing, writes
 from nearfold.index.storage.patching import patched
 from nearfold.index.values.options import Include
 from nearfold.index.values.writes import Delete, Existing, Patch, Upsert, Writer
+from nearfold.rules import MAX_PAYLOAD_BYTES
 from tests.index.stores import DIM, add, filled, items, started, where
 
 WRITES = [

@@ -175,8 +175,8 @@ def monitored(database, runtime, **settings):
 def test_a_shortfall_raises_the_effort_unless_it_is_frozen(database, tmp_path, frozen):
     collection = indexed(database, VECTORS[:300])
     uid, options = collection.store.folder.name, SearchOptions()
-    with collection.store.read() as reading:
-        searcher = collection.searcher(reading, None)
+    with collection.read() as reader:
+        searcher = reader.searcher(options)
     with monitored(database, tmp_path, monitor_budget=1, freeze_effort=frozen) as stats:
         collection.sampler.note_searches(
             0, searcher, options, QUERIES, np.tile(range(10), (100, 1))

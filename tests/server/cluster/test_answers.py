@@ -1,6 +1,7 @@
 """Splitting a collection changes none of its answers."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 from nearfold.client import Client, FailedPreconditionError, InvalidArgumentError
+from nearfold.index.storage.data_folder import DataFolder
 from tests.reference import clustered, recall
 from tests.server.wire import eventually, http
 
@@ -22,18 +24,18 @@ SETTINGS = {"dim": 16, "metric": "cosine", "scales": np.linspace(0.7, 3, 16)}
 
 
 @pytest.fixture(scope="module")
-def front(sharded):
-    with Client(sharded.address) as client:
+def coordinator(on_ray):
+    with Client(on_ray.address) as client:
         yield client
         for name in client.list_collections():
             client.drop_collection(name)
 
 
 @pytest.fixture(scope="module")
-def copies(create, front):
+def copies(create, coordinator):
     """The same items on one machine, on 1 shard and on 4, each written in another order."""
     made = [create(**SETTINGS)]
-    made += [front.create_collection(f"on-{n}", shards=n, **SETTINGS) for n in (1, 4)]
+    made += [coordinator.create_collection(f"on-{n}", shards=n, **SETTINGS) for n in (1, 4)]
     for seed, collection in enumerate(made):
         rows = np.random.default_rng(seed).permutation(len(VECTORS))
         collection.upsert(rows, VECTORS[rows], [PAYLOADS[row] for row in rows])
@@ -97,18 +99,18 @@ def test_items_spread_evenly_over_both_nodes(copies):
     assert split.count == sum(shard.count for shard in split.shards) == len(VECTORS)
 
 
-def test_a_snapshot_moves_items_between_any_numbers_of_shards(copies, nf, front, tmp_path):
+def test_a_snapshot_moves_items_between_any_numbers_of_shards(copies, nf, coordinator, tmp_path):
     whole, _, split = copies
     split.snapshot(tmp_path / "split")
     whole.snapshot(tmp_path / "whole")
     gathered = nf.restore("gathered", tmp_path / "split")
-    spread = front.restore("spread", tmp_path / "whole", shards=3)
+    spread = coordinator.restore("spread", tmp_path / "whole", shards=3)
     assert contents(gathered) == contents(spread) == contents(whole)
     assert len(spread.info().shards) == 3
     nf.drop_collection("gathered")
 
 
-def test_a_restore_that_fails_leaves_nothing(copies, front, nodes, tmp_path):
+def test_a_restore_that_fails_leaves_nothing(copies, coordinator, nodes, tmp_path):
     def shards():
         return set(nodes.folder.glob("*/shards/*/collections/*"))
 
@@ -117,14 +119,14 @@ def test_a_restore_that_fails_leaves_nothing(copies, front, nodes, tmp_path):
     data[len(data) // 2] ^= 1
     file.write_bytes(data)
     with pytest.raises(InvalidArgumentError, match="damaged"):
-        front.restore("broken", file)
-    assert "broken" not in front.list_collections()
+        coordinator.restore("broken", file)
+    assert "broken" not in coordinator.list_collections()
     eventually(lambda: shards() <= before)
 
 
-def test_shards_index_by_themselves_hold_the_recall_and_report_it(front, sharded):
+def test_shards_index_by_themselves_hold_the_recall_and_report_it(coordinator, on_ray):
     stored, queries = np.split(clustered(16_200, dim=96)[0], [16_000])
-    items = front.create_collection("large", dim=96, metric="l2", reduced_dim=12, shards=4)
+    items = coordinator.create_collection("large", dim=96, metric="l2", reduced_dim=12, shards=4)
     items.upsert(range(len(stored)), stored)
     eventually(lambda: items.info().unindexed == 0)
 
@@ -139,33 +141,33 @@ def test_shards_index_by_themselves_hold_the_recall_and_report_it(front, sharded
         'nearfold_items{collection="large"} 16000.0',
         'nearfold_queries_total{collection="large"} 400.0',
     }
-    eventually(lambda: lines <= set(http(sharded, "/metrics").body.splitlines()))
+    eventually(lambda: lines <= set(http(on_ray, "/metrics").body.splitlines()))
 
 
-def test_the_command_line_makes_shows_and_searches_shards(front, sharded, tmp_path):
+def test_the_command_line_makes_shows_and_searches_shards(coordinator, on_ray, tmp_path):
     def run(*arguments):
         command = [
             Path(sys.executable).with_name("nearfold"),
             *arguments,
             "--server",
-            sharded.address,
+            on_ray.address,
         ]
         return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
     np.save(tmp_path / "rows.npy", VECTORS[:50])
     run("import", "typed", tmp_path / "rows.npy", "--shards", "3")
-    count = front.collection("typed").info().shards[2].count
+    count = coordinator.collection("typed").info().shards[2].count
     assert f"shard 2       {count} items on node" in run("info", "typed")
     found = json.loads(run("search", "typed", "--like", "1", "--allow-partial", "--json"))
     assert (len(found["hits"]), found["missing_shards"]) == (10, [])
 
 
-def test_what_cannot_be_sharded_or_partial_is_refused(nf, front, copies):
+def test_what_cannot_be_sharded_or_partial_is_refused(nf, coordinator, copies):
     with pytest.raises(FailedPreconditionError, match="without --ray"):
         nf.create_collection("split", dim=2, shards=2)
     for shards in (0, -1, 1025):
         with pytest.raises(InvalidArgumentError, match="must be from 1 to 1024"):
-            front.create_collection("split", dim=2, shards=shards)
+            coordinator.create_collection("split", dim=2, shards=shards)
     with pytest.raises(InvalidArgumentError, match="allow_partial does not go with sessions"):
         copies[2].start_session(like=1, allow_partial=True)
 
@@ -176,3 +178,34 @@ def test_a_patch_that_one_shard_refuses_reaches_none(copies):
     with pytest.raises(InvalidArgumentError, match='patch of "19" makes a payload'):
         split.patch(range(20), patches)
     assert split.count({"new": {"$exists": True}}) == 0
+
+
+_GET_UNDER_A_BUDGET = """
+import sys, tracemalloc
+from pathlib import Path
+from nearfold.index.limits import memory_gate
+from nearfold.index.values.options import Include
+from nearfold.server.cluster.database import ClusterDatabase
+from nearfold.server.cluster.ray_cluster import joined
+from nearfold.server.config import Config
+
+with joined(Config(data="", address="", runtime="", ray=sys.argv[1])) as cluster:
+    wide = ClusterDatabase(cluster, Path(sys.argv[2])).collection("wide")
+    wide.count()
+    memory_gate.set(lambda size: size and print(size, tracemalloc.get_traced_memory()[1]))
+    tracemalloc.start()
+    wide.get([str(row) for row in range(16)], Include())
+"""
+
+
+def test_a_shards_large_reply_is_counted_before_it_reaches_the_coordinator(
+    coordinator, nodes, tmp_path
+):
+    wide = coordinator.create_collection("wide", dim=2, metric="l2", shards=1)
+    wide.upsert(range(16), np.ones((16, 2)), [{"text": "x" * 1_000_000}] * 16)
+    with DataFolder(tmp_path).claim():
+        command = [sys.executable, "-c", _GET_UNDER_A_BUDGET, nodes.address, tmp_path]
+        printed = subprocess.check_output(command, env=os.environ | nodes.environment, text=True)
+    reserved, allocated = map(int, printed.split())
+    assert reserved > 16_000_000
+    assert allocated < 1_000_000

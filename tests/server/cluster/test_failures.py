@@ -1,4 +1,4 @@
-"""Fronts, actors, nodes and the whole cluster die, and no acknowledged write is lost."""
+"""Coordinators, actors, nodes and the whole cluster die, and no acknowledged write is lost."""
 
 import itertools
 import os
@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from nearfold.client import Client, DeadlineExceededError, NotFoundError, UnavailableError
-from nearfold.server import Server
+from nearfold.server.processes.supervisor import Server
 from tests.server.cluster.nodes import HEAD, OTHER, kill
 from tests.server.wire import eventually, http
 
@@ -20,8 +20,8 @@ _names = itertools.count()
 
 
 @pytest.fixture
-def front(sharded, nodes):
-    with Client(sharded.address, retry_for=0) as client:
+def coordinator(on_ray, nodes):
+    with Client(on_ray.address, retry_for=0) as client:
         yield client
         nodes.mend()
         for name in once_up(client.list_collections):
@@ -29,8 +29,8 @@ def front(sharded, nodes):
 
 
 @pytest.fixture
-def items(front):
-    collection = front.create_collection(f"f{next(_names)}", dim=2, metric="l2", shards=4)
+def items(coordinator):
+    collection = coordinator.create_collection(f"f{next(_names)}", dim=2, metric="l2", shards=4)
     write(collection, 0)
     return collection
 
@@ -95,24 +95,24 @@ def whole_batches(collection):
     return set(np.flatnonzero(np.bincount(batches) == BATCH).tolist())
 
 
-def test_another_front_goes_on_with_a_session_and_sees_each_change_of_name(
-    items, front, nodes, tmp_path
+def test_another_coordinator_goes_on_with_a_session_and_sees_each_change_of_name(
+    items, coordinator, nodes, tmp_path
 ):
     with Server(tmp_path, ray=nodes.address) as second, Client(second.address) as other:
         session = other.collection(items.name).start_session(like=0, k=5)
         session.feedback([1], [2])
         for dim in (1, 2):
-            front.create_collection("reborn", dim=dim)
-            front.set_alias("current", "reborn")
+            coordinator.create_collection("reborn", dim=dim)
+            coordinator.set_alias("current", "reborn")
             assert other.collection("current").info().dim == dim
             assert other.collection("reborn").info().dim == dim
-            front.set_alias("current", items.name)
+            coordinator.set_alias("current", items.name)
             assert other.collection("current").count() == BATCH
-            front.drop_collection("reborn")
-        front.drop_alias("current")
+            coordinator.drop_collection("reborn")
+        coordinator.drop_alias("current")
         with pytest.raises(NotFoundError):
             other.collection("current").count()
-    page = front.session(session.id).feedback([3])
+    page = coordinator.session(session.id).feedback([3])
     assert page.ids == items.search(like=0, k=5, relevant=[1, 3], irrelevant=[2]).ids
 
 
@@ -121,12 +121,14 @@ def test_an_actor_that_is_killed_in_mid_write_comes_back_with_every_write(items,
         kill([nodes.actor_of(OTHER, "shards/0")])
 
 
-def test_a_shard_that_hangs_counts_as_down_and_holds_nothing_else_up(items, front, nodes, sharded):
-    healthy = front.create_collection("healthy", dim=2, metric="l2", shards=2)
+def test_a_shard_that_hangs_counts_as_down_and_holds_nothing_else_up(
+    items, coordinator, nodes, on_ray
+):
+    healthy = coordinator.create_collection("healthy", dim=2, metric="l2", shards=2)
     shards = [shard.node for shard in items.info().shards]
     hung = shards.index(OTHER) + 2  # Its second shard, in a store that "healthy" does not use.
     process, rows = nodes.actor_of(OTHER, "shards/1"), range(BATCH)
-    with ThreadPoolExecutor(6) as pool, Client(sharded.address, timeout=0.5) as hasty:
+    with ThreadPoolExecutor(6) as pool, Client(on_ray.address, timeout=0.5) as hasty:
         os.kill(process, signal.SIGSTOP)
         try:
             with pytest.raises((DeadlineExceededError, UnavailableError)):
@@ -138,7 +140,7 @@ def test_a_shard_that_hangs_counts_as_down_and_holds_nothing_else_up(items, fron
                 )
             assert items.search([0, 0], allow_partial=True).missing_shards == [hung]
             metric = f'nearfold_shards_down{{collection="{items.name}"}} 1.0'
-            eventually(lambda: metric in http(sharded, "/metrics").body)
+            eventually(lambda: metric in http(on_ray, "/metrics").body)
 
             healthy.upsert(range(600), np.random.default_rng(0).normal(size=(600, 2)))
             eventually(lambda: healthy.info().unindexed == 0)  # Shard 1 was given the projection.
@@ -149,12 +151,12 @@ def test_a_shard_that_hangs_counts_as_down_and_holds_nothing_else_up(items, fron
 
 
 def test_while_a_node_is_down_calls_say_so_and_it_comes_back_only_on_its_own_disk(
-    items, front, nodes, sharded
+    items, coordinator, nodes, on_ray
 ):
     lost = [number for number, shard in enumerate(items.info().shards) if shard.node == OTHER]
     shards = f"{OTHER}/shards/*/collections/*"
     before = set(nodes.folder.glob(shards))
-    doomed = front.create_collection("doomed", dim=2, shards=2)
+    doomed = coordinator.create_collection("doomed", dim=2, shards=2)
     with writing(items) as one_has_failed:
         nodes.kill(OTHER)
         one_has_failed()
@@ -170,8 +172,8 @@ def test_while_a_node_is_down_calls_say_so_and_it_comes_back_only_on_its_own_dis
         gone = min(set(range(BATCH)) - set(kept))
         assert failure_of(lambda: items.search(like=gone, allow_partial=True))
         metric = f'nearfold_shards_down{{collection="{items.name}"}} 2.0'
-        eventually(lambda: metric in http(sharded, "/metrics").body)
-        front.drop_collection(doomed.name)
+        eventually(lambda: metric in http(on_ray, "/metrics").body)
+        coordinator.drop_collection(doomed.name)
 
         nodes.start(OTHER, disk="empty")
         eventually(lambda: failure_of(items.count).count("is that the right disk?") == len(lost))
@@ -182,25 +184,25 @@ def test_while_a_node_is_down_calls_say_so_and_it_comes_back_only_on_its_own_dis
     eventually(lambda: set(nodes.folder.glob(shards)) <= before)
 
 
-def test_a_catalogue_never_starts_afresh_beside_shards(items, front, nodes):
+def test_a_catalogue_never_starts_afresh_beside_shards(items, coordinator, nodes):
     actor, folder = nodes.actor_of(HEAD, "catalogue"), nodes.folder / HEAD / "catalogue"
     away = folder.rename(folder.with_name("away"))
     try:
         kill([actor])
-        eventually(lambda: "holds shards" in failure_of(front.list_collections))
+        eventually(lambda: "holds shards" in failure_of(coordinator.list_collections))
     finally:
         away.rename(folder)
     assert once_up(items.count) == BATCH
 
 
-def test_the_whole_cluster_restarts_with_its_items_aliases_and_sessions(items, front, nodes):
-    front.set_alias("lasting", items.name)
+def test_the_whole_cluster_restarts_with_its_items_aliases_and_sessions(items, coordinator, nodes):
+    coordinator.set_alias("lasting", items.name)
     session = items.start_session(like=0, k=5, where={"row": {"$lt": BATCH}})
     page = session.feedback([1], [2])
     with writing(items):
         nodes.kill(HEAD)
         nodes.kill(OTHER)
         nodes.mend()
-    assert front.list_aliases() == {"lasting": items.name}
-    front.drop_alias("lasting")
-    assert front.session(session.id).page.ids == page.ids
+    assert coordinator.list_aliases() == {"lasting": items.name}
+    coordinator.drop_alias("lasting")
+    assert coordinator.session(session.id).page.ids == page.ids

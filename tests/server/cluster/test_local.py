@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from nearfold.client import Client
-from nearfold.server import Server, StartError
 from nearfold.server.cluster.environment import ray_environment
+from nearfold.server.processes.supervisor import Server, StartError
 from tests.index.stores import SETTINGS, started
 from tests.server.cluster.nodes import family, open_files
 from tests.server.wire import eventually

@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks import kills
 from nearfold.client import Client, DataLossError, ResourceExhaustedError
-from nearfold.server import Server, StartError
+from nearfold.server.processes.supervisor import Server, StartError
 from tests.index.stores import flip
 from tests.reference import clustered
 from tests.server.wire import eventually

@@ -4,8 +4,8 @@ import socket
 
 import pytest
 
-from nearfold.server import Server, StartError
 from nearfold.server.config import Config
+from nearfold.server.processes.supervisor import Server, StartError
 from nearfold.server.resources import usable_cpus
 from nearfold.server.sockets import reserve
 

@@ -10,8 +10,8 @@ from grpc import StatusCode
 from nearfold.client import Client, DataLossError
 from nearfold.index.collection.local import LocalCollection
 from nearfold.index.storage.damage import Scrubber
-from nearfold.server import Server, StartError
 from nearfold.server.periodic import Periodic
+from nearfold.server.processes.supervisor import Server, StartError
 from nearfold.server.replica import snapshot_loader
 from nearfold.server.replica.copies import Copy
 from nearfold.server.replica.notes import CopyNotes, noting

@@ -18,12 +18,12 @@ from nearfold.client import AsyncClient, Client, NearfoldError
 from nearfold.client.fencing import this_process
 from nearfold.client.link import Link
 from nearfold.index.storage.disk.files import locked
-from nearfold.server import Server
+from nearfold.server.processes.supervisor import Server
 from nearfold.v1 import items_pb2, items_pb2_grpc
 from tests.index.stores import joined
 from tests.server.wire import connect, ended, eventually, http
 
-pytestmark = pytest.mark.sharded_too
+pytestmark = pytest.mark.sharded_too(on_ray=True)
 
 UPSERT = "/nearfold.v1.ItemService/Upsert"
 IDS = list("abcdefgh")

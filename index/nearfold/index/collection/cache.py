@@ -23,7 +23,7 @@ _LARGE_HEAD_START_SECONDS = 600.0  # So that a pass over small ones does not pus
 
 
 class Observer(Protocol):
-    """Hears of each collection as it enters and leaves the cache, on the thread that moves it."""
+    """A listener to the cache. It is called on the thread that opens or evicts a collection."""
 
     def opened(self, collection: LocalCollection) -> None: ...
 
@@ -31,7 +31,7 @@ class Observer(Protocol):
 
 
 @dataclass(slots=True)
-class _Kept:
+class _Entry:
     collection: LocalCollection
     used_at: float
     large: bool
@@ -45,8 +45,8 @@ def is_large(collection: LocalCollection) -> bool:
 class CollectionCache:
     """A least-recently-used cache, by uid.
 
-    It only ever lets go of a collection. The files close when the last call that uses it has ended,
-    and until then a new call gets that same object.
+    Eviction only drops a reference. The files close when the last call that uses the collection has
+    ended, and until then a new call gets that same object.
     """
 
     def __init__(self) -> None:
@@ -55,7 +55,7 @@ class CollectionCache:
         self.capacity = _MOST_OPEN if unlimited else max(4, min(files // _FILES_EACH, _MOST_OPEN))
         self._observer: Observer | None = None
         self._observing = threading.Lock()
-        self._kept: dict[str, _Kept] = {}
+        self._entries: dict[str, _Entry] = {}
         self._alive = weakref.WeakValueDictionary[str, LocalCollection]()
         self._opening = weakref.WeakValueDictionary[str, threading.Lock]()
         self._lock = threading.Lock()
@@ -63,9 +63,9 @@ class CollectionCache:
 
     def __iter__(self) -> Iterator[LocalCollection]:
         """The open collections. This does not count as their use."""
-        for uid in self._kept.copy():
-            if kept := self._kept.get(uid):
-                yield kept.collection
+        for uid in self._entries.copy():
+            if entry := self._entries.get(uid):
+                yield entry.collection
 
     def observe(self, observer: Observer | None) -> None:
         """Replaces the observer, who first hears of the collections that are already open."""
@@ -76,14 +76,14 @@ class CollectionCache:
                     observer.opened(collection)
 
     def get(self, uid: str) -> LocalCollection | None:
-        if kept := self._kept.get(uid):
-            kept.used_at = time.monotonic()
-            return kept.collection
+        if entry := self._entries.get(uid):
+            entry.used_at = time.monotonic()
+            return entry.collection
         return None
 
     def open(self, uid: str, load: Callable[[], LocalCollection]) -> LocalCollection:
-        """Only callers who want this same collection wait for `load`."""
-        with self._turn(uid):
+        """The cached collection, or else `load()`. Callers of other collections do not wait."""
+        with self._lock_of(uid):
             if collection := self.get(uid):
                 return collection
             if not (collection := self._alive.get(uid)):
@@ -91,28 +91,28 @@ class CollectionCache:
                 weakref.finalize(collection, collection.store.sqlite.close).atexit = False
                 with self._lock:
                     self._alive[uid] = collection
-            kept = _Kept(collection, time.monotonic(), is_large(collection))
+            entry = _Entry(collection, time.monotonic(), is_large(collection))
             with self._observing:
                 if self._observer:
                     self._observer.opened(collection)
-                self._kept[uid] = kept
+                self._entries[uid] = entry
         self._make_room(uid)
         return collection
 
     def close_idle(self) -> None:
         """Closes the small collections that have not been used lately."""
         now = time.monotonic()
-        for uid, kept in self._kept.copy().items():
-            if not kept.large and now - kept.used_at >= IDLE_SECONDS:
+        for uid, entry in self._entries.copy().items():
+            if not entry.large and now - entry.used_at >= IDLE_SECONDS:
                 with suppress(EngineError):
-                    kept.large = is_large(kept.collection)  # It may have grown.
-                if not kept.large:
-                    self._let_go(uid)
+                    entry.large = is_large(entry.collection)  # It may have grown.
+                if not entry.large:
+                    self._evict(uid)
 
     def discard(self, uid: str) -> None:
         """Closes a collection's database even if it is in use."""
         if collection := self._alive.get(uid):
-            self._let_go(uid)
+            self._evict(uid)
             collection.store.sqlite.close()
 
     def close(self) -> None:
@@ -122,20 +122,20 @@ class CollectionCache:
             self.discard(uid)
 
     def _make_room(self, spared: str) -> None:
-        while len(others := self._kept.copy()) > self.capacity:
+        while len(others := self._entries.copy()) > self.capacity:
             others.pop(spared, None)
-            least = min(others.values(), key=_worth)
-            self._let_go(least.collection.uid)
+            least = min(others.values(), key=_priority)
+            self._evict(least.collection.uid)
 
-    def _let_go(self, uid: str) -> None:
+    def _evict(self, uid: str) -> None:
         with self._observing:
-            if (kept := self._kept.pop(uid, None)) and self._observer:
-                self._observer.closed(kept.collection)
+            if (entry := self._entries.pop(uid, None)) and self._observer:
+                self._observer.closed(entry.collection)
 
-    def _turn(self, uid: str) -> threading.Lock:
+    def _lock_of(self, uid: str) -> threading.Lock:
         with self._lock:
             return self._opening.setdefault(uid, threading.Lock())
 
 
-def _worth(kept: _Kept) -> float:
-    return kept.used_at + _LARGE_HEAD_START_SECONDS * kept.large
+def _priority(entry: _Entry) -> float:
+    return entry.used_at + _LARGE_HEAD_START_SECONDS * entry.large

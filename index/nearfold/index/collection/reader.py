@@ -1,141 +1,128 @@
-"""A collection in one folder, as of one commit. Here ids become slots, and slots hits."""
+"""The interface through which every read of a collection goes.
 
+Queries, sessions, evaluation and snapshots are written against it alone. It speaks of ids and plain
+values, never of slots, so that each of its calls can travel to a shard.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from time import perf_counter
-from typing import TYPE_CHECKING
+from typing import Any, Self
 
-from nearfold.index.arrays import Floats, Ints, Slots, Vectors
-from nearfold.index.cancellation import checkpoint
-from nearfold.index.candidates.searcher import Searcher
-from nearfold.index.feedback import relevant_slots
-from nearfold.index.feedback.ranker import Ranker, from_examples
-from nearfold.index.feedback.source import IndexSource
-from nearfold.index.fidelity.measures import Comparison
-from nearfold.index.fidelity.pages import compare_page
-from nearfold.index.filters import Filter
-from nearfold.index.kernels.bitmap import Bitmap
-from nearfold.index.storage.damage import require_sound, searchable
-from nearfold.index.storage.fetch import fetch_items
-from nearfold.index.storage.item_table import in_steps
-from nearfold.index.storage.transaction import ReadTransaction
-from nearfold.index.timing import lap
-from nearfold.index.values.options import EXACT, Include, SearchOptions
+import numpy as np
+
+from nearfold.index.arrays import Ints, Vectors
+from nearfold.index.feedback import SAMPLE_SIZE
+from nearfold.index.feedback.stats import CollectionStats
+from nearfold.index.fidelity.stages import Answers
+from nearfold.index.filters.tree import Filter
+from nearfold.index.limits import MAX_DIM, MAX_REPLY_BYTES
+from nearfold.index.retrieval.base import Retriever
+from nearfold.index.retrieval.feedback import FeedbackRetriever
+from nearfold.index.values.options import VECTORS_ONLY, Include, SearchOptions
 from nearfold.index.values.results import Hits, Items
+from nearfold.index.values.settings import Settings
+from nearfold.index.values.validation import GivenVectors, check_vectors
 
-if TYPE_CHECKING:
-    from nearfold.index.collection.local import LocalCollection
-
-_STEP_BYTES = 8 << 20
+_STATS_TURNOVER = 0.1  # The share of the items that may change before statistics are drawn again.
+_VECTORS_PER_READ = MAX_REPLY_BYTES // (4 * MAX_DIM)
 
 
-class LocalReader:
-    """See `Reader`."""
+class Schema:
+    """What a collection's readers share: its identity, its settings and its cached statistics."""
 
-    def __init__(self, collection: "LocalCollection", transaction: ReadTransaction) -> None:
-        self.collection, self.transaction = collection, transaction
-        self._listed: tuple[list[str], Slots] | None = None
-        """What `after` last gave. A scroll goes on to get those, and need not look them up."""
+    def __init__(self, uid: str, name: str, settings: Settings) -> None:
+        self.uid, self.name, self.settings = uid, name, settings
+        self.cached_stats: tuple[int, int, CollectionStats] | None = None
+        """With the `Reader.turnover` at which they were drawn."""
 
-    def searcher(self, options: SearchOptions) -> Searcher:
-        searcher = self.collection.searcher(self.transaction, options.where, options.exclude)
-        allowed = searchable(self.transaction.rows, searcher.allowed, options.target_recall)
-        return searcher if allowed is searcher.allowed else searcher.only(allowed)
+    def checked(self, vectors: GivenVectors, ids: Sequence[str] = ()) -> Vectors:
+        """Callers' vectors as one matrix in the engine's units, if the collection can take them."""
+        return check_vectors(vectors, self.name, self.settings, ids)
 
+
+class Reader(ABC):
+    """A collection for the length of one call, with every write that has returned.
+
+    Use it as a context manager. In one folder, all that it reads from the database is of one
+    commit. Shards answer each request as they are when they get it.
+    """
+
+    missing: tuple[int, ...] = ()
+    """The shards that it has skipped because they are down."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+
+    def __enter__(self) -> Self:
+        return self
+
+    @abstractmethod
+    def __exit__(self, *error: Any) -> None: ...
+
+    @abstractmethod
+    def search(self, retriever: Retriever[Any], options: SearchOptions, include: Include) -> Hits:
+        """Each query's best k. `group_by` and `diversity` are left to `query.selection`."""
+
+    @abstractmethod
+    def above(
+        self,
+        retriever: FeedbackRetriever,
+        options: SearchOptions,
+        min_relevance: float,
+        include: Include,
+    ) -> Iterator[Hits]:
+        """Every item that is at least so relevant, in no order."""
+
+    @abstractmethod
+    def answers(self, queries: Vectors, own: Sequence[str], options: SearchOptions) -> Answers:
+        """What each stage finds. `own` has each query's id, which it must not find, or is empty."""
+
+    @abstractmethod
     def get(self, ids: Sequence[str], include: Include, where: Filter | None = None) -> Items:
-        if self._listed and self._listed[0][: len(ids)] == ids:
-            slots = self._listed[1][: len(ids)]
-        else:
-            slots = self.transaction.find(ids)
-        kept = slots >= 0 if where is None else self.transaction.matching(where).contains(slots)
-        return fetch_items(self.transaction, slots[kept], include, measured=False)
+        """Those of `ids` that are stored and match, in the order asked."""
 
-    def count(self, where: Filter | None) -> int:
-        return self.transaction.matching(where).count
+    @abstractmethod
+    def count(self, where: Filter | None) -> int: ...
 
-    def turnover(self) -> tuple[int, int]:
-        state = self.transaction.view.state
-        return state.length + state.dropped, self.transaction.rows.live.count
-
-    def sample(self, count: int) -> list[str]:
-        rows = self.transaction.rows
-        return rows.ids.sample(rows.live.without(rows.integrity.damaged).slots, count)
-
+    @abstractmethod
     def after(
         self, last_id: str, where: Filter | None, include: Include, count: int
     ) -> tuple[list[str], Ints]:
-        slots = self.transaction.after(last_id, self.transaction.matching(where), count)
-        self._listed = self.transaction.rows.ids.take(slots), slots
-        return self._listed[0], self._sizes(slots, include)
+        """The next matching ids in order, and the bytes that each item would take in a reply."""
 
+    @abstractmethod
     def everything(self) -> Iterator[Items]:
-        live, whole = self.transaction.rows.live.slots, Include(vectors=True)
-        require_sound(self.transaction.rows, live)  # So that it fails at its start, if at all.
-        for slots in in_steps(live, self._sizes(live, whole), _STEP_BYTES):
-            checkpoint()
-            yield fetch_items(self.transaction, slots, whole)
+        """All items, whole and checked against their checksums, a few megabytes at a time."""
 
-    def typical_queries(self) -> bytes:
-        return self.transaction.part("queries")
+    @abstractmethod
+    def sample(self, count: int) -> list[str]:
+        """Ids that are as good as random, and the same however the items were written or split."""
 
-    def nearest(self, queries: Vectors, options: SearchOptions, include: Include) -> Hits:
-        view, searcher = self.transaction.view, self.searcher(options)
-        slots, distances, counts = self.collection.first_k(view, searcher, queries, options)
-        return Hits(fetch_items(self.transaction, slots, include), distances, counts)
+    @abstractmethod
+    def turnover(self) -> tuple[int, int]:
+        """How many vectors were ever written, and how many are live."""
 
-    def page(self, ranker: Ranker, options: SearchOptions, include: Include) -> Hits:
-        searcher, started = self.searcher(options), perf_counter()
-        slots, relevance = ranker.best(searcher, options.k, options.target_recall)
-        self._note_page(started, searcher, ranker, options, slots)
-        return self._hits(ranker, slots, relevance, include)
+    @abstractmethod
+    def calibration_queries(self) -> bytes:
+        """The float32 queries that builds calibrate on, in the engine's units."""
 
-    def contenders(
-        self, ranker: Ranker, options: SearchOptions, include: Include, *, served: bool
-    ) -> Items:
-        """This shard's offer for a page. If that is to be `served`, the monitor samples it."""
-        searcher, started = self.searcher(options), perf_counter()
-        slots = ranker.contenders(searcher, options.k, options.target_recall)
-        if served:
-            page, _ = ranker.best(
-                searcher.only(Bitmap.of(slots, searcher.allowed.length)), options.k, EXACT
-            )
-            self._note_page(started, searcher, ranker, options, page)
-        return fetch_items(self.transaction, slots, include)
+    def vectors(self, ids: Sequence[str]) -> tuple[list[str], Vectors]:
+        """Those of `ids` that are stored, and their vectors in the engine's units."""
+        if not ids:
+            return [], np.empty((0, self.schema.settings.dim), np.float32)
+        steps = (ids[at : at + _VECTORS_PER_READ] for at in range(0, len(ids), _VECTORS_PER_READ))
+        items = Items.joined([self.get(some, VECTORS_ONLY) for some in steps])
+        return items.ids, items.scaled(self.schema.settings)
 
-    def judge(self, ranker: Ranker, options: SearchOptions) -> Comparison:
-        searcher = self.searcher(options)
-        page, _ = ranker.best(searcher, options.k, options.target_recall)
-        return compare_page(searcher, ranker.model, page)
-
-    def relevant(
-        self, ranker: Ranker, options: SearchOptions, bound: float, include: Include
-    ) -> Iterator[Hits]:
-        searcher = self.collection.searcher(self.transaction, options.where, options.exclude)
-        require_sound(
-            self.transaction.rows, searcher.allowed.slots
-        )  # Any of them might be relevant.
-        for slots, relevance in relevant_slots(ranker.model, IndexSource(searcher), bound):
-            if len(slots):
-                yield self._hits(ranker, slots, relevance, include)
-
-    def _note_page(
-        self,
-        started: float,
-        searcher: Searcher,
-        ranker: Ranker,
-        options: SearchOptions,
-        page: Slots,
-    ) -> None:
-        lap("feedback", started)
-        epoch = self.transaction.view.state.epoch
-        self.collection.sampler.note_page(epoch, searcher, options, ranker.model, page)
-
-    def _hits(self, ranker: Ranker, slots: Slots, relevance: Floats, include: Include) -> Hits:
-        distances = from_examples(self.transaction.rows, ranker.examples, slots)
-        return Hits(
-            fetch_items(self.transaction, slots, include), distances, [len(slots)], relevance
-        )
-
-    def _sizes(self, slots: Slots, include: Include) -> Ints:
-        rows = self.transaction.rows
-        sizes: Ints = rows.ids.sizes(slots) + 8 + 4 * rows.vectors.shape[1] * include.vectors
-        return sizes + self.transaction.payload_sizes(slots) if include.payloads else sizes
+    def stats(self) -> CollectionStats:
+        """The statistics that feedback needs, from a sample that is seldom drawn again."""
+        written, live = self.turnover()
+        if self.schema.cached_stats:
+            then_written, then_live, stats = self.schema.cached_stats
+            if abs(written - then_written) + abs(live - then_live) <= _STATS_TURNOVER * then_live:
+                return stats
+        _, drawn = self.vectors(self.sample(SAMPLE_SIZE))
+        stats = CollectionStats.of(self.schema.settings.metric.for_feedback(drawn))
+        if not self.missing:
+            self.schema.cached_stats = written, live, stats
+        return stats

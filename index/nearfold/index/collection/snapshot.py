@@ -80,7 +80,7 @@ class _Pipe(io.RawIOBase):
 def write_snapshot(collection: BaseCollection) -> Iterator[bytes]:
     pipe, now, count, parts = _Pipe(), time.time(), 0, 0
     with collection.read() as reader, zipfile.ZipFile(pipe, "w") as archive:
-        archive.writestr(_QUERIES, reader.typical_queries())
+        archive.writestr(_QUERIES, reader.calibration_queries())
         for items in reader.everything():
             assert items.payloads is not None
             assert items.vectors is not None

@@ -5,7 +5,7 @@ Everything here is float64, where the square of a float32 neither overflows nor 
 
 import numpy as np
 
-from nearfold.index.arrays import Floats, Vectors
+from nearfold.index.arrays import Floats, Ints, Vectors
 
 WIDTH = 0.55
 """The distance, as a share of the collection's spread, at which two items are half alike."""
@@ -47,3 +47,9 @@ def settled(scores: Floats) -> Floats:
     fractions, exponents = np.frexp(scores)
     rounded: Floats = np.ldexp(np.rint(fractions * 2.0**_SCORE_BITS), exponents - _SCORE_BITS)
     return rounded
+
+
+def nearest_example(vectors: Vectors | Floats, examples: Vectors) -> tuple[Ints, Floats]:
+    """The number of each row's nearest example, and its squared distance from that."""
+    nearest = euclidean_squared(vectors, examples).argmin(axis=1)
+    return nearest, squared_from(examples[nearest], vectors)

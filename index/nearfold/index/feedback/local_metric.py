@@ -1,6 +1,7 @@
-"""The default method's distances: reshaped by what it has learned, and measured in float32.
+"""The Mahalanobis-like metric that the default method learns, and distances under it.
 
-Float32 is enough because vectors first become offsets from a point near them, in spreads.
+They are measured in float32. That is enough because vectors first become offsets from a point
+near them, in units of the collection's spread.
 """
 
 from dataclasses import dataclass
@@ -30,7 +31,7 @@ class Frame:
 
     def offsets(self, vectors: Vectors) -> Vectors:
         offsets = np.empty(vectors.shape, np.float32)
-        _place(_plain(vectors), _plain(self.origin), self.spread, offsets)
+        _to_offsets(_plain(vectors), _plain(self.origin), self.spread, offsets)
         return offsets
 
     def vectors(self, offsets: Vectors) -> Vectors:
@@ -41,7 +42,10 @@ class Frame:
 
 @dataclass(frozen=True)
 class LocalMetric:
-    """The squared length of an offset v is (v'v + z' stretch z) / unit^2, where z = axes v."""
+    """A quadratic form: the squared length of an offset v is (v'v + z' stretch z) / unit^2.
+
+    Here z = axes v, with `axes` of shape (a, dim) and `stretch` of shape (a, a).
+    """
 
     unit: float
     axes: Vectors
@@ -58,7 +62,7 @@ class LocalMetric:
 class Anchors:
     """Fixed points to measure from.
 
-    With M the ruler's matrix, `columns` stacks M offsets on its axes, padded to whole tiles, and
+    With M the metric's matrix, `columns` stacks M offsets on its axes, padded to whole tiles, and
     `norms` is each offset's squared length under M.
     """
 
@@ -88,7 +92,8 @@ def _plain(array: NDArray[_Scalar]) -> NDArray[_Scalar]:
 
 
 @kernel
-def _place(vectors: Vectors, origin: Floats, spread: float, offsets: Vectors) -> None:
+def _to_offsets(vectors: Vectors, origin: Floats, spread: float, offsets: Vectors) -> None:
+    """Writes `Frame.offsets` of `vectors` (n, dim) into the first n rows of `offsets`."""
     scale = 1 / spread
     for row in range(len(vectors)):
         for i in range(len(origin)):
@@ -98,7 +103,10 @@ def _place(vectors: Vectors, origin: Floats, spread: float, offsets: Vectors) ->
 
 @kernel
 def _multiply(tile: Vectors, columns: Vectors, products: Vectors) -> None:
-    """`tile @ columns.T`. BLAS is no faster, and its rounding depends on the size of the batch."""
+    """Writes `tile @ columns.T` into `products`, of shapes (4, dim), (c, dim) and (4, c).
+
+    BLAS is no faster, and its rounding depends on the size of the batch.
+    """
     for j in range(0, len(columns), _TILE):
         aw = ax = ay = az = bw = bx = by = bz = np.float32(0)
         cw = cx = cy = cz = dw = dx = dy = dz = np.float32(0)
@@ -125,12 +133,13 @@ def _squared_distances(
     stretch: Vectors,
     unit: float,
 ) -> Floats:
+    """`Anchors.squared_distances`. `vectors` is (n, dim), and the rest are its fields."""
     anchors, axes, scale = len(norms), len(stretch), 1 / unit**2
     squared = np.empty((len(vectors), anchors))
     tile = np.zeros((_TILE, len(origin)), np.float32)
     products = np.empty((_TILE, len(columns)), np.float32)
     for start in range(0, len(vectors), _TILE):
-        _place(vectors[start : start + _TILE], origin, spread, tile)
+        _to_offsets(vectors[start : start + _TILE], origin, spread, tile)
         _multiply(tile, columns, products)
         for row in range(min(_TILE, len(vectors) - start)):
             along, norm = products[row, anchors:], np.float32(0)

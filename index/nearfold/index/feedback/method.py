@@ -5,16 +5,16 @@ from dataclasses import dataclass, field
 from typing import get_args
 
 from nearfold.index.errors import InvalidInputError
-from nearfold.index.feedback.methods.aqk import Aqk
+from nearfold.index.feedback.methods.aqk_retrieval import IndexedAqk
 from nearfold.index.feedback.methods.mars import Mars
 from nearfold.index.feedback.methods.parzen import Factor, Parzen
 from nearfold.index.feedback.methods.pfrl import Pfrl
-from nearfold.index.feedback.methods.plain import Nearest
+from nearfold.index.feedback.methods.plain import Plain
 from nearfold.index.feedback.model import Evidence, Model
 from nearfold.index.feedback.stats import CollectionStats
 
 _METHODS: dict[str, tuple[Callable[..., Model], tuple[str, ...]]] = {
-    "aqk": (Aqk.fit, ()),
+    "aqk": (IndexedAqk.fit, ()),
     "aqk-parzen": (Parzen.fit, ("sigma", "tau", "factor", "degree")),
     "mars": (Mars.fit, ("alpha", "beta", "gamma")),
     "pfrl": (Pfrl.fit, ("sharpness", "window")),
@@ -88,6 +88,7 @@ def _check(key: str, value: float | str) -> None:
 def fit(method: Method, evidence: Evidence, stats: CollectionStats) -> Model:
     """Learns from the evidence. One example and no marks is a plain search under every method."""
     if len(evidence.examples) == 1 and not len(evidence.marked):
-        return Nearest(evidence.examples, stats.spread)
+        query = evidence.examples if evidence.queries is None else evidence.queries
+        return Plain(evidence.examples, query, stats.spread)
     fit_method, _ = _METHODS[method.name]
     return fit_method(evidence, stats, **method.parameters)

@@ -1,68 +1,73 @@
-"""The rows of a collection that feedback may rank, and its way into their index."""
-
-from dataclasses import dataclass
+"""The rows of a collection that a feedback model may rank, and its access to their index."""
 
 import numpy as np
 
-from nearfold.index.arrays import Floats, Ints, Slots, Vectors
+from nearfold.index.arrays import Floats, Slots, Vectors
 from nearfold.index.candidates.searcher import Searcher
 from nearfold.index.kernels.distance import measure
 from nearfold.index.kernels.exact import exact
 from nearfold.index.kernels.metric import Metric, lengths
-from nearfold.index.kernels.topk import best
 
-_POOL_RECALL = 0.95  # At 0.8, a user who marks little loses a tenth of each page.
-_RIM_ROWS = 9  # The index's order is rough, so no one row tells how far its last candidates lie.
-_SORTED_ROWS = 2000  # Sorting this many costs less than the heap that breaks ties.
+_PROBE_RECALL = 0.95  # At 0.8, a user who marks little loses a tenth of each page.
+_LAST_CANDIDATES = 9  # The index's order is rough, so one candidate says little of how far it got.
 _LENGTHS_SAMPLED = 256  # Rows of another length that these all miss are about 1% or fewer.
 _SAME_LENGTH = 0.002  # Wide enough for unit vectors that were once rounded to 16 bits.
 
 
-@dataclass(frozen=True)
-class IndexSource:
-    """A scope as `nearfold.index.feedback` sees it."""
+class CandidateSource:
+    """The rows that may appear on a page. Filtered, marked and seen rows are already left out."""
 
-    searcher: Searcher
-
-    @property
-    def size(self) -> int:
-        return self.searcher.allowed.count
+    def __init__(self, searcher: Searcher) -> None:
+        self._searcher, self._rows = searcher, searcher.rows
+        self.size = searcher.allowed.count
+        self.ids = searcher.rows.ids
 
     @property
     def indexed(self) -> bool:
-        """An index by dot product leads to rows near in angle only if all are of one length."""
-        rows = self.searcher.rows
-        if self.searcher.generation is None or rows.metric is not Metric.DOT:
-            return self.searcher.generation is not None
-        drawn = np.random.default_rng(0).integers(len(rows.vectors), size=_LENGTHS_SAMPLED)
-        sampled = lengths(rows.vectors[drawn])
+        """Whether `near` may be called.
+
+        An index by dot product leads to rows that are near in angle only if all have one length.
+        """
+        if self._searcher.generation is None or self._rows.metric is not Metric.DOT:
+            return self._searcher.generation is not None
+        drawn = np.random.default_rng(0).integers(len(self._rows.vectors), size=_LENGTHS_SAMPLED)
+        sampled = lengths(self._rows.vectors[drawn])
         return bool(np.ptp(sampled) <= _SAME_LENGTH * sampled.max())
 
+    def slots(self) -> Slots:
+        """Every row."""
+        return self._searcher.allowed.slots
+
+    def vectors(self, slots: Slots) -> Vectors:
+        """The rows' vectors as feedback sees them, which under cosine and dot is at unit length."""
+        return self._rows.metric.for_feedback(self._rows.vectors.take(slots, 0))
+
+    def distances(self, queries: Vectors, slots: Slots) -> Floats:
+        """Each row's distance from the nearest of `queries`, by the collection's metric."""
+        distances: Floats = measure(self._rows, queries, slots[None]).min(axis=0)
+        return distances
+
+    def nearest(self, query: Vectors, k: int, target_recall: float) -> Slots:
+        """The hits of a plain search for one query, of shape (1, dim)."""
+        return self._searcher.nearest(query, k, target_recall).slots.ravel()
+
     def near(self, points: Vectors, count: int) -> Slots:
-        searcher, points = self.searcher, np.ascontiguousarray(points, np.float32)
-        effort = searcher.effort(count, _POOL_RECALL)
+        """The distinct rows that are, roughly, among the `count` nearest of any of `points`.
+
+        They are FAISS's candidates, not re-ranked. For a single point those `count` come first,
+        roughly nearest first.
+        """
+        searcher, points = self._searcher, np.ascontiguousarray(points, np.float32)
+        effort = searcher.effort(count, _PROBE_RECALL)
         answer = searcher.candidates(points, effort.with_candidates(count)) if effort else None
         if answer is None or (answer[0] < 0).any():
-            answer = searcher.nearest(points, count, _POOL_RECALL).slots, np.empty(0, np.int64)
+            answer = searcher.nearest(points, count, _PROBE_RECALL).slots, np.empty(0, np.int64)
         candidates, unlisted = answer
         found = np.unique(candidates) if len(points) > 1 else candidates[0]
         if not len(unlisted):
             return found
-        # Scoring a row costs many times what measuring it does, so only those as near are kept.
-        reach = np.median(measure(searcher.rows, points, candidates[:, -_RIM_ROWS:]), axis=1)
-        nearest = exact(searcher.rows, points, unlisted, min(count, len(unlisted)))
-        return np.append(found, np.unique(nearest.slots[nearest.distances <= reach[:, None]]))
-
-    def vectors(self, slots: Slots) -> Vectors:
-        return self.searcher.rows.metric.for_feedback(self.searcher.rows.vectors.take(slots, 0))
-
-    def slots(self) -> Slots:
-        return self.searcher.allowed.slots
-
-    def best(self, slots: Slots, scores: Floats, k: int) -> Ints:
-        if len(slots) <= _SORTED_ROWS:
-            order = scores.argsort()[: k + 1]
-            leading = scores[order]
-            if (leading[1:] > leading[:-1]).all():  # No tie needs an id.
-                return order[:k]
-        return best(self.searcher.rows.ids, slots, scores, k)
+        # Scoring a row costs many times what measuring it does. So of the rows outside the index,
+        # only those that are as near as its last candidates are kept.
+        radius = np.median(measure(self._rows, points, candidates[:, -_LAST_CANDIDATES:]), axis=1)
+        nearest = exact(self._rows, points, unlisted, min(count, len(unlisted)))
+        return np.append(found, np.unique(nearest.slots[nearest.distances <= radius[:, None]]))

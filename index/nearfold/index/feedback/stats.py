@@ -1,4 +1,4 @@
-"""What feedback knows of a collection before anything is marked."""
+"""Statistics of a collection, which feedback uses besides the marks: its scale and its shape."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -14,10 +14,10 @@ SAMPLE_SIZE = 2000
 """More rows than this tell `CollectionStats.of` little that is new."""
 
 AXES = 32
-"""Principal directions that the ruler reshapes. Each costs a round as much as one more mark."""
+"""Principal directions that the local metric reshapes. Each costs as much as one more mark."""
 
 NEIGHBOURS = 2
-"""An item's nearest few are nearly always of its own kind."""
+"""An item's nearest few are nearly always of its own class, and stand in for that class."""
 
 SHRINKAGE = 0.25
 """Added to the neighbours' covariance, as a share of its typical variance, before inverting it."""
@@ -27,8 +27,8 @@ CONTRAST_POWER = 0.2
 
 LOCAL_ROWS = 100
 LOCAL_WEIGHT = 0.7
-"""Kinds differ in shape. So the neighbours of this many rows, those nearest the relevant samples,
-add this much to the covariance of a kind, which starts near 1 an axis."""
+"""Classes differ in shape. So the neighbours of this many rows, those nearest the relevant
+samples, add this much to the within-class covariance, which starts near 1 an axis."""
 
 SCATTER_WEIGHT = 0.5
 """The relevant samples' own scatter adds this much in all, times the root of their number."""
@@ -51,11 +51,12 @@ _OUTLIER_RADII = 10
 
 @dataclass(frozen=True)
 class CollectionStats:
-    """`centre` is the items' mean, and `spread` the RMS Euclidean distance between two of them.
+    """Statistics of a sample of the items.
 
+    `centre` is their mean, and `spread` the RMS Euclidean distance between two of them.
     `axes` (orthonormal rows) span the directions in which items differ most. The rest is measured
-    along them, in spreads: `total` is the covariance of all items, and `within` the shape of one
-    kind of item. `places` are some items' offsets from the centre, and `steps` (places,
+    along them, in spreads: `total` is the covariance of all items, and `within` that within one
+    class. `points` are some items' offsets from the centre, and `steps` (points,
     `NEIGHBOURS`, axes) the directions from each to its neighbours.
     """
 
@@ -64,7 +65,7 @@ class CollectionStats:
     axes: Vectors
     total: Floats
     within: Floats
-    places: Vectors
+    points: Vectors
     steps: Vectors
 
     @classmethod
@@ -79,14 +80,14 @@ class CollectionStats:
         axes = _principal_axes(rows)
         along = rows @ axes.T
         total = along.T @ along / len(rows)
-        places = along[:: -(-len(along) // _ASKED_ROWS)]
-        steps = _steps_to_neighbours(places, along)
+        points = along[:: -(-len(along) // _ASKED_ROWS)]
+        steps = _steps_to_neighbours(points, along)
         within = linalg.inv(_mean_one(_metric(steps, total)))
-        axes32, places32, steps32 = (each.astype(np.float32) for each in (axes, places, steps))
-        return cls(centre, spread, axes32, total, within, places32, steps32)
+        axes32, points32, steps32 = (each.astype(np.float32) for each in (axes, points, steps))
+        return cls(centre, spread, axes32, total, within, points32, steps32)
 
     def anchors(self, samples: Vectors, relevant: Flags) -> Anchors:
-        """The samples and then the centre, under a ruler that suits the relevant samples."""
+        """The samples and then the centre, under a metric that suits the relevant samples."""
         # Offsets from the most central sample are short, even if another one is wild.
         origin = samples[squared_from(self.centre, samples).argmin()]
         frame = Frame(origin.astype(np.float64), self.spread)
@@ -95,7 +96,7 @@ class CollectionStats:
         return Anchors.of(frame, self._local_metric(offsets[:-1][relevant] - centre), offsets)
 
     def _local_metric(self, alike: Vectors) -> LocalMetric:
-        """Plays down the directions in which neighbours differ, or the offsets `alike` do.
+        """A metric that plays down the directions in which neighbours, or `alike`, differ.
 
         Its matrix is the inverse square of their covariance, scaled so that the RMS distance
         between two items is 1. The plain inverse, Mahalanobis's, finds fewer relevant items.
@@ -104,8 +105,8 @@ class CollectionStats:
         if not len(self.axes):
             return LocalMetric(1.0, self.axes, np.empty((0, 0), np.float32))
         mean = alike.sum(axis=0) / len(alike)
-        remoteness = np.vecdot(self.places, self.places) - self.places @ (self.axes @ mean * 2)
-        near = self.steps[remoteness.argpartition(LOCAL_ROWS - 1)[:LOCAL_ROWS]]
+        from_mean = np.vecdot(self.points, self.points) - self.points @ (self.axes @ mean * 2)
+        near = self.steps[from_mean.argpartition(LOCAL_ROWS - 1)[:LOCAL_ROWS]]
         near = near.reshape(-1, len(self.axes))
         scatter = alike - mean
         along = (scatter @ self.axes.T).astype(np.float64)
@@ -142,13 +143,13 @@ def _principal_axes(rows: Floats) -> Floats:
     return np.ascontiguousarray(basis.T)
 
 
-def _steps_to_neighbours(places: Floats, rows: Floats) -> Floats:
-    """Unit vectors, shape (places, `NEIGHBOURS`, axes). They are 0 where a neighbour is lacking."""
-    squared = euclidean_squared(places, rows)
+def _steps_to_neighbours(points: Floats, rows: Floats) -> Floats:
+    """Unit vectors, shape (points, `NEIGHBOURS`, axes). They are 0 where a neighbour is lacking."""
+    squared = euclidean_squared(points, rows)
     squared[squared < 1e-12] = np.inf  # The row itself, and its copies.
     nearest = np.argpartition(squared, NEIGHBOURS, axis=1)[:, :NEIGHBOURS]
     lengths = np.sqrt(np.take_along_axis(squared, nearest, axis=1))
-    steps: Floats = (places[:, None] - rows[nearest]) / lengths[..., None]
+    steps: Floats = (points[:, None] - rows[nearest]) / lengths[..., None]
     return steps
 
 

@@ -10,9 +10,10 @@ from typing import Any
 
 import msgspec
 
-from nearfold.index.errors import InvalidInputError, quoted
+from nearfold.index.errors import InvalidInputError
 from nearfold.index.filters.keys import KEY_BYTES, Scalar, key_of
-from nearfold.index.limits import MAX_PAYLOAD_DEPTH
+from nearfold.rules import MAX_PAYLOAD_DEPTH as MAX_PAYLOAD_DEPTH
+from nearfold.rules import quoted as quoted
 
 Path = tuple[str, ...]  # A field's name, split at its dots.
 Member = tuple[dict[str, Any], str]  # An object of a decoded payload, and one of its keys.

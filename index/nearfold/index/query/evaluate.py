@@ -44,8 +44,8 @@ def evaluate(
     vectors = collection.checked(queries)
     collection.ensure_index()
     query_ids: list[str] = []
-    if not len(vectors):
-        with collection.read() as reader:
-            query_ids, vectors = collection.stored(reader, reader.sample(sample))
-    answers = collection.answers(vectors, query_ids, options)
+    with collection.read() as reader:
+        if not len(vectors):
+            query_ids, vectors = reader.vectors(reader.sample(sample))
+        answers = reader.answers(vectors, query_ids, options)
     return Evaluation(options.k, compare_stages(answers), query_ids)

@@ -1,31 +1,26 @@
-"""From marks to a model and its page. Sessions and stateless searches share it."""
+"""From a user's marks to a fitted model. Sessions and stateless searches share it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from nearfold.index.arrays import Vectors
-from nearfold.index.collection.base import BaseCollection, Reader
+from nearfold.index.collection.reader import Reader, Schema
 from nearfold.index.errors import InvalidInputError, InvalidRowError, missing_item
 from nearfold.index.feedback import Evidence, Method, fit
-from nearfold.index.feedback.ranker import Ranker
 from nearfold.index.limits import MAX_EXAMPLES, MAX_MARKS
-from nearfold.index.query.selection import pick
+from nearfold.index.retrieval.feedback import FeedbackRetriever
 from nearfold.index.storage.session_store import StoredMark
-from nearfold.index.values.options import Include, SearchOptions
-from nearfold.index.values.results import Hits
 from nearfold.index.values.validation import check_range
-from nearfold.rules import MAX_ID_BYTES as MAX_ID_BYTES
-from nearfold.rules import quoted as quoted
+from nearfold.rules import MAX_ID_BYTES, quoted
 
 _KINDS = {True: "relevant ", False: "irrelevant ", None: "withdrawn "}
 
 
 @dataclass(frozen=True)
 class Mark:
-    """A stored item or an outside vector. With both, see `source`."""
+    """A user's judgement of a stored item or an outside vector. With both, see `source`."""
 
     id: str | None = None
     vector: Vectors | None = None
@@ -39,19 +34,19 @@ class Mark:
 
 
 MarkKey = str | bytes
+"""What tells marks apart: the id, or without one the vector."""
 
 
 def key_of(mark: StoredMark) -> MarkKey:
     return mark.vector if mark.id is None else mark.id
 
 
-def vectors_of(collection: BaseCollection, marks: Sequence[StoredMark]) -> Vectors:
+def vectors_of(collection: Schema, marks: Sequence[StoredMark]) -> Vectors:
     joined = b"".join([mark.vector for mark in marks])
     return np.frombuffer(joined, np.float32).reshape(-1, collection.settings.dim)
 
 
 def resolve(
-    collection: BaseCollection,
     reader: Reader,
     marks: Sequence[Mark],
     known: Mapping[MarkKey, StoredMark],
@@ -64,8 +59,9 @@ def resolve(
     it went is passed over, since its user could not have known.
     """
     check_range(f"the number of {noun}s", len(marks), 0, 2 * MAX_MARKS)
+    collection = reader.schema
     named = [mark.id for mark in marks if mark.id and _own_vector(mark, collection) is None]
-    held = dict(zip(*collection.stored(reader, named), strict=True))
+    held = dict(zip(*reader.vectors(named), strict=True))
 
     def refused(position: int, fault: str) -> InvalidInputError:
         return InvalidInputError(f"{_named(marks, position, noun)} {fault}")
@@ -95,7 +91,7 @@ def resolve(
     return list(resolved.values())
 
 
-def _own_vector(mark: Mark, collection: BaseCollection) -> Vectors | None:
+def _own_vector(mark: Mark, collection: Schema) -> Vectors | None:
     """The mark's vector, unless that is another collection's item, perhaps of another model."""
     return mark.vector if mark.id is None or mark.source in ("", collection.uid) else None
 
@@ -109,28 +105,13 @@ def _named(marks: Sequence[Mark], position: int, noun: str) -> str:
 
 
 def learn(
-    collection: BaseCollection,
-    reader: Reader,
-    method: Method,
-    examples: Sequence[StoredMark],
-    marks: Sequence[StoredMark],
-) -> Ranker:
+    reader: Reader, method: Method, examples: Sequence[StoredMark], marks: Sequence[StoredMark]
+) -> FeedbackRetriever:
+    """Fits the method to the examples and the marks."""
     check_range("the number of examples", len(examples), 1, MAX_EXAMPLES)
     check_range("the number of marks", len(marks), 0, MAX_MARKS)
-    vectors = vectors_of(collection, [*examples, *marks])
-    embedded = collection.settings.metric.for_feedback(vectors)
+    vectors, count = vectors_of(reader.schema, [*examples, *marks]), len(examples)
+    embedded = reader.schema.settings.metric.for_feedback(vectors)
     relevant = np.array([mark.relevant for mark in marks], np.bool_)
-    evidence = Evidence(embedded[: len(examples)], embedded[len(examples) :], relevant)
-    return Ranker(fit(method, evidence, collection.stats(reader)), vectors[: len(examples)])
-
-
-def page_of(
-    collection: BaseCollection,
-    reader: Reader,
-    ranker: Ranker,
-    options: SearchOptions,
-    include: Include,
-) -> Hits:
-    if options.max_distance is not None:
-        raise InvalidInputError("max_distance does not go with feedback, which is not by distance")
-    return pick(reader, collection.settings, partial(reader.page, ranker), options, include)
+    evidence = Evidence(embedded[:count], embedded[count:], relevant, vectors[:count])
+    return FeedbackRetriever(fit(method, evidence, reader.stats()), vectors[:count])

@@ -1,33 +1,40 @@
-"""The searches that keep no state."""
+"""The query pipeline, and the searches that keep no state."""
 
 from collections.abc import Sequence
-from functools import partial
-
-import numpy as np
+from typing import Any
 
 from nearfold.index.collection.base import BaseCollection
-from nearfold.index.feedback import Method
+from nearfold.index.collection.reader import Reader
+from nearfold.index.feedback.method import Method
 from nearfold.index.limits import MAX_HITS
-from nearfold.index.query.marks import Mark, learn, page_of, resolve
-from nearfold.index.query.selection import pick
+from nearfold.index.query.marks import Mark, learn, resolve, vectors_of
+from nearfold.index.query.selection import select
+from nearfold.index.retrieval.base import Retriever
+from nearfold.index.retrieval.vector import VectorRetriever
 from nearfold.index.values.options import Include, SearchOptions
 from nearfold.index.values.results import Hits
 from nearfold.index.values.validation import GivenVectors, check_range
 
 
+def run_query(
+    reader: Reader, retriever: Retriever[Any], options: SearchOptions, include: Include
+) -> Hits:
+    """Retrieves, scores and selects. Every search, and every page of a session, runs this."""
+    if not (options.group_by or options.diversity) or not (queries := retriever.by_query()):
+        return reader.search(retriever, options, include)
+    hits = Hits.joined([select(reader, query, options, include) for query in queries])
+    hits.items.check_size()
+    return hits
+
+
 def search(
     collection: BaseCollection, queries: GivenVectors, options: SearchOptions, include: Include
 ) -> Hits:
+    """The nearest items to each of `queries`."""
     check_range("queries times k", len(queries) * options.k, 0, MAX_HITS)
-    checked = collection.checked(queries)
-    if not (options.group_by or options.diversity) or not len(checked):
-        return collection.nearest(checked, options, include)
+    retriever = VectorRetriever(collection.checked(queries))
     with collection.read(allow_partial=options.allow_partial) as reader:
-        rankers = (partial(reader.nearest, query[None]) for query in checked)
-        picked = [pick(reader, collection.settings, rank, options, include) for rank in rankers]
-    hits = Hits.joined(picked)
-    hits.items.check_size()
-    return hits
+        return run_query(reader, retriever, options, include)
 
 
 def search_from(
@@ -40,11 +47,11 @@ def search_from(
 ) -> Hits:
     """Searches from a stored item or a vector. With marks, it gives what a session would."""
     with collection.read(allow_partial=options.allow_partial) as reader:
-        (start,) = resolve(collection, reader, [example], {}, noun="example")
-        judged = resolve(collection, reader, marks, {})
-        options = options.without(mark.id for mark in (start, *judged) if mark.id is not None)
-        if not judged:
-            rank = partial(reader.nearest, np.frombuffer(start.vector, np.float32)[None])
-            return pick(reader, collection.settings, rank, options, include)
-        ranker = learn(collection, reader, method, [start], judged)
-        return page_of(collection, reader, ranker, options, include)
+        examples = resolve(reader, [example], {}, noun="example")
+        judged = resolve(reader, marks, {})
+        options = options.without(mark.id for mark in examples + judged if mark.id is not None)
+        if judged:
+            return run_query(reader, learn(reader, method, examples, judged), options, include)
+        return run_query(
+            reader, VectorRetriever(vectors_of(reader.schema, examples)), options, include
+        )

@@ -8,7 +8,7 @@ import numpy as np
 from nearfold.index.arrays import Vectors
 from nearfold.index.projection import WMDS
 from nearfold.index.query.marks import key_of, vectors_of
-from nearfold.index.sessions.service import SessionState
+from nearfold.index.sessions.state import SessionState
 
 _PLANE = 2
 
@@ -22,12 +22,14 @@ class Role(Enum):
 
 @dataclass(frozen=True)
 class SessionMap:
+    """A point for each example, mark and hit. An outside vector has no id."""
+
     ids: list[str | None]
     roles: list[Role]
     places: Vectors
     """Shape (n, 2)."""
     stress: float
-    """Eq. 1."""
+    """How much the map distorts distances: eq. 1 of the WMDS paper."""
 
 
 def map_session(state: SessionState) -> SessionMap:
@@ -37,11 +39,11 @@ def map_session(state: SessionState) -> SessionMap:
     marks = [mark for key, mark in state.marks.items() if key not in starts]
     judged = state.judged
     unjudged = [item for item in state.last_page().items.ids if item not in judged]
-    hits, stored = state.collection.stored(state.reader, unjudged)
+    hits, stored = state.reader.vectors(unjudged)
 
     said = [*examples, *marks]
-    vectors = np.vstack([vectors_of(state.collection, said), stored])
-    vectors = state.collection.settings.metric.for_feedback(vectors)
+    vectors = np.vstack([vectors_of(state.reader.schema, said), stored])
+    vectors = state.reader.schema.settings.metric.for_feedback(vectors)
     vectors = np.pad(vectors, ((0, 0), (0, max(0, _PLANE - vectors.shape[1]))))
     wmds = WMDS(_PLANE, form="free").fit(vectors)
 

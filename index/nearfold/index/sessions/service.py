@@ -1,23 +1,19 @@
 """Feedback sessions. Each call loads its session from disk, so any process can answer it."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
-
-import numpy as np
 
 from nearfold.index.cancellation import checkpoint
-from nearfold.index.collection.base import BaseCollection, Reader
+from nearfold.index.collection.base import BaseCollection
 from nearfold.index.errors import InvalidInputError, NotReadyError
 from nearfold.index.feedback import Method
-from nearfold.index.feedback.ranker import Ranker, from_examples
-from nearfold.index.limits import MAX_ID_BYTES, MAX_ROUNDS, MAX_SESSION_K
-from nearfold.index.query.marks import Mark, MarkKey, key_of, learn, page_of, resolve, vectors_of
+from nearfold.index.limits import MAX_SESSION_K
+from nearfold.index.query.marks import Mark, resolve
 from nearfold.index.sessions.spec import SessionSpec
+from nearfold.index.sessions.state import SessionState
 from nearfold.index.storage.session_store import (
     ChangedMeanwhileError,
-    Round,
     SessionStore,
     StoredMark,
     StoredSession,
@@ -25,6 +21,7 @@ from nearfold.index.storage.session_store import (
 from nearfold.index.values.options import Include, SearchOptions
 from nearfold.index.values.results import Hits
 from nearfold.index.values.validation import check_range
+from nearfold.rules import MAX_ID_BYTES as MAX_ID_BYTES
 
 DEFAULT_TTL = 7 * 24 * 3600.0
 _LONGEST_TTL = 1e10
@@ -43,69 +40,9 @@ class Session:
     page: Hits
 
 
-@dataclass(frozen=True)
-class SessionState:
-    """A session's rounds, and its collection as it is now."""
-
-    collection: BaseCollection
-    reader: Reader
-    spec: SessionSpec
-    rounds: list[Round]
-
-    @cached_property
-    def marks(self) -> dict[MarkKey, StoredMark]:
-        """The marks in force: each item's last, unless that withdrew it."""
-        last = {key_of(mark): mark for played in self.rounds for mark in played.marks}
-        return {key: mark for key, mark in last.items() if mark.relevant is not None}
-
-    @property
-    def judged(self) -> dict[str, bool | None]:
-        """What the user has said of each item that has an id. An example is relevant."""
-        said = (*self.spec.examples, *self.marks.values())
-        return {mark.id: mark.relevant for mark in said if mark.id is not None}
-
-    def ranker(self) -> Ranker:
-        spec, marks = self.spec, list(self.marks.values())
-        return learn(self.collection, self.reader, spec.method, spec.examples, marks)
-
-    def page_options(self) -> SearchOptions:
-        """With all left out that the last round's page may not hold."""
-        options = self.spec.options
-        if self.rounds[-1].only_unseen:
-            return options.without(_shown(self.rounds[:-1]).union(self.judged))
-        return options if self.spec.include_judged else options.without(self.judged)
-
-    def play(
-        self, marks: Sequence[Mark], *, only_unseen: bool = False
-    ) -> tuple["SessionState", Hits]:
-        """This session after one more round, and that round's page."""
-        check_range("the number of rounds", len(self.rounds), 0, MAX_ROUNDS)
-        given = resolve(self.collection, self.reader, marks, self.marks, _shown(self.rounds))
-        # Callers may send all their marks every round. Only the changes are kept.
-        news = [mark for mark in given if mark != self.marks.get(key_of(mark))]
-        marked = replace(self, rounds=[*self.rounds, Round(news, only_unseen, [], [])])
-        ranker, options = marked.ranker(), marked.page_options()
-        page = page_of(self.collection, self.reader, ranker, options, self.spec.include)
-        assert page.relevance is not None
-        played = Round(news, only_unseen, page.items.ids, page.relevance.tolist())
-        return replace(self, rounds=[*self.rounds, played]), page
-
-    def last_page(self) -> Hits:
-        last = self.rounds[-1]
-        return self.hits(dict(zip(last.page, last.relevance, strict=True)), self.spec.include)
-
-    def hits(self, relevance: Mapping[str, float], include: Include) -> Hits:
-        """The items with these ids, less those that have gone or left the filter."""
-        where = self.spec.options.where
-        items = self.reader.get(list(relevance), replace(include, vectors=True), where)
-        rows = items.rows(self.collection.settings)
-        examples = vectors_of(self.collection, self.spec.examples)
-        distances = from_examples(rows, examples, rows.live.slots)
-        known = np.array([relevance[item] for item in items.ids], np.float64)
-        return Hits(items.only(include), distances, [len(items.ids)], known)
-
-
 class Sessions:
+    """The calls on sessions. Each change is one commit of the session store."""
+
     def __init__(
         self, store: SessionStore, collection_by_uid: Callable[[str], BaseCollection]
     ) -> None:
@@ -130,9 +67,9 @@ class Sessions:
         if options.allow_partial:
             raise InvalidInputError("allow_partial does not go with sessions, whose pages are kept")
         with collection.read() as reader:
-            starts = resolve(collection, reader, examples, {}, noun="example")
+            starts = resolve(reader, examples, {}, noun="example")
             spec = SessionSpec(starts, method, options, include, include_judged)
-            state, page = SessionState(collection, reader, spec, []).play(marks)
+            state, page = SessionState(reader, spec, []).play(marks)
         stored = self.store.create(collection.uid, ttl, spec.encode(), state.rounds[0])
         return _session(stored, state, page)
 
@@ -176,11 +113,11 @@ class Sessions:
             if (hits := state.hits(sure, include)).items.ids:
                 yield hits
             rest = options.without(judged)
-            yield from state.reader.relevant(state.ranker(), rest, min_relevance, include)
+            yield from state.reader.above(state.retriever(), rest, min_relevance, include)
 
     @contextmanager
     def open(self, session_id: str) -> Iterator[tuple[StoredSession, SessionState]]:
-        """For calls that change nothing. They count as use all the same."""
+        """Loads a session for a call that changes nothing, and puts off its expiry."""
         stored, _ = self.store.load(session_id)
         self.store.keep_alive(stored)
         with self._state(stored) as state:
@@ -188,9 +125,8 @@ class Sessions:
 
     @contextmanager
     def _state(self, stored: StoredSession) -> Iterator[SessionState]:
-        collection = self._collection(stored.collection)
-        with collection.read() as reader:
-            yield SessionState(collection, reader, SessionSpec.decode(stored.setup), stored.rounds)
+        with self._collection(stored.collection).read() as reader:
+            yield SessionState(reader, SessionSpec.decode(stored.setup), stored.rounds)
 
     def _change(
         self,
@@ -209,10 +145,6 @@ class Sessions:
                 )
 
 
-def _shown(rounds: Iterable[Round]) -> frozenset[str]:
-    return frozenset().union(*(played.page for played in rounds))
-
-
 def _session(stored: StoredSession, state: SessionState, page: Hits) -> Session:
-    marks, name = list(state.marks.values()), state.collection.name
+    marks, name = list(state.marks.values()), state.reader.schema.name
     return Session(stored.id, name, len(state.rounds) - 1, stored.ttl, state.spec, marks, page)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from nearfold.index.errors import NotFoundError
 from nearfold.index.sharding.collection import ShardedCollection
-from nearfold.index.sharding.transport import Job, T
+from nearfold.index.sharding.transport import Request, Shard, T
 from nearfold.index.storage.session_store import (
     Round,
     StoredSession,
@@ -19,8 +19,7 @@ _SEPARATOR = "-"
 
 @dataclass(frozen=True)
 class ShardedSessionStore:
-    """See `SessionStore`. An id begins with its collection's uid, so any front
-    can find the shard."""
+    """A `SessionStore`. An id begins with its collection's uid, so any coordinator can route it."""
 
     _collection: Callable[[str], ShardedCollection]
 
@@ -28,39 +27,90 @@ class ShardedSessionStore:
         self, collection: str, ttl: float | None, setup: bytes, first: Round
     ) -> StoredSession:
         name = collection + _SEPARATOR + new_session_id()
-        # Under the shard's own uid, so that it goes when the shard does.
-        stored = self._at_home(
-            name, lambda it: it.sessions.create(it.collection.uid, ttl, setup, first, name)
-        )
-        return replace(stored, collection=collection)
+        return replace(self._send(name, Create(name, ttl, setup, first)), collection=collection)
 
     def load(self, session_id: str, request_id: str = "") -> tuple[StoredSession, bool]:
-        stored, done = self._at_home(
-            session_id, lambda it: it.sessions.load(session_id, request_id)
-        )
+        stored, done = self._send(session_id, Load(session_id, request_id))
         return replace(stored, collection=_uid_in(session_id)), done
 
     def add_round(self, session: StoredSession, request_id: str, new: Round) -> None:
-        self._at_home(session.id, lambda it: it.sessions.add_round(session, request_id, new))
+        self._send(session.id, AddRound(session, request_id, new))
 
     def remove_round(self, session: StoredSession, request_id: str) -> None:
-        self._at_home(session.id, lambda it: it.sessions.remove_round(session, request_id))
+        self._send(session.id, RemoveRound(session, request_id))
 
     def keep_alive(self, session: StoredSession) -> None:
-        self._at_home(session.id, lambda it: it.sessions.keep_alive(session))
+        self._send(session.id, KeepAlive(session))
 
     def remove(self, session_id: str) -> None:
         with suppress(NotFoundError):
-            self._at_home(session_id, lambda it: it.sessions.remove(session_id))
+            self._send(session_id, Remove(session_id))
 
-    def _at_home(self, session_id: str, job: Job[T]) -> T:
+    def _send(self, session_id: str, request: Request[T]) -> T:
         try:
             shards = self._collection(_uid_in(session_id)).shards
         except NotFoundError:
             raise missing_session() from None
-        (home,) = shards.holding([session_id])
-        return shards.one(home, job)
+        (owner,) = shards.holding([session_id])
+        return shards.one(owner, request)
 
 
 def _uid_in(session_id: str) -> str:
     return session_id.partition(_SEPARATOR)[0]
+
+
+@dataclass(frozen=True)
+class Create(Request[StoredSession]):
+    """Stores a session under the shard's own uid, so that it goes when the shard does."""
+
+    id: str
+    ttl: float | None
+    spec: bytes
+    first: Round
+
+    def run(self, shard: Shard) -> StoredSession:
+        return shard.sessions.create(shard.collection.uid, self.ttl, self.spec, self.first, self.id)
+
+
+@dataclass(frozen=True)
+class Load(Request[tuple[StoredSession, bool]]):
+    id: str
+    request_id: str
+
+    def run(self, shard: Shard) -> tuple[StoredSession, bool]:
+        return shard.sessions.load(self.id, self.request_id)
+
+
+@dataclass(frozen=True)
+class AddRound(Request[None]):
+    session: StoredSession
+    request_id: str
+    new: Round
+
+    def run(self, shard: Shard) -> None:
+        shard.sessions.add_round(self.session, self.request_id, self.new)
+
+
+@dataclass(frozen=True)
+class RemoveRound(Request[None]):
+    session: StoredSession
+    request_id: str
+
+    def run(self, shard: Shard) -> None:
+        shard.sessions.remove_round(self.session, self.request_id)
+
+
+@dataclass(frozen=True)
+class KeepAlive(Request[None]):
+    session: StoredSession
+
+    def run(self, shard: Shard) -> None:
+        shard.sessions.keep_alive(self.session)
+
+
+@dataclass(frozen=True)
+class Remove(Request[None]):
+    id: str
+
+    def run(self, shard: Shard) -> None:
+        shard.sessions.remove(self.id)

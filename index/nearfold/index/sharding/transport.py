@@ -1,9 +1,9 @@
-"""The way to a collection's shards."""
+"""How a coordinator reaches a collection's shards, whatever carries its requests."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import ClassVar, Generic, TypeVar
 
 import numpy as np
 
@@ -23,50 +23,72 @@ class Shard:
     sessions: LocalSessionStore
 
 
-Job = Callable[[Shard], T]
-"""It is sent to the shard with all that it refers to, which must be plain values."""
+@dataclass(frozen=True)
+class Policy:
+    """How a request is run."""
+
+    timeout: float = 600.0
+    """Seconds until its deadline, at which the sender stops waiting and the shard stops working."""
+    long: bool = False
+    """A long request has threads of its own, so that it holds up no short one."""
+    cancellable: bool = True
+    """Whether it stops when its caller stops waiting."""
+
+
+SHORT = Policy()
+LONG = Policy(timeout=24 * 3600.0, long=True)
+"""For a request that may load an index, or scan a shard many times over."""
+UNCANCELLABLE = Policy(cancellable=False)
+
+
+class Request(ABC, Generic[T]):
+    """A message to a shard: a frozen dataclass of plain values, whose answer is a `T`."""
+
+    policy: ClassVar[Policy] = SHORT
+
+    @abstractmethod
+    def run(self, shard: Shard) -> T:
+        """Answers it, in the process that holds the shard."""
 
 
 class Transport(ABC):
-    """A `long` job may load an index or scan many times over, and must not hold up others."""
+    """The connection to one collection's shards, which are numbered from 0."""
 
     nodes: Sequence[str]
-    """Where each shard is."""
+    """The node that each shard is on."""
 
     @abstractmethod
-    def attempt(
-        self, jobs: Mapping[int, Job[T]], *, long: bool = False, cancel: bool = True
-    ) -> dict[int, T | EngineError]:
-        """Runs each job at most once, all at the same time, and waits until all have ended.
+    def attempt(self, requests: Mapping[int, Request[T]]) -> dict[int, T | EngineError]:
+        """Sends each shard its request, at most once, and waits for every answer or failure.
 
-        A shard that hangs counts as down, though its job may still run later. If the caller stops
-        waiting, so does this; without `cancel`, the jobs then run on.
+        A shard that hangs counts as down, though its request may still run later.
         """
 
     @abstractmethod
-    def stream(self, number: int, job: Job[Iterator[T]]) -> Iterator[T]: ...
+    def stream(self, number: int, request: Request[Iterator[T]]) -> Iterator[T]:
+        """One shard's answer, fetched a piece at a time."""
 
     @property
     def numbers(self) -> range:
         return range(len(self.nodes))
 
-    def run(self, jobs: Mapping[int, Job[T]], *, long: bool = False) -> list[T]:
-        return results(self.attempt(jobs, long=long))
+    def run(self, requests: Mapping[int, Request[T]]) -> list[T]:
+        return results(self.attempt(requests))
 
-    def each(self, job: Job[T], *, long: bool = False) -> list[T]:
-        return self.run(dict.fromkeys(self.numbers, job), long=long)
+    def each(self, request: Request[T]) -> list[T]:
+        return self.run(dict.fromkeys(self.numbers, request))
 
-    def one(self, number: int, job: Job[T], *, long: bool = False) -> T:
-        return self.run({number: job}, long=long)[0]
+    def one(self, number: int, request: Request[T]) -> T:
+        return self.run({number: request})[0]
 
     def holding(self, ids: Sequence[str]) -> dict[int, list[int]]:
-        """The positions in `ids` of those that belong to each shard, if any do."""
-        homes = Ids.of(ids).hashes(np.arange(len(ids))) % np.uint64(len(self.nodes))
-        return {int(home): np.flatnonzero(homes == home).tolist() for home in np.unique(homes)}
+        """For each shard that some of `ids` hash to, their positions in `ids`."""
+        owners = Ids.of(ids).hashes(np.arange(len(ids))) % np.uint64(len(self.nodes))
+        return {int(owner): np.flatnonzero(owners == owner).tolist() for owner in np.unique(owners)}
 
 
 def results(outcomes: Mapping[int, T | EngineError]) -> list[T]:
-    """Raises if any shard failed. Of shards that are down, the error names all."""
+    """The shards' answers. It raises if any failed, and then names all that are down."""
     if down := [str(each) for each in outcomes.values() if isinstance(each, UnavailableError)]:
         raise UnavailableError("; ".join(down))
     found = []

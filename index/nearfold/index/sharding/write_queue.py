@@ -11,7 +11,7 @@ _GRACE_SECONDS = 2.0  # How long a ticket that is not in use may hold up those b
 
 
 @dataclass
-class _Place:
+class _Ticket:
     shard: str
     in_use: bool = False
     last_used: float = field(default_factory=time.monotonic)
@@ -24,7 +24,7 @@ class WriteQueue:
     """
 
     def __init__(self) -> None:
-        self._places: dict[str, _Place] = {}
+        self._tickets: dict[str, _Ticket] = {}
         """By ticket, oldest first."""
         self._changed = threading.Condition()
 
@@ -32,35 +32,35 @@ class WriteQueue:
         """Returns a ticket. It is random, so that it means nothing to a restarted process."""
         ticket = secrets.token_hex(8)
         with self._changed:
-            self._places[ticket] = _Place(shard)
+            self._tickets[ticket] = _Ticket(shard)
         return ticket
 
     def leave(self, ticket: str) -> None:
         with self._changed:
-            self._places.pop(ticket, None)
+            self._tickets.pop(ticket, None)
             self._changed.notify_all()
 
     @contextmanager
     def using(self, ticket: str) -> Iterator[bool]:
         """Keeps the ticket from expiring during the block. Yields False if it already has."""
         with self._changed:
-            place = self._places.get(ticket) or _Place("")
-            place.in_use, valid = True, ticket in self._places
+            held = self._tickets.get(ticket) or _Ticket("")
+            held.in_use, valid = True, ticket in self._tickets
         try:
             yield valid
         finally:
-            place.last_used, place.in_use = time.monotonic(), False
+            held.last_used, held.in_use = time.monotonic(), False
 
     def wait(self, ticket: str, seconds: float) -> bool:
         """Waits up to `seconds` until no ticket is ahead of this one, and says whether none is."""
 
         def none_ahead() -> bool:
-            if (own := self._places.get(ticket)) is None:
+            if (own := self._tickets.get(ticket)) is None:
                 return True
-            rivals = [each for each, place in self._places.items() if place.shard == own.shard]
+            rivals = [each for each, held in self._tickets.items() if held.shard == own.shard]
             for ahead in rivals[: rivals.index(ticket)]:
-                place = self._places[ahead]
-                if place.in_use or time.monotonic() - place.last_used < _GRACE_SECONDS:
+                held = self._tickets[ahead]
+                if held.in_use or time.monotonic() - held.last_used < _GRACE_SECONDS:
                     return False
                 self.leave(ahead)
             return True

@@ -1,13 +1,13 @@
 """A write over shards, in two steps: take a ticket at each shard, then send each its part.
 
-A job can wait for any time on its way to a shard, and may run after its caller was told that it
-failed. But the caller is seen to be waiting after the tickets were given, so whatever it writes
-after a failure, through any front, gets later tickets.
+A request can be delayed for any time on its way to a shard, and may run after its caller was told
+that it failed. But the caller is seen to be waiting after the tickets were given. So whatever it
+writes after a failure, through any coordinator, gets later tickets.
 """
 
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import partial
+from dataclasses import dataclass
 
 from nearfold.index.cancellation import checkpoint
 from nearfold.index.errors import (
@@ -18,7 +18,7 @@ from nearfold.index.errors import (
     NotFoundError,
     UnavailableError,
 )
-from nearfold.index.sharding.transport import Shard, Transport, results
+from nearfold.index.sharding.transport import UNCANCELLABLE, Request, Shard, Transport, results
 from nearfold.index.sharding.write_queue import WriteQueue
 from nearfold.index.storage import writes
 from nearfold.index.storage.fencing import fence_alone
@@ -40,9 +40,7 @@ def apply(shards: Transport, write: Write, writer: Writer | None) -> int:
     try:
         while left := {number: part for number, part in parts.items() if number not in found}:
             tickets = _tickets(shards, left, writer)
-            jobs = {number: partial(_apply, tickets[number], part) for number, part in left.items()}
-            # A caller who hangs up now must not leave it half done.
-            outcomes = shards.attempt(jobs, cancel=False)
+            outcomes = shards.attempt({n: Apply(tickets[n], part) for n, part in left.items()})
             found |= {number: each for number, each in outcomes.items() if isinstance(each, int)}
             results(outcomes)
     except _REFUSALS as error:
@@ -57,7 +55,7 @@ def _tickets(
 ) -> dict[int, str]:
     """A ticket of each shard, given while the caller was still waiting."""
     tickets: dict[int, str] = {}
-    join = partial(_join, writer)
+    join = Join(writer)
     try:
         if len(parts) > 1 and any(map(is_conditional, parts.values())):
             # Only its shard can tell that a part will be refused. So each checks its own, with
@@ -66,52 +64,85 @@ def _tickets(
                 tickets[number], is_first = shards.one(number, join)
                 while not is_first:
                     checkpoint()
-                    is_first = shards.one(number, partial(_wait, tickets[number]))
-            shards.run({n: partial(_check, tickets[n], part) for n, part in parts.items()})
+                    is_first = shards.one(number, Wait(tickets[number]))
+            shards.run({n: Check(tickets[n], part) for n, part in parts.items()})
         else:
             joined = shards.attempt(dict.fromkeys(parts, join))
             tickets = {n: each[0] for n, each in joined.items() if isinstance(each, tuple)}
             results(joined)
         checkpoint()
     except EngineError:
-        with suppress(EngineError):  # They would expire, but hold up others until then.
-            shards.attempt({n: partial(_leave, each) for n, each in tickets.items()}, cancel=False)
+        with suppress(EngineError):
+            shards.attempt({n: Leave(each) for n, each in tickets.items()})
         raise
     return tickets
 
 
-def _join(writer: Writer | None, shard: Shard) -> tuple[str, bool]:
-    """A ticket, and whether it is first. The fence is here, so that it refuses a write whole."""
-    store = shard.collection.store
-    if writer:
-        fence_alone(store, writer)
-    ticket = _queue.join(shard.collection.uid)
-    if writer:  # A higher fence may have been recorded, and taken its ticket, just now.
-        fence_alone(store, writer)
-    return ticket, _queue.wait(ticket, 0)
+@dataclass(frozen=True)
+class Join(Request[tuple[str, bool]]):
+    """Gets a ticket, and whether it is first. Fencing is here, so that it refuses a write whole."""
+
+    writer: Writer | None
+
+    def run(self, shard: Shard) -> tuple[str, bool]:
+        if self.writer:
+            fence_alone(shard.collection.store, self.writer)
+        ticket = _queue.join(shard.collection.uid)
+        if self.writer:  # A higher fence may have been recorded, and taken its ticket, just now.
+            fence_alone(shard.collection.store, self.writer)
+        return ticket, _queue.wait(ticket, 0)
 
 
-def _wait(ticket: str, _: Shard) -> bool:
-    """Soon gives its thread back, which the write that it waits for may need."""
-    with _queue.using(ticket):
-        return _queue.wait(ticket, _POLL_SECONDS)
+@dataclass(frozen=True)
+class Wait(Request[bool]):
+    """Asks whether a ticket is first. It waits briefly: the write ahead may need its thread."""
+
+    ticket: str
+
+    def run(self, shard: Shard) -> bool:
+        with _queue.using(self.ticket):
+            return _queue.wait(self.ticket, _POLL_SECONDS)
 
 
-def _leave(ticket: str, _: Shard) -> None:
-    _queue.leave(ticket)
+@dataclass(frozen=True)
+class Leave(Request[None]):
+    """Gives up a ticket, which would otherwise hold up others until it expires."""
+
+    policy = UNCANCELLABLE
+    ticket: str
+
+    def run(self, shard: Shard) -> None:
+        _queue.leave(self.ticket)
 
 
-def _check(ticket: str, write: Write, shard: Shard) -> None:
-    with _queue.using(ticket):
-        writes.check(shard.collection.store, write)
+@dataclass(frozen=True)
+class Check(Request[None]):
+    """Raises what `Apply` would, and changes nothing."""
+
+    ticket: str
+    write: Write
+
+    def run(self, shard: Shard) -> None:
+        with _queue.using(self.ticket):
+            writes.check(shard.collection.store, self.write)
 
 
-def _apply(ticket: str, write: Write, shard: Shard) -> int | None:
-    """None if the ticket has expired, and nothing was written."""
-    try:
-        with _queue.using(ticket) as valid:
-            while not _queue.wait(ticket, _POLL_SECONDS):
-                checkpoint()
-            return shard.collection.apply(write) if valid else None
-    finally:
-        _queue.leave(ticket)
+@dataclass(frozen=True)
+class Apply(Request[int | None]):
+    """Commits a write in its turn. The answer is None if the ticket expired, and nothing changed.
+
+    A caller who hangs up now must not leave the write made on only some shards.
+    """
+
+    policy = UNCANCELLABLE
+    ticket: str
+    write: Write
+
+    def run(self, shard: Shard) -> int | None:
+        try:
+            with _queue.using(self.ticket) as valid:
+                while not _queue.wait(self.ticket, _POLL_SECONDS):
+                    checkpoint()
+                return shard.collection.apply(self.write) if valid else None
+        finally:
+            _queue.leave(self.ticket)

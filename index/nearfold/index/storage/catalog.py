@@ -12,9 +12,9 @@ from nearfold.index.errors import (
     InvalidInputError,
     NotFoundError,
     NotReadyError,
-    quoted,
 )
 from nearfold.index.storage.disk.sqlite import Sqlite
+from nearfold.rules import quoted as quoted
 
 SCHEMA = """
 CREATE TABLE collections(uid TEXT PRIMARY KEY, name TEXT NOT NULL UNIQUE) STRICT;

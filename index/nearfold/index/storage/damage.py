@@ -11,12 +11,13 @@ import numpy as np
 
 from nearfold.index.arrays import Slots
 from nearfold.index.cancellation import checkpoint
-from nearfold.index.errors import DamagedError, DiskError, NotFoundError, quoted
+from nearfold.index.errors import DamagedError, DiskError, NotFoundError
 from nearfold.index.jit import read_only
 from nearfold.index.kernels.bitmap import Bitmap
 from nearfold.index.kernels.ids import decoded
 from nearfold.index.storage.integrity import StoredRows, failing, gather_checked
 from nearfold.index.storage.view import View
+from nearfold.rules import quoted as quoted
 
 _BYTES_PER_STEP = 64 << 20
 _EXACT_CHECK_BYTES = 4 << 20  # Checking takes nearly as long as scanning: this much, 0.3 ms.

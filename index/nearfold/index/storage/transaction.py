@@ -22,11 +22,12 @@ from nearfold.index.arrays import Ints, Slots
 from nearfold.index.cancellation import checkpoint
 from nearfold.index.filters import Filter, PinnedColumns
 from nearfold.index.kernels.bitmap import Bitmap
-from nearfold.index.limits import MAX_PAYLOAD_BYTES, MAX_REPLY_BYTES
+from nearfold.index.limits import MAX_REPLY_BYTES
 from nearfold.index.storage import item_table
 from nearfold.index.storage.disk.sqlite import Sqlite
 from nearfold.index.storage.schema import read_part, read_state
 from nearfold.index.storage.view import View
+from nearfold.rules import MAX_PAYLOAD_BYTES as MAX_PAYLOAD_BYTES
 
 _PAYLOADS_PER_READ = MAX_REPLY_BYTES // MAX_PAYLOAD_BYTES - 1
 _SORT_WHEN_RARER_THAN = 1 / 16  # Below this share, sorting the matches beats walking every id.

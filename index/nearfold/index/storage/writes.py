@@ -8,12 +8,13 @@ import msgspec
 
 from nearfold.index.arrays import Flags
 from nearfold.index.cancellation import checkpoint
-from nearfold.index.errors import AlreadyExistsError, missing_item, quoted
+from nearfold.index.errors import AlreadyExistsError, missing_item
 from nearfold.index.storage import item_table
 from nearfold.index.storage.collection_store import CollectionStore, Commit
 from nearfold.index.storage.fencing import fence
 from nearfold.index.storage.patching import patched
 from nearfold.index.values.writes import Delete, Existing, Patch, Upsert, Write, Writer
+from nearfold.rules import quoted as quoted
 
 
 def apply(store: CollectionStore, write: Write, writer: Writer | None = None) -> int:

@@ -1,4 +1,4 @@
-"""What a search asks for, besides its query."""
+"""What a search asks for besides its query, and what it wants back."""
 
 import math
 from collections.abc import Iterable
@@ -17,6 +17,8 @@ EXACT = 1.0
 
 @dataclass(frozen=True, kw_only=True)
 class SearchOptions:
+    """The options of every kind of search. `search.proto` describes each."""
+
     k: int = 10
     target_recall: float = DEFAULT_RECALL
     where: Filter | None = None
@@ -42,6 +44,8 @@ class SearchOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class Include:
+    """What a reply holds of each item, besides its id."""
+
     payloads: bool = True
     fields: tuple[Path, ...] = ()
     """When given, payloads keep only these."""

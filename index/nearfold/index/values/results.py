@@ -1,4 +1,4 @@
-"""Items and hits as callers get them: in columns, with only the parts that they asked for."""
+"""Items and hits, as callers get them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,12 +14,13 @@ from nearfold.index.kernels.bitmap import Bitmap
 from nearfold.index.kernels.ids import Ids
 from nearfold.index.kernels.rows import Rows
 from nearfold.index.limits import MAX_REPLY_BYTES
-from nearfold.index.values.options import Include
 from nearfold.index.values.settings import Settings
 
 
 @dataclass(frozen=True)
 class Items:
+    """Items in columns. A column that was not asked for is None."""
+
     ids: list[str]
     payloads: list[str] | None
     """JSON text."""
@@ -27,26 +28,22 @@ class Items:
 
     @classmethod
     def joined(cls, pieces: Sequence[Self]) -> Self:
-        """One or more pieces with the same parts, end to end."""
+        """One or more pieces with the same columns, end to end."""
         columns = zip(*(vars(piece).values() for piece in pieces), strict=True)
         return cls(*map(_joined, columns))
 
-    def take(self, positions: Sequence[int]) -> Self:
-        return type(self)(*(_taken(column, positions) for column in vars(self).values()))
-
-    def only(self, include: Include) -> Self:
-        """Without the vectors, if those were fetched only to rank by."""
-        return self if include.vectors else type(self)(self.ids, self.payloads, None)
-
-    def held(self, settings: Settings) -> Vectors:
-        """The vectors as the engine holds them."""
-        assert self.vectors is not None
-        return read_only(settings.scaled(self.vectors))
+    def take(self, positions: Sequence[int] | slice) -> Self:
+        return type(self)(*[_taken(column, positions) for column in vars(self).values()])
 
     def rows(self, settings: Settings) -> Rows:
-        """These items as rows to search, each with its position for a slot."""
+        """These items as rows to measure, each with its position for a slot."""
         live = Bitmap.everything(len(self.ids))
-        return Rows(settings.metric, self.held(settings), Ids.of(self.ids), live)
+        return Rows(settings.metric, self.scaled(settings), Ids.of(self.ids), live)
+
+    def scaled(self, settings: Settings) -> Vectors:
+        """The vectors in the engine's units. See `Settings.scales`."""
+        assert self.vectors is not None
+        return read_only(settings.scaled(self.vectors))
 
     def check_size(self) -> None:
         """For a reply that is made of several fetches, each of which kept to the limit."""
@@ -67,8 +64,10 @@ class Hits:
     """The hits of one or more queries, end to end. `counts` says how many each query has."""
 
     items: Items
-    distances: Floats
     counts: list[int]
+    scores: Floats
+    """What the hits were ranked by. Smaller is better."""
+    distances: Floats
     relevance: Floats | None = None
     missing: tuple[int, ...] = ()
     """The shards that were down, and so were not searched."""
@@ -76,32 +75,25 @@ class Hits:
     @classmethod
     def joined(cls, pieces: Sequence[Self]) -> Self:
         """The queries of one or more pieces, end to end."""
-        return cls(
-            Items.joined([piece.items for piece in pieces]),
-            _joined([piece.distances for piece in pieces]),
-            _joined([piece.counts for piece in pieces]),
-            _joined([piece.relevance for piece in pieces]),
-            tuple(sorted({shard for piece in pieces for shard in piece.missing})),
-        )
+        columns = zip(*((piece.counts, *piece._columns()) for piece in pieces), strict=True)
+        counts, scores, distances, relevance = map(_joined, columns)
+        missing = tuple(sorted({shard for piece in pieces for shard in piece.missing}))
+        items = Items.joined([piece.items for piece in pieces])
+        return cls(items, counts, scores, distances, relevance, missing)
 
-    def take(self, positions: Sequence[int]) -> Self:
+    def take(self, positions: Sequence[int] | slice) -> Self:
         """Some of the hits, as those of one query."""
-        distances, relevance = _taken(self.distances, positions), _taken(self.relevance, positions)
+        scores, distances, relevance = [_taken(column, positions) for column in self._columns()]
         items = self.items.take(positions)
-        return type(self)(items, distances, [len(positions)], relevance, self.missing)
+        return type(self)(items, [len(scores)], scores, distances, relevance, self.missing)
 
-    def by_query(self) -> list["Hits"]:
+    def by_query(self) -> list[Self]:
         if len(self.counts) == 1:
             return [self]
-        edges = list(accumulate(self.counts, initial=0))
-        return [self._part(start, end) for start, end in pairwise(edges)]
+        return [self.take(slice(*edges)) for edges in pairwise(accumulate(self.counts, initial=0))]
 
-    def _part(self, start: int, end: int) -> "Hits":
-        def cut(column: Any) -> Any:
-            return None if column is None else column[start:end]
-
-        items = Items(cut(self.items.ids), cut(self.items.payloads), cut(self.items.vectors))
-        return Hits(items, cut(self.distances), [end - start], cut(self.relevance), self.missing)
+    def _columns(self) -> tuple[Floats, Floats, Floats | None]:
+        return self.scores, self.distances, self.relevance
 
 
 def _joined(columns: Sequence[Any]) -> Any:
@@ -110,7 +102,11 @@ def _joined(columns: Sequence[Any]) -> Any:
     return None if columns[0] is None else np.concatenate(columns)
 
 
-def _taken(column: Any, positions: Sequence[int]) -> Any:
+def _taken(column: Any, positions: Sequence[int] | slice) -> Any:
+    if column is None:
+        return None
+    if isinstance(positions, slice):
+        return column[positions]
     if isinstance(column, list):
         return [column[position] for position in positions]
-    return None if column is None else column[np.array(positions, np.int64)]
+    return column[np.array(positions, np.int64)]

@@ -1,80 +1,70 @@
-"""Objects that live in Ray actors, each tied to the node that holds its folder."""
+"""Calls to Ray actors, each tied to the node that holds its folder, and watched by pings."""
 
-import math
 import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import zip_longest
+from itertools import chain, repeat
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
-from nearfold.index.cancellation import checkpoint, only_while
+from nearfold.index.cancellation import checkpoint
 from nearfold.index.errors import CancelledError, EngineError, UnavailableError
+from nearfold.index.limits import reserve_memory
+from nearfold.index.sharding.transport import T
 from nearfold.server import logs
 from nearfold.server.child import ENVIRONMENT
+from nearfold.server.cluster.base import LARGE_REPLY_BYTES, Receiver, RemoteCall
 from nearfold.server.cluster.environment import DATA_VARIABLE
 from nearfold.server.config import Config
 from nearfold.server.resources import raise_file_limit
 
 NAMESPACE = "nearfold"
 
-_THREADS = 16  # For ordinary jobs, and as many again for long ones.
+_THREADS = 16  # For short calls, and as many again for long ones.
 _POLL_SECONDS = 0.1
 _PING_SECONDS = 1.0  # How often an actor is pinged while a call waits for it.
 _SILENCE_SECONDS = 5.0  # An actor that leaves a ping unanswered for this long counts as down.
-_START_SECONDS = 60.0  # A long job waits this long for an actor's first answer.
-_JOB_SECONDS = 600.0  # The deadline of any job but a long one, even if its actor answers pings.
-
-_Guest = TypeVar("_Guest")
-_T = TypeVar("_T")
+_START_SECONDS = 60.0  # A long call waits this long for an actor's first answer.
 
 
-class _Host:
-    """The actor. It makes its guest on first use, so that a failure to is an answer like others."""
+class _Receiving:
+    """The Ray actor, in which `make` makes the object that answers calls."""
 
     def __init__(self, make: Callable[[Path, Config], object], config: Config) -> None:
         logs.configure(config.log_level, as_json=config.log_json)
         raise_file_limit()
-        self._make, self._config = make, config
-        self._guest: object = None
-        self._making = threading.Lock()
+        self._receiver = Receiver(lambda: make(_data_folder(), config))
 
-    def run(self, job: Callable[[Any], object]) -> object:
-        return self._run(job)
+    def run(self, sent: RemoteCall[Any]) -> tuple[int, object]:
+        return self._run(sent)
 
     @ray.method(concurrency_group="long")  # type: ignore[untyped-decorator]
-    def run_long(self, job: Callable[[Any], object]) -> object:
-        return self._run(job)
+    def run_long(self, sent: RemoteCall[Any]) -> tuple[int, object]:
+        return self._run(sent)
 
     @ray.method(concurrency_group="ping")  # type: ignore[untyped-decorator]
     def ping(self) -> None:
         """Has its own thread, so that an actor that is only busy still answers."""
 
-    def _run(self, job: Callable[[Any], object]) -> object:
+    def _run(self, sent: RemoteCall[Any]) -> tuple[int, object]:
+        """A large reply waits in Ray's object store until its caller has memory for it."""
         context = ray.get_runtime_context()
-        try:
-            with only_while(lambda: not context.is_canceled()):
-                return job(self._guest or self._made())
-        except EngineError as error:
-            return error  # If raised, it would arrive wrapped in a traceback.
-
-    def _made(self) -> object:
-        if not (data := os.environ.get(DATA_VARIABLE)):
-            raise UnavailableError(f"its node was started without {DATA_VARIABLE}")
-        with self._making:
-            try:
-                self._guest = self._guest or self._make(Path(data), self._config)
-            except (EngineError, OSError) as error:
-                raise UnavailableError(str(error)) from None
-        return self._guest
+        with self._receiver.answering(sent, lambda: not context.is_canceled()) as (size, reply):
+            return size, ray.put(reply) if size > LARGE_REPLY_BYTES else reply
 
 
-_HOST: Any = ray.remote(
+def _data_folder() -> Path:
+    if not (data := os.environ.get(DATA_VARIABLE)):
+        raise UnavailableError(f"its node was started without {DATA_VARIABLE}")
+    return Path(data)
+
+
+_ACTOR_CLASS: Any = ray.remote(
     num_cpus=0,
     max_restarts=-1,
     max_task_retries=0,  # A write that Ray repeated might land on top of a later one.
@@ -82,7 +72,7 @@ _HOST: Any = ray.remote(
     concurrency_groups={"long": _THREADS, "ping": 1},
     enable_task_events=False,
     runtime_env={"env_vars": ENVIRONMENT},
-)(_Host)
+)(_Receiving)
 
 
 class _Heartbeat:
@@ -115,34 +105,28 @@ class _Heartbeat:
         return 0
 
 
-class Actor(Generic[_Guest]):
-    """Finds a named actor, or creates it if Ray has none: at first, and after the head was lost."""
+class Actor:
+    """A named Ray actor. It is created if Ray has none: at first, and after the head was lost."""
 
     def __init__(
         self,
         name: str,
         label: tuple[str, str],
-        make: Callable[[Path, Config], _Guest],
+        make: Callable[[Path, Config], object],
         config: Config,
     ) -> None:
         self._name, self._label, self._make, self._config = name, label, make, config
         self._heartbeat: _Heartbeat | None = None
 
-    def call(self, job: Callable[[_Guest], _T], *, long: bool = False) -> _T:
-        (outcome,) = attempt([(self, job)], long=long)
-        if isinstance(outcome, EngineError):
-            raise outcome
-        return outcome
-
-    def summon(self) -> _Heartbeat:
-        """Reaches for the actor, though it may still be starting."""
+    def connect(self) -> _Heartbeat:
+        """The actor's heartbeat. The actor may still be starting."""
         # A ping that failed since the last call says nothing of the process that runs now.
         with suppress(UnavailableError), self._watching():
             if known := self._heartbeat:
                 known.silence()
         if (heartbeat := self._heartbeat) is None:
             self._check_node()
-            options = _HOST.options(
+            options = _ACTOR_CLASS.options(
                 name=self._name,
                 namespace=NAMESPACE,
                 lifetime="detached",
@@ -153,8 +137,9 @@ class Actor(Generic[_Guest]):
                 heartbeat = self._heartbeat = _Heartbeat(options.remote(self._make, self._config))
         return heartbeat
 
-    def submit(self, heartbeat: _Heartbeat, job: Callable[[_Guest], object], long: bool) -> Any:
-        """Sends nothing to an actor that is silent: Ray would queue the job, to run much later."""
+    def submit(self, heartbeat: _Heartbeat, sent: RemoteCall[Any]) -> Any:
+        """Sends nothing to an actor that is silent: Ray would queue the call, to run much later."""
+        long = sent.policy.long
         with self._watching():
             while not heartbeat.has_answered and (silence := heartbeat.silence(_POLL_SECONDS)):
                 checkpoint()
@@ -162,18 +147,21 @@ class Actor(Generic[_Guest]):
                 if silence > (_START_SECONDS if long else _SILENCE_SECONDS):
                     raise UnavailableError("its process is starting, or does not answer")
             _check_silence(heartbeat)
-            return (heartbeat.handle.run_long if long else heartbeat.handle.run).remote(job)
+            return (heartbeat.handle.run_long if long else heartbeat.handle.run).remote(sent)
 
     def result(self, submitted: Any, heartbeat: _Heartbeat, meanwhile: Callable[[], None]) -> Any:
-        """Waits for a job for as long as its actor answers pings, and `meanwhile` returns."""
+        """Waits for a call for as long as its actor answers pings, and `meanwhile` returns."""
         with self._watching():
-            with suppress(GetTimeoutError):
-                return ray.get(submitted, timeout=_POLL_SECONDS)
-            # Not `get` again: each that times out abandons the transfer of a large result.
-            while not ray.wait([submitted], timeout=_POLL_SECONDS, fetch_local=False)[0]:
-                meanwhile()
-                _check_silence(heartbeat)
-            return ray.get(submitted)
+            try:
+                size, reply = ray.get(submitted, timeout=_POLL_SECONDS)
+            except GetTimeoutError:
+                # Not `get` again: each that times out abandons the transfer of a large result.
+                while not ray.wait([submitted], timeout=_POLL_SECONDS, fetch_local=False)[0]:
+                    meanwhile()
+                    _check_silence(heartbeat)
+                size, reply = ray.get(submitted)
+            reserve_memory(size)
+            return ray.get(reply) if size > LARGE_REPLY_BYTES else reply
 
     def _check_node(self) -> None:
         key, value = self._label
@@ -184,7 +172,7 @@ class Actor(Generic[_Guest]):
     def _watching(self) -> Iterator[None]:
         try:
             yield
-        except RayTaskError:  # A bug in the job.
+        except RayTaskError:  # A bug in the method.
             raise
         except RayError as error:
             self._heartbeat = None
@@ -198,16 +186,10 @@ def _check_silence(heartbeat: _Heartbeat) -> None:
         raise UnavailableError(f"its process has not answered for {silence:.0f} s")
 
 
-def attempt(
-    calls: Sequence[tuple[Actor[_Guest], Callable[[_Guest], _T]]],
-    *,
-    long: bool = False,
-    cancel: bool = True,
-    timeout: float = _JOB_SECONDS,
-) -> list[_T | EngineError]:
-    """Runs all the jobs at once, and gives each one's result or failure. See
-    `Transport.attempt`."""
-    deadline = math.inf if long else time.monotonic() + timeout
+def attempt(calls: Sequence[tuple[Actor, RemoteCall[T]]]) -> list[T | EngineError]:
+    """Runs all the calls at once, and gives each one's result or failure."""
+    timeout = max((sent.policy.timeout for _, sent in calls), default=0)
+    deadline = time.monotonic() + timeout
 
     def tried(step: Callable[..., Any], earlier: Any, *more: Any) -> Any:
         try:
@@ -222,18 +204,19 @@ def attempt(
         for heartbeat in heartbeats:  # All at once, so that silent actors are waited for once.
             tried(_Heartbeat.beat, heartbeat)
 
-    heartbeats = [tried(Actor.summon, actor) for actor, _ in calls]
+    heartbeats: list[Any] = [tried(Actor.connect, actor) for actor, _ in calls]
     submitted: list[Any] = []
     outcomes: list[Any] = []
     try:
-        for (actor, job), heartbeat in zip(calls, heartbeats, strict=True):
-            submitted.append(tried(actor.submit, heartbeat, job, long))
+        for (actor, sent), heartbeat in zip(calls, heartbeats, strict=True):
+            submitted.append(tried(actor.submit, heartbeat, sent))
         for (actor, _), heartbeat, ref in zip(calls, heartbeats, submitted, strict=True):
             outcomes.append(tried(actor.result, ref, heartbeat, meanwhile))
     finally:
-        for ref, outcome in zip_longest(submitted, outcomes, fillvalue=CancelledError()):
+        ended = chain(outcomes, repeat(CancelledError()))
+        for (_, sent), ref, outcome in zip(calls, submitted, ended, strict=False):
             given_up = isinstance(outcome, CancelledError | UnavailableError)
-            if cancel and given_up and not isinstance(ref, UnavailableError):
+            if sent.policy.cancellable and given_up and not isinstance(ref, UnavailableError):
                 ray.cancel(ref)
     return outcomes
 

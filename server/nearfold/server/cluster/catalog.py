@@ -1,44 +1,38 @@
-"""The names of a cluster's collections and the layout of each, on the disk of one node."""
+"""The names of a cluster's collections and the placement of each, on the disk of one node."""
 
 import threading
 import time
 import uuid
 from contextlib import ExitStack, suppress
-from functools import partial
 from pathlib import Path
 
 from nearfold.index.errors import DamagedError, EngineError, NotFoundError, NotReadyError
 from nearfold.index.sharding.collection import ShardedCollection
+from nearfold.index.sharding.transport import LONG
 from nearfold.index.storage.catalog import Catalog, Entry
 from nearfold.index.storage.data_folder import DataFolder
 from nearfold.index.storage.disk.files import write_durably
 from nearfold.index.values.settings import Settings
-from nearfold.server.cluster.actors import attempt, labels_of_live_nodes
+from nearfold.server.cluster.base import Cluster, remote
 from nearfold.server.cluster.environment import NODE_LABEL
-from nearfold.server.cluster.placement import (
-    PLACEMENT,
-    Placement,
-    RayTransport,
-    ShardLocation,
-    host_at,
-    place,
-)
+from nearfold.server.cluster.placement import PLACEMENT, Placement, ShardLocation, place
 from nearfold.server.cluster.shard_host import ShardHost
-from nearfold.server.config import Config
+from nearfold.server.cluster.transport import HostTransport
 from nearfold.server.periodic import Periodic
 
 _ROUND_SECONDS = 1.0
-_DRAFT_SECONDS = 7 * 24 * 3600.0  # No restore takes this long: its front has died.
+_DRAFT_SECONDS = 7 * 24 * 3600.0  # No restore takes this long: its sender has died.
 
 
-class ClusterCatalog:
-    """A layout is saved before its shards are made, and removed after they are gone.
+class ClusterCatalog(Catalog):
+    """A `Catalog` with a placement for each collection.
 
-    Only in between is it listed in `names`. So no crash leaves a shard that nothing knows of.
+    A placement is saved before its shards are made, and removed after they are gone. Only in
+    between is its name listed. So no crash leaves a shard that nothing knows of.
     """
 
-    def __init__(self, data: Path, config: Config) -> None:
-        self._config = config
+    def __init__(self, data: Path, cluster: Cluster) -> None:
+        self._cluster = cluster
         folder = DataFolder(data / "catalogue")
         if not folder.catalog.exists():
             self._check_new(folder.path)
@@ -50,64 +44,61 @@ class ClusterCatalog:
                 for file in self._files.glob("*.json")
             }
             self._held = held.pop_all()
-        self.names = Catalog(folder.catalog)
+        super().__init__(folder.catalog)
         self._tended: dict[str, ShardedCollection] = {}
         threading.Thread(target=self._keep_up, daemon=True).start()
 
-    def resolve(self, name: str) -> Placement:
-        return self._placement(self.names.resolve(name))
+    def placement_of(self, name: str) -> Placement:
+        return self._placement(self.resolve(name))
 
-    def by_uid(self, uid: str) -> Placement:
-        return self._placement(self.names.by_uid(uid))
+    def placement_by_uid(self, uid: str) -> Placement:
+        return self._placement(self.by_uid(uid))
 
     def placements(self) -> list[Placement]:
-        found = (self._placements.get(entry.uid) for entry in self.names.entries())
+        found = (self._placements.get(entry.uid) for entry in self.entries())
         return [placement for placement in found if placement]
 
     def draft(self, name: str, settings: Settings, shards: int | None) -> Placement:
-        self.names.check_free(name)
-        if not (nodes := labels_of_live_nodes(NODE_LABEL)):
+        """Places a new collection, which stays unlisted until it is published."""
+        self.check_free(name)
+        if not (nodes := self._cluster.live_nodes()):
             raise NotReadyError(f"no node of the Ray cluster has the label {NODE_LABEL}")
-        homes = place(shards or len(nodes), nodes, list(self._placements.values()))
-        placement = Placement(uuid.uuid4().hex, name, settings, homes)
+        locations = place(shards or len(nodes), nodes, list(self._placements.values()))
+        placement = Placement(uuid.uuid4().hex, name, settings, locations)
         write_durably(self._file(placement.uid), PLACEMENT.encode(placement))
         self._placements[placement.uid] = placement
         return placement
 
     def publish(self, uid: str) -> None:
-        if (placement := self._placements.get(uid)) is None or uid in self.names.dropped():
+        if (placement := self._placements.get(uid)) is None or uid in self.dropped():
             raise NotFoundError("the collection took too long to make, and was dropped")
-        with self.names.adding(Entry(uid, placement.name)):
+        with self.adding(Entry(uid, placement.name)):
             pass
 
     def finish_drops(self) -> None:
-        """Removes every shard of a dropped collection from the stores that are up.
+        """Removes every shard of a dropped collection from the hosts that are up.
 
         Dropped uids are never forgotten: a disk that was away may come back at any time.
         """
-        placements, dropped = list(self._placements.values()), set(self.names.dropped())
-        hosts = {
-            location: host_at(location, self._config)
-            for each in placements
-            for location in each.homes
-        }
-        held = attempt([(host, ShardHost.names) for host in hosts.values()])
+        placements, dropped = list(self._placements.values()), set(self.dropped())
+        hosts = list({location for each in placements for location in each.locations})
+        held = self._cluster.attempt([(host, remote(ShardHost.names)) for host in hosts])
         cleared = set()
-        for (location, host), names in zip(hosts.items(), held, strict=True):
+        for location, names in zip(hosts, held, strict=True):
             if not isinstance(names, EngineError):
                 with suppress(EngineError):
                     for name in names:
                         if Placement.uid_in(name) in dropped:
-                            host.call(partial(ShardHost.drop, name=name))
+                            self._cluster.ask(location, remote(ShardHost.drop, name))
                     cleared.add(location)
         for placement in placements:
-            if placement.uid in dropped and cleared.issuperset(placement.homes):
+            if placement.uid in dropped and cleared.issuperset(placement.locations):
                 self._file(placement.uid).unlink(missing_ok=True)
                 self._placements.pop(placement.uid, None)
 
     def _check_new(self, path: Path) -> None:
-        for node in labels_of_live_nodes(NODE_LABEL):
-            if host_at(ShardLocation(node, 0), self._config).call(ShardHost.names, long=True):
+        for node in self._cluster.live_nodes():
+            if self._cluster.ask(ShardLocation(node, 0), remote(ShardHost.names).under(LONG)):
                 raise DamagedError(
                     f'node "{node}" holds shards, yet {path} lists none; is that the right disk?'
                 )
@@ -115,7 +106,7 @@ class ClusterCatalog:
     def _placement(self, entry: Entry) -> Placement:
         if placement := self._placements.get(entry.uid):
             return placement
-        self.names.by_uid(entry.uid)  # Raises if it was dropped just now.
+        self.by_uid(entry.uid)  # Raises if it was dropped just now.
         raise DamagedError(f'collection "{entry.name}" is damaged: {entry.uid}.json is missing')
 
     def _file(self, uid: str) -> Path:
@@ -124,20 +115,20 @@ class ClusterCatalog:
     def _keep_up(self) -> None:
         periodic = Periodic()
         while not periodic.stopping.wait(_ROUND_SECONDS):
-            with periodic.attempt("tending the catalogue"):
+            with periodic.attempt("tending the catalog"):
                 self._tend(periodic)
 
     def _tend(self, periodic: Periodic) -> None:
         self._tended = {
             placement.uid: self._tended.get(placement.uid)
-            or RayTransport(placement, self._config).collection()
+            or HostTransport(placement, self._cluster).collection()
             for placement in self.placements()
         }
         for collection in self._tended.values():
             with periodic.attempt(f'sharing the projection of "{collection.name}"'):
                 collection.share_projection()
-        for uid in set(self._placements).difference(self._tended, self.names.dropped()):
+        for uid in set(self._placements).difference(self._tended, self.dropped()):
             with suppress(FileNotFoundError):
                 if time.time() - self._file(uid).stat().st_mtime > _DRAFT_SECONDS:
-                    self.names.abandon(uid)
+                    self.abandon(uid)
         self.finish_drops()

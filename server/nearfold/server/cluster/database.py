@@ -1,6 +1,5 @@
-"""The collections and sessions of a cluster, as one worker of a front sees them."""
+"""The collections and sessions of a cluster, as one worker of a coordinator sees them."""
 
-import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -9,8 +8,6 @@ from pathlib import Path
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
-import ray
-
 from nearfold.index.cancellation import only_while
 from nearfold.index.collection.snapshot import restore_snapshot
 from nearfold.index.errors import EngineError, UnavailableError
@@ -18,74 +15,70 @@ from nearfold.index.limits import MAX_SHARDS
 from nearfold.index.sessions.service import Sessions
 from nearfold.index.sharding.collection import ShardedCollection
 from nearfold.index.sharding.session_store import ShardedSessionStore
+from nearfold.index.sharding.transport import LONG
 from nearfold.index.storage.catalog import Entry
 from nearfold.index.storage.data_folder import DataFolder
 from nearfold.index.values.settings import Settings
 from nearfold.index.values.validation import check_range
-from nearfold.server.cluster.actors import NAMESPACE, Actor, attempt
+from nearfold.server.cluster.base import Cluster, RemoteCall, remote
 from nearfold.server.cluster.catalog import ClusterCatalog
-from nearfold.server.cluster.environment import CATALOGUE_LABEL
-from nearfold.server.cluster.placement import Placement, RayTransport, host_at
-from nearfold.server.config import Config
+from nearfold.server.cluster.placement import Placement
+from nearfold.server.cluster.shard_host import ShardHost
+from nearfold.server.cluster.transport import HostTransport
 
 _LEASE_SECONDS = 0.1
-"""A front trusts what it has looked up for this long, and a change to a name waits as long before
-it returns. So every front sees a change that has returned, and few calls ask the catalogue."""
+"""A coordinator trusts a name that it has looked up for this long, and a change to a name waits as
+long before it returns. So all see a change that has returned, and few calls ask the catalog."""
 _KEPT_SECONDS = 3600.0  # A collection unused for this long may have been dropped, and is let go.
 
 _T = TypeVar("_T")
 
 
-class RemoteNames:
-    """See `Names`."""
+class RemoteCatalog:
+    """The cluster's catalog, as a coordinator calls it. See `Names`."""
 
-    def __init__(self, config: Config) -> None:
-        self._actor = Actor("catalogue", (CATALOGUE_LABEL, "true"), ClusterCatalog, config)
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
 
-    def ask(self, job: Callable[[ClusterCatalog], _T], *, long: bool = False) -> _T:
+    def ask(self, sent: RemoteCall[_T]) -> _T:
         try:
-            return self._actor.call(job, long=long)
+            return self._cluster.ask(None, sent)
         except UnavailableError as error:
             raise UnavailableError(f"the catalogue is down: {error}") from None
 
-    def change(self, job: Callable[[ClusterCatalog], None]) -> None:
-        self.ask(job)
+    def change(self, sent: RemoteCall[None]) -> None:
+        """Returns once every coordinator's lease on the old names has run out."""
+        self.ask(sent)
         time.sleep(_LEASE_SECONDS)
 
     def entries(self) -> list[Entry]:
-        return self.ask(lambda it: it.names.entries())
+        return self.ask(remote(ClusterCatalog.entries))
 
     def aliases(self) -> dict[str, str]:
-        return self.ask(lambda it: it.names.aliases())
+        return self.ask(remote(ClusterCatalog.aliases))
 
     def set_alias(self, alias: str, name: str) -> None:
-        self.change(lambda it: it.names.set_alias(alias, name))
+        self.change(remote(ClusterCatalog.set_alias, alias, name))
 
     def drop_alias(self, alias: str) -> None:
-        self.change(lambda it: it.names.drop_alias(alias))
+        self.change(remote(ClusterCatalog.drop_alias, alias))
 
 
 class ClusterDatabase:
-    """See `AnyDatabase`. The front's own folder holds only snapshots that are being restored."""
+    """An `AnyDatabase` on a cluster. `data` holds only snapshots that are being restored."""
 
-    def __init__(self, config: Config) -> None:
-        try:
-            ray.init(
-                config.ray, namespace=NAMESPACE, log_to_driver=False, logging_level=logging.ERROR
-            )
-        except Exception as error:  # Of many kinds: no route, no token, another version.
-            raise UnavailableError(f"cannot join Ray at {config.ray}: {error}") from None
-        self.config = config.for_shards()
-        self.catalog = RemoteNames(self.config)
+    def __init__(self, cluster: Cluster, data: Path) -> None:
+        self.cluster = cluster
+        self.catalog = RemoteCatalog(cluster)
         self.sessions = Sessions(ShardedSessionStore(self._by_uid), self._by_uid)
-        self._folder = DataFolder(Path(config.data))
+        self._folder = DataFolder(data)
         self._folder.sweep(lambda _: None)
         self._leases: dict[tuple[object, str], tuple[ShardedCollection, float]] = {}
         self._by_placement = WeakValueDictionary[str, ShardedCollection]()
         """By uid, so that a collection has one `CollectionStats` under all its names."""
 
     def collection(self, name: str) -> ShardedCollection:
-        return self._leased(ClusterCatalog.resolve, name)
+        return self._leased(ClusterCatalog.placement_of, name)
 
     def create(self, name: str, settings: Settings, shards: int | None) -> ShardedCollection:
         with self._adding(name, shards, settings) as collection:
@@ -94,29 +87,26 @@ class ClusterDatabase:
     def restore(
         self, name: str, snapshot: Iterable[bytes], shards: int | None
     ) -> ShardedCollection:
-        self.catalog.ask(lambda it: it.names.check_free(name))
+        self.catalog.ask(remote(ClusterCatalog.check_free, name))
         with self._folder.scratch() as scratch:
             restore_snapshot(snapshot, scratch, partial(self._adding, name, shards))
         return self.collection(name)
 
     def drop(self, name: str) -> None:
-        self.catalog.change(lambda it: it.names.drop(name))
-        with suppress(UnavailableError):  # The drop stands, and the catalogue sees to the rest.
-            self.catalog.ask(ClusterCatalog.finish_drops, long=True)
+        self.catalog.change(remote(ClusterCatalog.drop, name))
+        with suppress(UnavailableError):  # The drop stands, and the catalog sees to the rest.
+            self.catalog.ask(remote(ClusterCatalog.finish_drops).under(LONG))
 
     def warm_up(self) -> None:
-        """Starts the actors whose nodes are up, and waits until they have opened their shards."""
+        """Starts the hosts whose nodes are up, and waits until they have opened their shards."""
         with suppress(UnavailableError):
-            placements = self.catalog.ask(ClusterCatalog.placements, long=True)
-            homes = {location for placement in placements for location in placement.homes}
-            hosts = [host_at(location, self.config) for location in homes]
-            attempt([(host, lambda it: it.opened.wait()) for host in hosts], long=True)
-
-    def close(self) -> None:
-        ray.shutdown()
+            placements = self.catalog.ask(remote(ClusterCatalog.placements).under(LONG))
+            hosts = {location for placement in placements for location in placement.locations}
+            opening = remote(ShardHost.wait_until_open).under(LONG)
+            self.cluster.attempt([(host, opening) for host in hosts])
 
     def _by_uid(self, uid: str) -> ShardedCollection:
-        return self._leased(ClusterCatalog.by_uid, uid)
+        return self._leased(ClusterCatalog.placement_by_uid, uid)
 
     def _leased(
         self, look_up: Callable[[ClusterCatalog, str], Placement], key: str
@@ -124,11 +114,11 @@ class ClusterDatabase:
         now, lease = time.monotonic(), self._leases.get((look_up, key))
         if lease and now < lease[1]:
             return lease[0]
-        placement = self.catalog.ask(lambda it: look_up(it, key))
+        placement = self.catalog.ask(remote(look_up, key))
         collection = self._by_placement.get(placement.uid)
         if collection is None:
-            collection = self._by_placement[placement.uid] = RayTransport(
-                placement, self.config
+            collection = self._by_placement[placement.uid] = HostTransport(
+                placement, self.cluster
             ).collection()
             self._leases = {
                 k: v for k, v in self._leases.copy().items() if now < v[1] + _KEPT_SECONDS
@@ -143,13 +133,13 @@ class ClusterDatabase:
         """Lists the collection once the block has filled it."""
         if count is not None:
             check_range("shards", count, 1, MAX_SHARDS)
-        placement = self.catalog.ask(lambda it: it.draft(name, settings, count))
-        shards, uid = RayTransport(placement, self.config), placement.uid
+        placement = self.catalog.ask(remote(ClusterCatalog.draft, name, settings, count))
+        shards, uid = HostTransport(placement, self.cluster), placement.uid
         try:
             shards.create()
             yield shards.collection()
-            self.catalog.change(lambda it: it.publish(uid))
+            self.catalog.change(remote(ClusterCatalog.publish, uid))
         except BaseException:
             with suppress(EngineError), only_while(lambda: True):
-                self.catalog.ask(lambda it: it.names.abandon(uid))
+                self.catalog.ask(remote(ClusterCatalog.abandon, uid))
             raise

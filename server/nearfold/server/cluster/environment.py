@@ -10,6 +10,8 @@ from pathlib import Path
 from nearfold.server.sockets import split
 
 LOCAL = "local"
+IN_PROCESS = "in-process"
+"""In place of an address, it runs the shards inside a single worker, for tests and debugging."""
 NODE_LABEL = "nearfold/node"
 """Names a node's disk, and so outlasts the node's id."""
 CATALOGUE_LABEL = "nearfold/catalogue"
@@ -24,6 +26,8 @@ _LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
 def ray_environment(address: str) -> dict[str, str]:
     """For processes that use Ray at HOST:PORT, or `LOCAL`. Raises `ValueError` if none should."""
+    if address == IN_PROCESS:
+        return {}
     if importlib.util.find_spec("ray") is None:
         raise ValueError("Ray is not installed; run: pip install 'nearfold[ray]'")
     if address == LOCAL:  # Other users of this machine can reach loopback, and Ray runs any code.

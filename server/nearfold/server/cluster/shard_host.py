@@ -3,7 +3,7 @@
 import secrets
 import threading
 import time
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Generator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
@@ -14,7 +14,7 @@ from nearfold.index.database import Database
 from nearfold.index.errors import NotFoundError, UnavailableError
 from nearfold.index.maintenance.shared_projection import await_projection
 from nearfold.index.monitor.findings import Findings, window
-from nearfold.index.sharding.transport import Shard
+from nearfold.index.sharding.transport import Request, Shard
 from nearfold.index.storage.data_folder import DataFolder
 from nearfold.index.values.settings import Settings
 from nearfold.server.background import refresh
@@ -23,21 +23,17 @@ from nearfold.server.config import Config
 from nearfold.server.periodic import Periodic
 from nearfold.server.telemetry.stats import ProcessStats, StatsFiles
 
-_OPENING_SECONDS = 1.0  # A call waits this long for a store that is checking its shards.
-_IDLE_STREAM_SECONDS = 600.0  # A stream holds a read transaction, and its front may be gone.
+_OPENING_SECONDS = 1.0  # A call waits this long for a host that is checking its shards.
+_IDLE_STREAM_SECONDS = 600.0  # A stream holds a read transaction, and its sender may be gone.
 
 _T = TypeVar("_T")
 
 
-def hosts_in(data: Path) -> Path:
-    return data / "shards"
-
-
 class ShardHost:
-    """It lasts as long as its process. Shards go by the names that `Placement.name_of` gives."""
+    """The shards of one folder, by `Placement.name_of`. It lasts as long as its process."""
 
     def __init__(self, number: int, data: Path, config: Config) -> None:
-        self._path = hosts_in(data) / str(number)
+        self._path = data / "shards" / str(number)
         with ExitStack() as held:
             folder = DataFolder(self._path)
             held.enter_context(folder.claim())
@@ -52,6 +48,9 @@ class ShardHost:
             self.opened.set()
         threading.Thread(target=self._keep_up, daemon=True).start()
 
+    def wait_until_open(self) -> None:
+        self.opened.wait()
+
     def names(self) -> list[str]:
         return [entry.name for entry in self._database.catalog.entries()]
 
@@ -64,18 +63,18 @@ class ShardHost:
         with suppress(NotFoundError):
             self._database.drop(name)
 
-    def run(self, name: str, job: Callable[[Shard], _T]) -> _T:
+    def run(self, name: str, request: Request[_T]) -> _T:
         if not self.opened.wait(_OPENING_SECONDS):
             raise UnavailableError("it is starting")
         try:
             collection = self._database.collection(name)
         except NotFoundError:  # Only `create` makes a shard, so none can come back empty.
             raise UnavailableError(f"it is not in {self._path}; is that the right disk?") from None
-        return job(Shard(collection, self._database.session_store))
+        return request.run(Shard(collection, self._database.session_store))
 
-    def open_stream(self, name: str, job: Callable[[Shard], Any]) -> str:
+    def open_stream(self, name: str, request: Request[Any]) -> str:
         token = secrets.token_hex(8)
-        self._streams[token] = self.run(name, job), time.monotonic()
+        self._streams[token] = self.run(name, request), time.monotonic()
         return token
 
     def next_of(self, token: str) -> list[Any]:

@@ -5,16 +5,16 @@ import time
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from nearfold.index.errors import EngineError, UnavailableError
 from nearfold.index.monitor.findings import NONE, WINDOW_SAMPLES, Findings
-from nearfold.server.cluster.actors import attempt
+from nearfold.index.sharding.transport import Policy
+from nearfold.server.cluster.base import remote
 from nearfold.server.cluster.catalog import ClusterCatalog
 from nearfold.server.cluster.database import ClusterDatabase
-from nearfold.server.cluster.placement import Placement, ShardLocation, host_at
+from nearfold.server.cluster.placement import Placement, ShardLocation
 from nearfold.server.cluster.shard_host import ShardHost
 from nearfold.server.config import Config
 from nearfold.server.periodic import Periodic
@@ -49,14 +49,15 @@ class _HostStats:
     def gather(self) -> ProcessStats:
         before = {placement.uid for placement in self._placements}
         with suppress(UnavailableError):
-            self._placements = self._database.catalog.ask(ClusterCatalog.placements)
+            self._placements = self._database.catalog.ask(remote(ClusterCatalog.placements))
         for uid in before - {placement.uid for placement in self._placements}:
             self._files.remove_findings(0, uid)
         findings = self._ask_hosts()
         collections = {}
         for placement in self._placements:
             names = {
-                location: placement.name_of(shard) for shard, location in enumerate(placement.homes)
+                location: placement.name_of(shard)
+                for shard, location in enumerate(placement.locations)
             }
             found = [findings[name] for name in names.values() if name in findings]
             self._files.publish_findings(0, placement.uid, np.concatenate([NONE, *found]))
@@ -76,15 +77,15 @@ class _HostStats:
         """Returns the findings of every shard that is up, by its name."""
         samples: dict[ShardLocation, dict[str, int]] = defaultdict(dict)
         for placement in self._placements:
-            share = math.ceil(WINDOW_SAMPLES / len(placement.homes))
-            for shard, location in enumerate(placement.homes):
+            share = math.ceil(WINDOW_SAMPLES / len(placement.locations))
+            for shard, location in enumerate(placement.locations):
                 samples[location][placement.name_of(shard)] = share
+        policy = Policy(timeout=_ANSWER_SECONDS)
         calls = [
-            (host_at(location, self._database.config), partial(ShardHost.figures, samples=wanted))
-            for location, wanted in samples.items()
+            (at, remote(ShardHost.figures, each).under(policy)) for at, each in samples.items()
         ]
         findings: dict[str, Findings] = {}
-        for location, outcome in zip(samples, attempt(calls, timeout=_ANSWER_SECONDS), strict=True):
+        for location, outcome in zip(samples, self._database.cluster.attempt(calls), strict=True):
             if not isinstance(outcome, EngineError):
                 self._last[location], found = outcome
                 for name, rows in found.items():

@@ -3,7 +3,7 @@
 import signal
 import threading
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -14,6 +14,11 @@ from nearfold.index.storage.data_folder import DataFolder
 from nearfold.server.auth import right_needed
 from nearfold.server.background.refresh import keep_up, warm_up
 from nearfold.server.child import DRAIN_SECONDS, report_ready, run_as_child
+from nearfold.server.cluster.base import Cluster
+from nearfold.server.cluster.database import ClusterDatabase
+from nearfold.server.cluster.environment import IN_PROCESS
+from nearfold.server.cluster.in_process import InProcessCluster
+from nearfold.server.cluster.stats import keep_publishing
 from nearfold.server.config import Config
 from nearfold.server.periodic import Periodic
 from nearfold.server.replica.notes import CopyNotes, noting
@@ -48,11 +53,8 @@ _OPTIONS = [
 
 def serve(config: Config) -> None:
     if config.ray:
-        # Only here, since Ray is an extra, and slow to import.
-        from nearfold.server.cluster.database import ClusterDatabase
-        from nearfold.server.cluster.stats import keep_publishing
-
-        with closing(ClusterDatabase(config)) as cluster:
+        with _joined(config) as joined:
+            cluster = ClusterDatabase(joined, Path(config.data))
             _serve(
                 cluster,
                 config,
@@ -62,6 +64,14 @@ def serve(config: Config) -> None:
         return
     with closing(Database(DataFolder(Path(config.data)))) as database:
         _serve(database, config, partial(warm_up, database), partial(keep_up, database, config))
+
+
+def _joined(config: Config) -> AbstractContextManager[Cluster]:
+    if config.ray == IN_PROCESS:
+        return nullcontext(InProcessCluster(Path(config.data), config.for_shards()))
+    from nearfold.server.cluster.ray_cluster import joined  # Ray is an extra, and slow to import.
+
+    return joined(config)
 
 
 def _serve(

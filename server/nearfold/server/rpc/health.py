@@ -10,7 +10,8 @@ from grpc_health.v1 import health_pb2
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
-from nearfold.index.errors import NotFoundError, quoted
+from nearfold.index.errors import NotFoundError
+from nearfold.rules import quoted as quoted
 from nearfold.server.auth import Right
 from nearfold.server.rpc.admission import Lane
 from nearfold.server.rpc.dispatch import Dispatcher

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from nearfold.client import Client
-from nearfold.server import Server
+from nearfold.server.processes.supervisor import Server
 
 FULL_KEY, READ_ONLY_KEY = "full-key", "read-only-key"
 PATIENCE_MS = 60_000  # A server's first call of each kind may compile its kernels.

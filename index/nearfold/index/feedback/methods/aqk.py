@@ -9,7 +9,7 @@ import numpy as np
 from nearfold.index.arrays import Flags, Floats, Vectors
 from nearfold.index.feedback.geometry import WIDTH, closeness, settled
 from nearfold.index.feedback.local_metric import Anchors
-from nearfold.index.feedback.model import Evidence
+from nearfold.index.feedback.model import Evidence, Model
 from nearfold.index.feedback.stats import CollectionStats
 
 POLE = 0.85
@@ -19,8 +19,8 @@ would otherwise crowd every page."""
 
 RELEVANT_RIDGE = 0.15
 IRRELEVANT_RIDGE = 0.22
-"""How far each kind of mark is doubted. Irrelevant marks come from the top of a ranking, so they
-lie beside relevant items, and fitting them closely would push those away too."""
+"""The ridge penalty for each kind of mark. Irrelevant marks come from the top of a ranking, so
+they lie beside relevant items, and fitting them closely would push those away too."""
 
 GAIN = 4.0
 """c(x) = exp(GAIN (1 - m(x))): space is 55 times wider where m is 0 than where it is 1."""
@@ -33,7 +33,7 @@ _MIN_WIDTH = 1e-4
 
 
 @dataclass(frozen=True)
-class Aqk:
+class Aqk(Model):
     """Relevance is m(x) = sum_i coefficients_i closeness(x, samples_i), fitted to 1 and 0.
 
     `anchors` are the samples, examples first, and then the collection's centre. `example_factors`
@@ -42,7 +42,6 @@ class Aqk:
     median squared distance from a sample to the nearest other one.
     """
 
-    examples: Vectors
     anchors: Anchors
     relevant: Flags
     lift: float

@@ -6,13 +6,14 @@ from typing import Self
 import numpy as np
 
 from nearfold.index.arrays import Floats, Vectors
-from nearfold.index.feedback.model import Evidence
+from nearfold.index.feedback.model import Evidence, Model
 from nearfold.index.feedback.stats import CollectionStats
 
 
 @dataclass(frozen=True)
-class Mars:
-    examples: Vectors
+class Mars(Model):
+    """Rocchio's moved `query`, of shape (dim,)."""
+
     query: Floats
 
     @classmethod

@@ -7,7 +7,7 @@ import numpy as np
 
 from nearfold.index.arrays import Flags, Floats, Vectors
 from nearfold.index.feedback.geometry import closeness, euclidean_squared, settled
-from nearfold.index.feedback.model import Evidence
+from nearfold.index.feedback.model import Evidence, Model
 from nearfold.index.feedback.stats import CollectionStats
 
 Factor = Literal["ratio", "tangent", "fraction"]
@@ -22,10 +22,9 @@ _Z_LIMIT = 1 - 1e-12
 
 
 @dataclass(frozen=True)
-class Parzen:
+class Parzen(Model):
     """The base kernel is Gaussian, or polynomial if it has a `degree`. Widths are in spreads."""
 
-    examples: Vectors
     samples: Vectors
     spread: float
     relevant: Flags

@@ -7,15 +7,14 @@ import numpy as np
 
 from nearfold.index.arrays import Floats, Vectors
 from nearfold.index.feedback.geometry import closeness
-from nearfold.index.feedback.model import Evidence
+from nearfold.index.feedback.model import Evidence, Model
 from nearfold.index.feedback.stats import CollectionStats
 
 
 @dataclass(frozen=True)
-class Pfrl:
+class Pfrl(Model):
     """`weights` has a row for each example, with mean 1."""
 
-    examples: Vectors
     weights: Floats
     spread: float
 

@@ -6,22 +6,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
-from nearfold.index.feedback import (
-    CollectionStats,
-    Evidence,
-    Method,
-    contenders,
-    fit,
-    rank,
-    relevant_slots,
-)
-from tests.index.feedback.source import ArrayCorpus
+from nearfold.index.feedback import CollectionStats, Evidence, Method, fit
+from nearfold.index.feedback.pool import Pool
+from tests.index.feedback.source import ArraySource
 from tests.reference import floor_for
 
 _rng = np.random.default_rng(0)
 LABELS = _rng.integers(30, size=8000)
 ROWS = (0.55 * _rng.normal(size=(30, 40))[LABELS] + _rng.normal(size=(8000, 40))).astype(np.float32)
-BACKGROUND = CollectionStats.of(ROWS[:2000])
+STATS = CollectionStats.of(ROWS[:2000])
 
 USERS = {
     "marks all": lambda truth, rng: dict(enumerate(truth)),
@@ -33,23 +26,28 @@ USERS = {
 
 def learn(examples, marks, method="aqk"):
     evidence = Evidence(ROWS[examples], ROWS[list(marks)], np.array(list(marks.values()), bool))
-    return fit(Method(method), evidence, BACKGROUND)
+    return fit(Method(method), evidence, STATS)
 
 
 def play(examples, user, rounds=4, k=20):
     """Yields each round's model, corpus and page."""
     rng, marks, seen = np.random.default_rng(0), {}, list(examples)
     for _ in range(rounds + 1):
-        model, source = learn(examples, marks), ArrayCorpus(ROWS, seen)
-        page = rank(model, source, k)[0]
+        model, source = learn(examples, marks), ArraySource(ROWS, seen)
+        page = model.page(source, k).slots
         yield model, source, page
         seen += list(page)
         truth = np.isin(LABELS[page], LABELS[examples])
         marks |= {page[i]: flag for i, flag in user(truth, rng).items()}
 
 
+def contenders(model, source, k, target_recall):
+    pool = model.candidates(source, k, target_recall)
+    return pool.take(pool.contenders(len(model.examples), source.ids, k))
+
+
 def agreement(model, source, page):
-    return np.isin(page, rank(model, source, len(page), target_recall=1)[0]).mean()
+    return np.isin(page, model.page(source, len(page), target_recall=1).slots).mean()
 
 
 @pytest.mark.parametrize("user", USERS)
@@ -59,7 +57,7 @@ def test_feedback_finds_more_than_paging_on(user):
         found += sum(
             (LABELS[page] == LABELS[query]).sum() for *_, page in play([query], USERS[user])
         )
-        page = rank(learn([query], {}), ArrayCorpus(ROWS, [query]), 100)[0]
+        page = learn([query], {}).page(ArraySource(ROWS, [query]), 100).slots
         plain += (LABELS[page] == LABELS[query]).sum()
     assert found > 1.05 * plain
 
@@ -83,20 +81,20 @@ def test_pages_keep_their_target_where_relevance_has_many_peaks(target):
         near = np.argsort(cdist(rows[query, None], rows)[0])[1:200]
         marked = near[peaks[near] % 12 == peaks[query] % 12][::25][:3]
         evidence = Evidence(rows[[query]], rows[marked], np.ones(len(marked), bool))
-        model, source = fit(Method(), evidence, stats), ArrayCorpus(rows, [query, *near[:60]])
-        agreements.append(agreement(model, source, rank(model, source, 20, target)[0]))
+        model, source = fit(Method(), evidence, stats), ArraySource(rows, [query, *near[:60]])
+        agreements.append(agreement(model, source, model.page(source, 20, target).slots))
     assert np.mean(agreements) >= floor_for(target)
 
 
 def test_pages_still_agree_after_500_marks():
     *_, (model, source, _) = play([0], USERS["marks all"], rounds=5, k=100)
-    assert agreement(model, source, rank(model, source, 20)[0]) >= 0.95
+    assert agreement(model, source, model.page(source, 20).slots) >= 0.95
 
 
 def test_candidates_follow_marks_that_lie_far_from_the_example():
     other = np.flatnonzero((LABELS[0] + 1) % 30 == LABELS)[:10]
-    model, source = learn([0], dict.fromkeys(other, True)), ArrayCorpus(ROWS, [0, *other])
-    page = rank(model, source, 20)[0]
+    model, source = learn([0], dict.fromkeys(other, True)), ArraySource(ROWS, [0, *other])
+    page = model.page(source, 20).slots
     assert agreement(model, source, page) >= 0.95
     assert np.isin(page, source.near(ROWS[:1], 200)).mean() < 0.6
 
@@ -110,11 +108,11 @@ def test_an_ordinary_round_reads_a_small_share_of_the_rows():
 def test_no_examples_kind_vanishes_when_another_gets_all_the_marks():
     examples = np.array([ROWS[label == LABELS].mean(axis=0) for label in range(3)])
     favoured = np.flatnonzero(LABELS == 0)[:30]
-    model = fit(Method(), Evidence(examples, ROWS[favoured], np.ones(30, bool)), BACKGROUND)
-    source = ArrayCorpus(ROWS, favoured)
+    model = fit(Method(), Evidence(examples, ROWS[favoured], np.ones(30, bool)), STATS)
+    source = ArraySource(ROWS, favoured)
     by_score_alone = source.slots()[model.score(ROWS[source.slots()])[0].argsort()[:24]]
     assert np.isin(LABELS[by_score_alone], [1, 2]).sum() <= 1
-    page = rank(model, source, 24)[0]
+    page = model.page(source, 24).slots
     assert np.bincount(cdist(ROWS[page], examples).argmin(axis=1), minlength=3).min() >= 2
     assert {0, 1, 2} <= set(LABELS[page])
 
@@ -124,19 +122,22 @@ def test_no_examples_kind_vanishes_when_another_gets_all_the_marks():
 @pytest.mark.parametrize(("size", "k"), [(0, 5), (3, 5), (2000, 1), (2000, 5), (2000, 1500)])
 def test_a_page_holds_k_rows_or_all_there_are(method, examples, size, k):
     model = learn(list(range(examples)), {10: True, 11: False}, method)
-    slots, scores, relevance = rank(model, ArrayCorpus(ROWS[:size], indexed=size > 3), k)
+    slots, scores, relevance, *_ = vars(
+        model.page(ArraySource(ROWS[:size], indexed=size > 3), k)
+    ).values()
     assert len(set(slots)) == len(scores) == len(relevance) == min(size, k)
 
 
 def test_a_scan_makes_up_for_an_index_that_finds_too_little():
-    model, source = learn([0], {10: True, 11: False}), ArrayCorpus(ROWS)
+    model, source = learn([0], {10: True, 11: False}), ArraySource(ROWS)
     source.near = lambda points, count: np.empty(0, np.int64)
-    assert agreement(model, source, rank(model, source, 20)[0]) == 1
+    assert agreement(model, source, model.page(source, 20).slots) == 1
 
 
-def test_relevant_slots_are_exactly_those_that_reach_the_bound():
+def test_rows_above_a_relevance_are_exactly_those_that_reach_the_bound():
     *_, (model, source, _) = play([0], USERS["marks all"])
-    slots, relevance = map(np.concatenate, zip(*relevant_slots(model, source, 0.7), strict=True))
+    found = Pool.joined(*model.above(source, 0.7))
+    slots, relevance = found.slots, found.relevance
     everything = model.score(ROWS)[1]
     np.testing.assert_array_equal(slots, source.slots()[everything[source.slots()] >= 0.7])
     assert relevance == pytest.approx(everything[slots])
@@ -158,15 +159,17 @@ def test_the_parts_contenders_hold_the_page_of_the_whole(
     rng, everything = np.random.default_rng(0), np.arange(300)
     rows, owners = ROWS[rng.integers(distinct, size=300)], rng.integers(parts, size=300)
     model = learn(list(range(examples)), dict(enumerate(marks, 10)), method)
-    corpora = [ArrayCorpus(rows, everything[owners != part]) for part in range(parts)]
-    sent = [contenders(model, source, k, target_recall=1) for source in corpora]
-    merged = ArrayCorpus(rows, np.delete(everything, np.concatenate(sent)))
-    whole = rank(model, ArrayCorpus(rows), k, target_recall=1)
-    np.testing.assert_array_equal(rank(model, merged, k, target_recall=1)[0], whole[0])
-    assert max(map(len, sent)) <= 3 * k + 8 * examples
+    sources = [ArraySource(rows, everything[owners != part]) for part in range(parts)]
+    sent = [contenders(model, source, k, 1) for source in sources]
+    merged = Pool.joined(*sent)
+    whole = model.page(ArraySource(rows), k, target_recall=1)
+    np.testing.assert_array_equal(
+        merged.slots[merged.page(examples, sources[0].ids, k)], whole.slots
+    )
+    assert max(len(pool.slots) for pool in sent) <= 3 * k + 8 * examples
 
 
 @pytest.mark.parametrize("examples", [[0], [0, 1]])
 def test_contenders_found_through_the_index_hold_the_served_page(examples):
     *_, (model, source, page) = play(examples, USERS["marks all"], rounds=2)
-    assert set(page) <= set(contenders(model, source, 20))
+    assert set(page) <= set(contenders(model, source, 20, 0.99).slots)

@@ -1,0 +1,1 @@
+"""The first two stages of a query: retrieve candidates, and score them."""
