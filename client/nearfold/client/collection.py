@@ -240,7 +240,8 @@ class AsyncCollection:
         )
         seconds = ttl.total_seconds() if isinstance(ttl, timedelta) else ttl
         inputs.fill(request, include_judged=include_judged, ttl_seconds=seconds)
-        request.never_expire = ttl is None
+        if ttl is None:
+            request.never_expire = True
         put_options(request, k, options, FeedbackOptions.__optional_keys__)
         reply = await self._link.call(request, sessions_pb2.StartSessionResponse)
         return AsyncSession(self._link, reply.session)
