@@ -89,7 +89,7 @@ def run(
             if prefix is None:
                 apart = occupied and not first.ids and not _begins_with(occupied, first)
                 prefix = f"{file_name}:" if apart else ""
-            spread, count = Spread.empty(dim), 0
+            spread, count = Spread(dim), 0
             for ids, batch in numbered(chain([first], batches), prefix):
                 if occupied and options.existing is Existing.FAIL:
                     _refuse_stored(occupied, ids, batch)

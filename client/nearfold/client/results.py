@@ -69,14 +69,9 @@ def vectors_from(message: vectors_pb2.Vectors) -> NDArray[np.float32]:
 
 
 def marks_from(examples: Sequence[search_pb2.Example]) -> list[Mark]:
-    return [
-        Mark(
-            each.id if each.HasField("id") else None,
-            np.frombuffer(each.vector.packed, "<f4"),
-            each.source,
-        )
-        for each in examples
-    ]
+    ids = (each.id if each.HasField("id") else None for each in examples)
+    vectors = (np.frombuffer(each.vector.packed, "<f4") for each in examples)
+    return list(map(Mark, ids, vectors, (each.source for each in examples)))
 
 
 class Columns:
@@ -108,20 +103,16 @@ class Columns:
 class _HitColumns(Columns):
     def __init__(self, hits: search_pb2.Hits) -> None:
         super().__init__(hits.items)
-        self._hits = hits
+        self.message = hits
 
     @cached_property
     def distances(self) -> NDArray[np.float64]:
-        return np.array(self._hits.distances[:], np.float64)
+        return np.array(self.message.distances[:], np.float64)
 
     @cached_property
     def relevance(self) -> NDArray[np.float64] | None:
-        plain = self._hits.distances and not self._hits.relevance
-        return None if plain else np.array(self._hits.relevance[:], np.float64)
-
-    @property
-    def missing_shards(self) -> list[int]:
-        return self._hits.missing_shards[:]
+        plain = self.message.distances and not self.message.relevance
+        return None if plain else np.array(self.message.relevance[:], np.float64)
 
 
 class Hits(Sequence[Hit]):
@@ -168,7 +159,7 @@ class Hits(Sequence[Hit]):
     @property
     def missing_shards(self) -> list[int]:
         """With `allow_partial`, the shards that were down. Empty when the answer is whole."""
-        return self._columns.missing_shards
+        return self._columns.message.missing_shards[:]
 
     def __len__(self) -> int:
         return int(self._rows.stop - self._rows.start)

@@ -39,9 +39,7 @@ class ServerSettings:
     snapshots: Annotated[
         Sequence[StrPath], "Serve NAME.zip, or a folder of them, and follow changes."
     ] = ()
-    ray: Annotated[str | None, "Keep collections in shards on Ray: its HOST:PORT, or 'local'."] = (
-        None
-    )
+    ray: Annotated[str | None, "Shard collections on Ray: its HOST:PORT, or 'local'."] = None
     monitor_budget: Annotated[float, "Share of a worker's core spent checking answers."] = 0.05
     freeze_effort: Annotated[bool, "Never search harder when recall falls short."] = False
     log_level: Annotated[str, "DEBUG, INFO, WARNING or ERROR."] = "WARNING"

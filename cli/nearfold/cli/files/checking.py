@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -60,20 +60,12 @@ def _fault(batch: Batch, vectors: NDArray[np.float32], metric: str) -> rules.Fau
     )
 
 
-@dataclass
 class Spread:
     """How widely each column varies, gathered a batch at a time."""
 
-    count: int
-    low: NDArray[np.float64]
-    high: NDArray[np.float64]
-    mean: NDArray[np.float64]
-    squares: NDArray[np.float64]
-    """The sum of squared differences from the mean."""
-
-    @classmethod
-    def empty(cls, dim: int) -> "Spread":
-        return cls(0, np.full(dim, np.inf), np.full(dim, -np.inf), np.zeros(dim), np.zeros(dim))
+    def __init__(self, dim: int) -> None:
+        self.count, self.low, self.high = 0, np.full(dim, np.inf), np.full(dim, -np.inf)
+        self.mean, self.squares = np.zeros(dim), np.zeros(dim)  # Squares are about the mean.
 
     def add(self, vectors: NDArray[np.float32]) -> None:
         """Chan's update, which loses nothing to a large mean."""

@@ -21,7 +21,7 @@ from nearfold.server.cluster.in_process import InProcessCluster
 from nearfold.server.cluster.stats import keep_publishing
 from nearfold.server.config import Config
 from nearfold.server.periodic import Periodic
-from nearfold.server.replica.notes import CopyNotes, noting
+from nearfold.server.replica.copies import CopyNotes, noting
 from nearfold.server.rpc.admission import Lanes
 from nearfold.server.rpc.dispatch import Dispatcher
 from nearfold.server.rpc.health import Health, add_reflection

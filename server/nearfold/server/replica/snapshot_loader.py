@@ -23,8 +23,7 @@ from nearfold.server.background.maintainer import NICENESS
 from nearfold.server.child import report_ready, run_as_child
 from nearfold.server.config import Config
 from nearfold.server.periodic import Periodic
-from nearfold.server.replica.copies import Copy
-from nearfold.server.replica.notes import CopyNotes
+from nearfold.server.replica.copies import Copy, CopyNotes
 from nearfold.server.telemetry.stats import StatsFiles
 
 _CHUNK_BYTES = 1 << 20

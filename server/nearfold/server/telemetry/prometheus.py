@@ -2,10 +2,11 @@
 
 import shutil
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import Any
 
 from prometheus_client import CollectorRegistry, Metric
 from prometheus_client.core import CounterMetricFamily as Counter
@@ -25,7 +26,6 @@ CALLS: defaultdict[str, dict[str, Durations]] = defaultdict(lambda: defaultdict(
 
 _GATEWAY = "gateway"  # It publishes the calls that it refuses, as if it were one more worker.
 
-_Values = Mapping[tuple[str, ...], float]
 
 _MEASURES = {
     "accuracy": "Mean share of the true neighbours found, over recent samples.",
@@ -37,15 +37,17 @@ _TALLIES = {
     "found": ("fidelity_neighbours_found", "True neighbours that audited answers held."),
     "promised": ("fidelity_neighbours_promised", "True neighbours that their targets promised."),
 }
-_STATE = {
-    "items": ("items", "Items stored."),
-    "unindexed": ("unindexed_items", "Items that searches scan, since no index holds them yet."),
-    "damaged": ("damaged_items", "Items whose vectors are known to fail their checksums."),
-    "disk_bytes": ("disk_bytes", "Disk space that the collection takes."),
-    "building": ("build_running", "1 during a build, fold or compaction."),
-    "build_failed": ("build_failed", "1 if the last build, fold or compaction failed."),
-    "effort": ("effort", "What the calibrated effort is multiplied by."),
-    "shards_down": ("shards_down", "Shards that do not answer."),
+_PER_COLLECTION: dict[str, tuple[type[Gauge | Counter], str, str]] = {
+    "items": (Gauge, "items", "Items stored."),
+    "unindexed": (Gauge, "unindexed_items", "Items that searches scan, as no index has them yet."),
+    "damaged": (Gauge, "damaged_items", "Items whose vectors are known to fail their checksums."),
+    "disk_bytes": (Gauge, "disk_bytes", "Disk space that the collection takes."),
+    "building": (Gauge, "build_running", "1 during a build, fold or compaction."),
+    "build_failed": (Gauge, "build_failed", "1 if the last build, fold or compaction failed."),
+    "effort": (Gauge, "effort", "What the calibrated effort is multiplied by."),
+    "shards_down": (Gauge, "shards_down", "Shards that do not answer."),
+    "builds": (Counter, "builds", "Generations published."),
+    "queries": (Counter, "queries", "Queries and pages answered."),
 }
 
 
@@ -81,78 +83,60 @@ class _Collector(Collector):
         files = StatsFiles(self.config.runtime)
         processes, collections = files.processes(), files.collections()
         yield from _counts(ProcessStats().add(processes))
-        yield from _state(collections.values())
+        yield from _collections(collections.values())
         yield from _rolling(files, collections)
-        yield from _audits(collections.values())
         if processes and (sessions := processes[-1].sessions) is not None:
-            yield _family(Gauge, "sessions", "Feedback sessions stored.", (), {(): sessions})
-        times: _Values = {(alias,): at for alias, at in files.snapshot_times().items()}
-        if times:
+            yield _family(Gauge, "sessions", "Feedback sessions stored.", {(): sessions})
+        if times := {(alias,): at for alias, at in files.snapshot_times().items()}:
             text = "When the snapshot that a replica serves was taken."
-            yield _family(Gauge, "snapshot_timestamp_seconds", text, ("collection",), times)
+            yield _family(Gauge, "snapshot_timestamp_seconds", text, times, "collection")
         with suppress(OSError):
             free = shutil.disk_usage(self.config.data).free
-            yield _family(Gauge, "disk_free_bytes", "Space left for the data.", (), {(): free})
-        budget: _Values = {(): self.config.monitor_budget}
-        yield _family(Gauge, "monitor_budget", "Share of each worker's core.", (), budget)
+            yield _family(Gauge, "disk_free_bytes", "Space left for the data.", {(): free})
+        budget = self.config.monitor_budget
+        yield _family(Gauge, "monitor_budget", "Share of each worker's core.", {(): budget})
 
 
 def _counts(total: ProcessStats) -> Iterator[Metric]:
-    calls: _Values = {
-        (method, status): sum(durations.counts)
-        for method, statuses in total.calls.items()
-        for status, durations in statuses.items()
-    }
-    yield _family(Counter, "calls", "Calls that have ended.", ("method", "status"), calls)
+    calls = {(m, s): sum(d.counts) for m, each in total.calls.items() for s, d in each.items()}
+    yield _family(Counter, "calls", "Calls that have ended.", calls, "method", "status")
     # Quick refusals would make an overloaded server look fast.
     answered = {method: each["OK"] for method, each in total.calls.items() if "OK" in each}
     yield _histogram("call_seconds", "Time to answer a successful call.", "method", answered)
     text = "Time in one stage, for a batch of queries."
     yield _histogram("stage_seconds", text, "stage", total.stages)
-    audits: _Values = {(): total.audit_seconds}
-    yield _family(Counter, "monitor_cpu_seconds", "Processor time spent on audits.", (), audits)
+    audits = {(): total.audit_seconds}
+    yield _family(Counter, "monitor_cpu_seconds", "Processor time spent on audits.", audits)
 
 
-def _state(collections: Collection[CollectionMetrics]) -> Iterator[Metric]:
-    labels = ("collection",)
-    for field, (name, text) in _STATE.items():
-        values: _Values = {(each.name,): getattr(each, field) for each in collections}
-        yield _family(Gauge, name, text, labels, values)
-    values = {(each.name,): each.builds for each in collections}
-    yield _family(Counter, "builds", "Generations published.", labels, values)
+def _collections(collections: Collection[CollectionMetrics]) -> Iterator[Metric]:
+    for field, (kind, name, text) in _PER_COLLECTION.items():
+        values = {(each.name,): getattr(each, field) for each in collections}
+        yield _family(kind, name, text, values, "collection")
+    tallies = {(c.name, kind): tally for c in collections for kind, tally in c.tallies.items()}
+    for field, (name, text) in _TALLIES.items():
+        counts = {key: getattr(tally, field) for key, tally in tallies.items()}
+        yield _family(Counter, name, text, counts, "collection", "kind")
 
 
 def _rolling(files: StatsFiles, collections: Mapping[str, CollectionMetrics]) -> Iterator[Metric]:
-    labels = ("collection", "stage")
+    labels = "collection", "stage"
     windows = {
         (collections[uid].name, stage.value): summary
-        for uid in files.audited()
-        if uid in collections
+        for uid in collections.keys() & files.audited()
         for stage, summary in summaries(files.findings(uid)).items()
     }
     for measure, text in _MEASURES.items():
-        values: _Values = {
-            key: estimate.mean
-            for key, summary in windows.items()
-            if (estimate := getattr(summary, measure))
-        }
-        yield _family(Gauge, f"fidelity_{measure}", text, labels, values)
-    values = {key: summary.queries for key, summary in windows.items()}
-    yield _family(Gauge, "fidelity_window_samples", "Samples behind those means.", labels, values)
-
-
-def _audits(collections: Collection[CollectionMetrics]) -> Iterator[Metric]:
-    queries: _Values = {(each.name,): each.queries for each in collections}
-    yield _family(Counter, "queries", "Queries and pages answered.", ("collection",), queries)
-    tallies = {(c.name, kind): tally for c in collections for kind, tally in c.tallies.items()}
-    for field, (name, text) in _TALLIES.items():
-        values: _Values = {key: getattr(tally, field) for key, tally in tallies.items()}
-        yield _family(Counter, name, text, ("collection", "kind"), values)
+        means = {key: it.mean for key, each in windows.items() if (it := getattr(each, measure))}
+        yield _family(Gauge, f"fidelity_{measure}", text, means, *labels)
+    samples = {key: summary.queries for key, summary in windows.items()}
+    yield _family(Gauge, "fidelity_window_samples", "Samples behind those means.", samples, *labels)
 
 
 def _family(
-    kind: type[Gauge | Counter], name: str, text: str, labels: Sequence[str], values: _Values
+    kind: type[Gauge | Counter], name: str, text: str, values: Mapping[Any, float], *labels: str
 ) -> Metric:
+    """A metric with a series for each key of `values`, which is a tuple of its labels' values."""
     family = kind(f"nearfold_{name}", text, labels=labels)
     for key, value in sorted(values.items()):
         family.add_metric(key, value)
