@@ -13,14 +13,11 @@ import numpy as np
 from numba.core.caching import FunctionCache
 from numpy.typing import NDArray
 
-from nearfold.index.arrays import Vectors
-
 _Function = TypeVar("_Function", bound=Callable[..., object])
 _Array = TypeVar("_Array", bound=NDArray[Any])
 
 _FAST_MATH = "reassoc", "contract"  # Sums may be reordered; infinities and NaN keep their meaning.
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
-_ROWS_FOR_BLAS = 8  # BLAS first repacks the other matrix, which takes as long as this many rows.
 
 
 def kernel(function: _Function) -> _Function:
@@ -85,19 +82,3 @@ def read_only(array: _Array) -> _Array:
     view = array.view()
     view.flags.writeable = False
     return view
-
-
-@kernel
-def products(rows: Vectors, others: Vectors) -> Vectors:
-    """`rows @ others.T` within a kernel: (n, dim) and (m, dim) give (n, m)."""
-    result: Vectors = np.empty((len(rows), len(others)), np.float32)
-    if len(rows) >= _ROWS_FOR_BLAS:
-        np.dot(rows, others.T, result)
-        return result
-    for other in range(len(others)):
-        for row in range(len(rows)):
-            total = np.float32(0)
-            for i in range(rows.shape[1]):
-                total += rows[row, i] * others[other, i]
-            result[row, other] = total
-    return result

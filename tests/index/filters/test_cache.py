@@ -6,7 +6,8 @@ import pytest
 
 from nearfold.index.cancellation import checkpoint, only_while
 from nearfold.index.errors import CancelledError
-from nearfold.index.filters import ColumnCache, Exists, In
+from nearfold.index.filters import Exists, In
+from nearfold.index.filters.cache import ColumnCache
 from nearfold.index.filters.tree import Bounds, Range
 from tests.index.filters.history import Payloads
 
@@ -22,6 +23,10 @@ class Interrupted(Payloads):
     def payloads(self, since=None, start=0):
         self.before()
         return super().payloads(since, start)
+
+
+def bytes_in(cache):
+    return sum(column.nbytes for column in cache.pin()._columns.values())
 
 
 def test_a_field_is_loaded_once_and_then_caught_up():
@@ -97,12 +102,12 @@ def test_the_least_recently_used_column_is_dropped_past_the_budget():
     source = Payloads().commit([dict.fromkeys("abc", row) for row in range(100)])
     one = ColumnCache()
     source.found(one.pin(), A_IS_ONE)
-    cache = ColumnCache(budget=2 * one.nbytes)
+    cache = ColumnCache(budget=2 * bytes_in(one))
     loads = []
     for name in "abacab":
         source.reads.clear()
         assert source.found(cache.pin(), In((name,), (1,))) == [1]
-        assert cache.nbytes <= 2 * one.nbytes
+        assert bytes_in(cache) <= 2 * bytes_in(one)
         loads.append(len(source.reads))
     assert loads == [1, 1, 0, 1, 0, 1]
 
@@ -113,7 +118,7 @@ def test_unknown_fields_neither_grow_the_cache_nor_push_out_real_ones():
     sizes = []
     for number in range(2000):
         assert source.found(cache.pin(), Exists((f"unknown{number}",))) == []
-        sizes.append(cache.nbytes)
+        sizes.append(bytes_in(cache))
     assert sizes[-1] == sizes[100]
     source.reads.clear()
     assert len(source.found(cache.pin(), A_IS_ONE)) == 10

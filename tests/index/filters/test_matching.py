@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nearfold.client.where import to_filter
-from nearfold.index.filters import ColumnCache, scalars_at
+from nearfold.index.filters import scalars_at
+from nearfold.index.filters.cache import ColumnCache
 from nearfold.server.services.decode_filter import from_proto
 from tests.index.filters.history import Payloads
 from tests.reference_filter import COMPARISONS, matches

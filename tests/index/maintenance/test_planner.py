@@ -223,7 +223,7 @@ def test_a_failed_task_is_reported_and_tried_again_later(database, clock):
         assert maintenance.tend()
         assert not maintenance.tend()
     with pytest.raises(NotReadyError, match='building "photos" failed: MemoryError'):
-        photos.wait_for_build(ticket)
+        photos.has_built(ticket)
     assert idle(maintenance, clock) == 1
     assert meta(photos)
     assert not photos.info().activity.error
@@ -240,7 +240,7 @@ def test_a_task_that_was_cut_off_once_is_simply_done_again(database):
     ticket = photos.ask_for_build()
     crash(photos)
     assert Maintenance(photos.store).tend()
-    photos.wait_for_build(ticket)
+    assert photos.has_built(ticket)
     assert meta(photos)
 
 
@@ -253,7 +253,7 @@ def test_a_task_that_keeps_killing_its_process_fails_and_waits_ever_longer(datab
         successor = Maintenance(photos.store)
         assert not successor.tend()
         with pytest.raises(NotReadyError, match=f"failed: its process died {deaths} times"):
-            photos.wait_for_build(ticket)
+            photos.has_built(ticket)
         clock.now += wait - 1
         assert not successor.tend()
         assert not successor.is_settled
@@ -263,7 +263,7 @@ def test_a_task_that_keeps_killing_its_process_fails_and_waits_ever_longer(datab
     again = photos.ask_for_build()  # A new request does not wait.
     successor = Maintenance(photos.store)
     assert successor.tend()
-    photos.wait_for_build(again)
+    assert photos.has_built(again)
     assert not successor.tend()
     assert successor.is_settled
 

@@ -19,8 +19,9 @@ import numpy as np
 from nearfold.index.arrays import Floats, Ints, PackedBits, Slots, Vectors
 from nearfold.index.candidates.codebook import TERM_CODES
 from nearfold.index.candidates.encoder import Quantizer
-from nearfold.index.jit import kernel, products
+from nearfold.index.jit import kernel
 from nearfold.index.kernels.bitmap import is_set
+from nearfold.index.kernels.distance import products
 
 Probes = tuple[Vectors, Ints, Vectors, Floats]
 """The arguments of FAISS's `search_preassigned`, and statistics by which to judge its result.

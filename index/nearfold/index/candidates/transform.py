@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearfold.index.arrays import Floats, Vectors
-from nearfold.index.jit import kernel, products, read_only
+from nearfold.index.jit import kernel, read_only
+from nearfold.index.kernels.distance import products
 from nearfold.index.kernels.metric import Metric, lengths
 from nearfold.index.projection import LinearProjection, Projection
 

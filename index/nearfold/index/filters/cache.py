@@ -27,8 +27,7 @@ class _Entry:
 
     last_used: int = 0
     latest: Column | None = None
-    earliest: Column | None = None
-    """The first version on the latest base, for calls that pinned before the field was loaded."""
+    earliest: Column | None = None  # The first on the latest base, for calls that pinned none.
     advancing: threading.Lock = field(default_factory=threading.Lock)
     merging: threading.Lock = field(default_factory=threading.Lock)
 
@@ -44,12 +43,7 @@ class ColumnCache:
         self._lock = threading.Lock()
         self._clock = itertools.count()
         self._entries: dict[Path, _Entry] = {}
-        self._latest: Mapping[Path, Column] = {}
-        """The latest versions. Replaced, never changed, so that a pin is one reference."""
-
-    @property
-    def nbytes(self) -> int:
-        return sum(column.nbytes for column in self._latest.values())
+        self._latest: Mapping[Path, Column] = {}  # Replaced whole, so a pin is one reference.
 
     def pin(self) -> "PinnedColumns":
         """The present versions. Call it just before the read transaction that will use them."""

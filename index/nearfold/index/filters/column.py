@@ -16,26 +16,17 @@ from nearfold.index.filters.paths import Path, key_reader
 from nearfold.index.filters.postings import KEY_TYPE, Keys, Postings
 from nearfold.index.kernels.bitmap import Bitmap, zero_words
 
-_BASE_PER_OVERLAY = 128
-"""The ratio of sizes that calls for a merge. A catch-up copies the overlay, a merge the base."""
-
+_BASE_PER_OVERLAY = 128  # When to merge: each catch-up copies the overlay, and a merge the base.
 _ROWS_PER_GIL_RELEASE = 256  # Otherwise other calls wait 5 ms each time that they need the GIL.
 
 
 class PayloadSource(Protocol):
     """A collection's payloads as of one commit."""
 
-    @property
-    def seq(self) -> int:
-        """The commit's number, which rises with every write."""
+    seq: int  # The commit's number.
+    length: int  # The number of slots. A replaced item gets a new slot, and a patched one does not.
 
-    @property
-    def length(self) -> int:
-        """The number of slots. A replaced item gets a new slot, and a patched one keeps its own."""
-
-    def payloads(
-        self, since: int | None = None, start: int = 0
-    ) -> Iterator[tuple[int, bytes | str]]:
+    def payloads(self, since: int | None = None, start: int = 0) -> Iterator[tuple[int, str]]:
         """The slot and JSON object of live rows, each once.
 
         All of them, or else those from slot `start` on and those patched after commit `since`.
@@ -111,7 +102,7 @@ class Column:
         return (base - self.changed) | self.overlay.present.grown(self.length, members=False)
 
 
-def _read(path: Path, rows: Iterable[tuple[int, bytes | str]]) -> tuple[Slots, Keys, Slots]:
+def _read(path: Path, rows: Iterable[tuple[int, str]]) -> tuple[Slots, Keys, Slots]:
     """The slots of `rows`, then the keys and slots of their postings in key order."""
     keys_of = key_reader(path)
     visited, slots, joined = array("q"), array("q"), bytearray()

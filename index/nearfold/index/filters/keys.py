@@ -22,8 +22,7 @@ _NULL, _FALSE, _TRUE, _NUMBER, _INSTANT, _TEXT, _CONTAINER = (bytes([kind]) for 
 _DOUBLE = struct.Struct(">d")
 _NUMBER_KEY = struct.Struct(">cQH5x")
 _SIGN_BIT = 1 << 63
-_MAX_REMAINDER = 2**15 - 1
-"""Any 64-bit integer is within 1,024 of a double. Past that, only the remainder's sign matters."""
+_MAX_REMAINDER = 2**15 - 1  # Ample for 64-bit integers. Past those, only its sign matters.
 _LARGEST_DOUBLE = int(sys.float_info.max)
 
 _ISO_DATE = re.compile(

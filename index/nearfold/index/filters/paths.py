@@ -56,14 +56,14 @@ def members_at(value: object, path: Path) -> Iterator[Member]:
                 yield from members_at(value[key], rest) if rest else [(value, key)]
 
 
-def key_reader(path: Path) -> Callable[[bytes | str], bytes]:
+def key_reader(path: Path) -> Callable[[str], bytes]:
     """A function from a payload to the distinct keys of its values at `path`, sorted and joined.
 
     It decodes only the top-level members that the path enters.
     """
     steps = [(name, rest, dict[bytes, bytes]()) for name, rest in first_steps(path)]
 
-    def read(payload: bytes | str) -> bytes:
+    def read(payload: str) -> bytes:
         members, found = _split_object(payload), b""
         for name, rest, memo in steps:
             if name in members:
@@ -88,7 +88,7 @@ def _distinct(keys: bytes) -> bytes:
     return b"".join(sorted({keys[at : at + KEY_BYTES] for at in range(0, len(keys), KEY_BYTES)}))
 
 
-def scalars_at(payload: bytes | str, path: Path) -> tuple[Scalar, ...]:
+def scalars_at(payload: str, path: Path) -> tuple[Scalar, ...]:
     """The strings, numbers and booleans at `path`."""
     values = _values(msgspec.json.decode(payload), path)
     return tuple(value for value in values if isinstance(value, str | int | float))

@@ -19,8 +19,7 @@ from nearfold.index.filters.keys import Scalar, Span, ordered_kind, span_of
 from nearfold.index.filters.paths import Path
 from nearfold.index.kernels.bitmap import Bitmap
 
-Columns = Callable[[Path], Column]
-"""Gives the column of any field, all as of one commit."""
+Columns = Callable[[Path], Column]  # Gives the column of any field, all as of one commit.
 
 
 class Filter(ABC):

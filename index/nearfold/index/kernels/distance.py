@@ -1,4 +1,4 @@
-"""Exact distances on full vectors.
+"""Exact distances on full vectors, and matrix products.
 
 Every distance that a user sees comes from `row_distance`, so it does not depend on how the item
 was found. Its sums are in float64, where float32 inputs can neither overflow nor vanish.
@@ -20,6 +20,7 @@ from nearfold.index.kernels.rows import Rows
 L2, COSINE, DOT = range(3)
 METRIC_CODES = {Metric.L2: L2, Metric.COSINE: COSINE, Metric.DOT: DOT}
 _FLOATS_PER_LINE = 16  # Of the CPU's cache.
+_ROWS_FOR_BLAS = 8  # BLAS first repacks the other matrix, which takes as long as this many rows.
 _VALUES_AHEAD = 4096  # Prefetched this early, rows come as fast as if they lay side by side.
 _ROWS_AHEAD = (2, 16)  # The fewest and the most rows to prefetch.
 
@@ -94,3 +95,19 @@ def measure_rows(metric: int, vectors: Vectors, queries: Vectors, slots: Slots) 
                 coming -= 1
                 distances[row, i] = row_distance(metric, query, square, vectors, slots[own, i])
     return distances
+
+
+@kernel
+def products(rows: Vectors, others: Vectors) -> Vectors:
+    """`rows @ others.T` within a kernel: (n, dim) and (m, dim) give (n, m)."""
+    result: Vectors = np.empty((len(rows), len(others)), np.float32)
+    if len(rows) >= _ROWS_FOR_BLAS:
+        np.dot(rows, others.T, result)
+        return result
+    for other in range(len(others)):
+        for row in range(len(rows)):
+            total = np.float32(0)
+            for i in range(rows.shape[1]):
+                total += rows[row, i] * others[other, i]
+            result[row, other] = total
+    return result

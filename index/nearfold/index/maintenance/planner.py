@@ -10,14 +10,8 @@ from enum import StrEnum
 
 from nearfold.index.candidates.generation import generation_path, read_checked
 from nearfold.index.candidates.training.build import most_unlisted
+from nearfold.index.maintenance import tasks
 from nearfold.index.maintenance.runner import TaskRunner
-from nearfold.index.maintenance.tasks import (
-    answered,
-    can_index,
-    run_build,
-    run_compaction,
-    run_fold,
-)
 from nearfold.index.storage.collection_store import CollectionStore
 from nearfold.index.storage.damage import Scrubber
 from nearfold.index.storage.schema import GenerationMeta
@@ -41,7 +35,7 @@ class Task(StrEnum):
     COMPACT = "compacting"
 
 
-_RUN = {Task.BUILD: run_build, Task.FOLD: run_fold, Task.COMPACT: run_compaction}
+_RUN = {Task.BUILD: tasks.run_build, Task.FOLD: tasks.run_fold, Task.COMPACT: tasks.run_compaction}
 
 
 class Maintenance:
@@ -72,7 +66,7 @@ class Maintenance:
                 self._runner.report(TaskStatus())
             if state.builds_asked > state.builds_done:
                 with self._store.write(freeing=True) as commit:
-                    commit.state = answered(commit.state, state)
+                    commit.state = tasks.answered(commit.state, state)
             return False
         task, reason = due
         asked = state.builds_asked > max(state.builds_done, last.builds_asked)
@@ -95,7 +89,7 @@ class Maintenance:
         state, count, meta = view.state, view.rows.live.count, view.state.generation
         if state.length - count > _COMPACT_AT * state.length:
             return Task.COMPACT, f"{state.length - count} of {state.length} vectors are dead"
-        if not can_index(count, state):
+        if not tasks.can_index(count, state):
             return None
         if meta is None:
             return Task.BUILD, "it has no index"

@@ -52,9 +52,8 @@ class TaskRunner:
     def run(self, task: str, reason: str, work: Callable[..., None], view: View) -> None:
         """Calls `work(store, view, progress)` under the lock. A failure goes into `status`."""
         store, started = self._store, time.monotonic()
-        running = TaskStatus(
-            task, builds_asked=view.state.builds_asked, crashes=self.status.crashes
-        )
+        asked = view.state.builds_asked
+        running = TaskStatus(task, builds_asked=asked, crashes=self.status.crashes)
         title, outcome, polled_at = f'{task} "{store.name}"', TaskStatus(), started
 
         def progress(share: float) -> None:
@@ -66,7 +65,7 @@ class TaskRunner:
             if time.monotonic() - polled_at < _POLL_SECONDS:
                 return True
             polled_at, state = time.monotonic(), store.view().state
-            awaited = state.builds_asked > view.state.builds_asked == state.builds_done
+            awaited = state.builds_asked > asked == state.builds_done
             return not awaited or state.length - view.state.length < view.rows.live.count
 
         _log.info("%s: %s", title, reason)

@@ -61,7 +61,7 @@ def run_fold(store: CollectionStore, view: View, progress: Progress) -> None:
         if drift:
             _log.info('"%s" has drifted: %s', store.name, drift)
             state = replace(commit.state, refits_asked=state.refits_asked + 1)
-        commit.state = _with(state, meta)
+        commit.state = replace(state, generation=meta, generations=state.generations + 1)
 
 
 def run_compaction(store: CollectionStore, view: View, progress: Progress) -> None:
@@ -164,8 +164,5 @@ def _queries(store: CollectionStore) -> Vectors:
 
 def _refitted(state: State, seen: State, meta: GenerationMeta | None) -> State:
     """`state` with a newly fitted generation, which answers the requests pending in `seen`."""
-    return _with(replace(answered(state, seen), effort=1.0, failed_effort=0.0), meta)
-
-
-def _with(state: State, meta: GenerationMeta | None) -> State:
+    state = replace(answered(state, seen), effort=1.0, failed_effort=0.0)
     return replace(state, generation=meta, generations=state.generations + bool(meta))

@@ -45,30 +45,21 @@ class Catalog:
             return _resolve(connection, name)
 
     def by_uid(self, uid: str) -> Entry:
-        with self.sqlite.connection() as connection:
-            name = connection.execute("SELECT name FROM collections WHERE uid = ?", (uid,)).get
-        if name is None:
-            raise NotFoundError("the collection was dropped")
-        return Entry(uid, name)
+        if found := self.sqlite.rows("SELECT uid, name FROM collections WHERE uid = ?", uid):
+            return Entry(*found[0])
+        raise NotFoundError("the collection was dropped")
 
     def entries(self) -> list[Entry]:
-        with self.sqlite.connection() as connection:
-            rows = connection.execute("SELECT uid, name FROM collections ORDER BY name")
-            return [Entry(uid, name) for uid, name in rows]
+        rows = self.sqlite.rows("SELECT uid, name FROM collections ORDER BY name")
+        return [Entry(uid, name) for uid, name in rows]
 
     def version(self) -> object:
         """A value that changes whenever `entries` does, and takes far less time to read."""
-        with self.sqlite.connection() as connection:  # A new row always has the highest rowid.
-            return connection.execute(
-                "SELECT (SELECT count(*) FROM collections),"
-                " (SELECT uid FROM collections ORDER BY rowid DESC LIMIT 1)"
-            ).get
+        newest = "SELECT uid FROM collections ORDER BY rowid DESC LIMIT 1"
+        return self.sqlite.rows(f"SELECT (SELECT count(*) FROM collections), ({newest})")[0]
 
     def aliases(self) -> dict[str, str]:
-        with self.sqlite.connection() as connection:
-            return dict(
-                connection.execute("SELECT alias, name FROM aliases NATURAL JOIN collections")
-            )
+        return dict(self.sqlite.rows("SELECT alias, name FROM aliases NATURAL JOIN collections"))
 
     def check_free(self, name: str) -> None:
         with self.sqlite.connection() as connection:
@@ -104,8 +95,7 @@ class Catalog:
 
     def dropped(self) -> list[str]:
         """The uids of the folders that are still to be removed."""
-        with self.sqlite.connection() as connection:
-            return [uid for (uid,) in connection.execute("SELECT uid FROM dropped")]
+        return [uid for (uid,) in self.sqlite.rows("SELECT uid FROM dropped")]
 
     def forget(self, uid: str) -> None:
         """Notes that a dropped collection's files are gone."""

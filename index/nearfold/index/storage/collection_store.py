@@ -13,20 +13,13 @@ from pathlib import Path
 import apsw
 
 from nearfold.index.arrays import Vectors
+from nearfold.index.storage import schema
 from nearfold.index.storage.disk.commit_marker import CommitWatch
 from nearfold.index.storage.disk.reserve import DiskReserve
 from nearfold.index.storage.disk.sqlite import Sqlite
 from nearfold.index.storage.integrity import checksums_of, write_checksums
 from nearfold.index.storage.migration import migrate
-from nearfold.index.storage.schema import (
-    SCHEMA,
-    SETTINGS,
-    State,
-    read_part,
-    read_state,
-    write_part,
-    write_state,
-)
+from nearfold.index.storage.schema import State
 from nearfold.index.storage.task_status import TaskStatus
 from nearfold.index.storage.transaction import ReadTransaction
 from nearfold.index.storage.vector_file import VectorFile, vector_path
@@ -57,8 +50,8 @@ class CollectionStore:
         with ExitStack() as on_failure:
             on_failure.callback(self.sqlite.close)
             with self.sqlite.connection() as connection:
-                settings = read_part(connection, "settings")
-            self.settings = SETTINGS.decode(settings, self.sqlite.label)
+                settings = schema.read_part(connection, "settings")
+            self.settings = schema.SETTINGS.decode(settings, self.sqlite.label)
             migrate(self.sqlite, self.settings.dim)
             with self.sqlite.connection() as connection:
                 self._view = self._begin_newest(connection, None)
@@ -70,10 +63,10 @@ class CollectionStore:
         TaskStatus.create(folder)
 
         def describe(connection: apsw.Connection) -> None:
-            write_part(connection, "name", name.encode())
-            write_part(connection, "settings", SETTINGS.encode(settings))
+            schema.write_part(connection, "name", name.encode())
+            schema.write_part(connection, "settings", schema.SETTINGS.encode(settings))
 
-        Sqlite(folder / _DATABASE, f'collection "{name}"', reserve).create(SCHEMA, describe)
+        Sqlite(folder / _DATABASE, f'collection "{name}"', reserve).create(schema.SCHEMA, describe)
 
     def disk_bytes(self) -> int:
         total = 0
@@ -121,9 +114,9 @@ class CollectionStore:
     def write(self, *, freeing: bool = False) -> Iterator[Commit]:
         """Commits durably at the block's end. For `freeing`, see `Sqlite.write`."""
         with self.sqlite.write(freeing=freeing) as connection:
-            commit = Commit(connection, read_state(connection)[1])
+            commit = Commit(connection, schema.read_state(connection)[1])
             yield commit
-            write_state(connection, commit.state)
+            schema.write_state(connection, commit.state)
 
     def append(self, commit: Commit, vectors: Vectors) -> None:
         """Adds `vectors` as the next slots. It is the last step of a write."""
@@ -143,7 +136,7 @@ class CollectionStore:
         lost_epoch = None
         while True:
             connection.execute("ROLLBACK; BEGIN" if connection.in_transaction else "BEGIN")
-            seq, state = read_state(connection)
+            seq, state = schema.read_state(connection)
             path = vector_path(self.folder, state.epoch)
             try:
                 if known is None or known.state.epoch != state.epoch:
@@ -165,4 +158,4 @@ def stored_name(folder: Path, reserve: DiskReserve) -> str:
     """The name that the collection in `folder` was created with."""
     sqlite = Sqlite(folder / _DATABASE, folder.name, reserve)
     with closing(sqlite), sqlite.connection() as connection:
-        return read_part(connection, "name").decode()
+        return schema.read_part(connection, "name").decode()

@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from nearfold.index.arrays import Vectors
+from nearfold.index.arrays import Slots
 from nearfold.index.cancellation import checkpoint
 from nearfold.index.errors import DiskError
 from nearfold.index.kernels.bitmap import Bitmap
@@ -41,10 +41,7 @@ class Compaction:
         file = VectorFile(vector_path(store.folder, view.state.epoch + 1), store.settings.dim)
         file.create()
         compaction = cls(view, file)
-        live, step = view.rows.live.slots, compaction._rows_per_copy
-        for start in range(0, len(live), step):
-            checkpoint()
-            compaction._append(view.rows.vectors[live[start : start + step]])
+        compaction._copy(view, view.rows.live.slots)
         return compaction
 
     def rows(self) -> StoredRows:
@@ -52,20 +49,14 @@ class Compaction:
         old, integrity = self._source.rows, self._source.rows.integrity
         kept, damaged = old.live.count, np.searchsorted(old.live.slots, integrity.damaged)
         checksums = self._checksums(self._source)
-        return StoredRows(
-            old.metric,
-            self._file.rows(kept),
-            old.ids.only(old.live.slots),
-            Bitmap.everything(kept),
-            Integrity(integrity.sqlite, self._file, self._slot_map(), checksums, damaged),
-        )
+        integrity = Integrity(integrity.sqlite, self._file, self._slot_map(), checksums, damaged)
+        vectors, ids = self._file.rows(kept), old.ids.only(old.live.slots)
+        return StoredRows(old.metric, vectors, ids, Bitmap.everything(kept), integrity)
 
     def copy_newer(self, view: View) -> None:
         """Copies the rows written since, dead ones too: the database still tells which."""
-        old = self._source.rows
-        newer = view.rows.vectors[len(old.vectors) + self._length - old.live.count :]
-        for start in range(0, len(newer), self._rows_per_copy):
-            self._append(newer[start : start + self._rows_per_copy])
+        live = self._source.rows.live
+        self._copy(view, np.arange(self._length + live.length - live.count, view.state.length))
 
     def publish(self, commit: Commit, view: View) -> None:
         """Switches the store to the new file, with no generation. `view` is the commit's base."""
@@ -75,17 +66,8 @@ class Compaction:
         commit.connection.execute("DELETE FROM checksums")
         write_checksums(commit.connection, 0, self._checksums(view))
         commit.connection.execute("DELETE FROM changes WHERE seq <= ?", (source.seq,))
-        commit.state = replace(
-            commit.state,
-            epoch=source.state.epoch + 1,
-            length=self._length,
-            dropped=slot_map.dropped,
-            generation=None,
-        )
-
-    @property
-    def _rows_per_copy(self) -> int:
-        return _BYTES_PER_COPY // (4 * int(self._source.rows.vectors.shape[1]))
+        state = replace(commit.state, epoch=source.state.epoch + 1, generation=None)
+        commit.state = replace(state, length=self._length, dropped=slot_map.dropped)
 
     def _slot_map(self) -> SlotMap:
         source, live = self._source, self._source.rows.live
@@ -97,6 +79,9 @@ class Compaction:
         live, checksums = self._source.rows.live, view.rows.integrity.checksums
         return np.concatenate([checksums[live.slots], checksums[live.length : view.state.length]])
 
-    def _append(self, vectors: Vectors) -> None:
-        self._file.append(self._length, vectors)
-        self._length += len(vectors)
+    def _copy(self, view: View, slots: Slots) -> None:
+        step = _BYTES_PER_COPY // (4 * view.settings.dim)
+        for start in range(0, len(slots), step):
+            checkpoint()
+            self._file.append(self._length + start, view.rows.vectors[slots[start : start + step]])
+        self._length += len(slots)

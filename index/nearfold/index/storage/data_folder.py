@@ -11,14 +11,7 @@ from pathlib import Path
 from nearfold.index.errors import DamagedError, NotReadyError
 from nearfold.index.storage import catalog, session_store
 from nearfold.index.storage.collection_store import stored_name
-from nearfold.index.storage.disk.files import (
-    COLLECTIONS,
-    TRY_EXCLUSIVE,
-    locked,
-    sync_folder,
-    write_durably,
-    writing_to,
-)
+from nearfold.index.storage.disk import files
 from nearfold.index.storage.disk.reserve import DiskReserve
 from nearfold.index.storage.disk.sqlite import Sqlite
 
@@ -30,7 +23,7 @@ class DataFolder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.collections = path / COLLECTIONS
+        self.collections = path / files.COLLECTIONS
         self._scratch = path / "nearfold.scratch"
         self._format = path / "nearfold.format"
         self.reserve = DiskReserve(path / "nearfold.reserve")
@@ -44,9 +37,11 @@ class DataFolder:
         The processes of one server share the claim: only the one that starts the rest makes it.
         """
         with ExitStack() as stack:
-            with writing_to(self.path):
+            with files.writing_to(self.path):
                 _make_durably(self.path.resolve())
-                lock = locked(self.path / "nearfold.lock", TRY_EXCLUSIVE, os.O_WRONLY | os.O_CREAT)
+                lock = files.locked(
+                    self.path / "nearfold.lock", files.TRY_EXCLUSIVE, os.O_WRONLY | os.O_CREAT
+                )
                 if stack.enter_context(lock) is None:
                     raise NotReadyError(f"another Nearfold server is using {self.path}")
                 self._claim_format()
@@ -57,8 +52,8 @@ class DataFolder:
     def scratch(self) -> Iterator[Path]:
         """A new empty folder with a unique name. It goes after the block, or with a `sweep`."""
         folder = self._scratch / uuid.uuid4().hex
-        with locked(self._scratch, fcntl.LOCK_SH):
-            with writing_to(folder):
+        with files.locked(self._scratch, fcntl.LOCK_SH):
+            with files.writing_to(folder):
                 folder.mkdir()
             try:
                 yield folder
@@ -71,7 +66,7 @@ class DataFolder:
         A collection takes its uid from the scratch folder that it was made in. `interrupted` is
         told of those that had already been moved into place.
         """
-        with locked(self._scratch, TRY_EXCLUSIVE) as lock:
+        with files.locked(self._scratch, files.TRY_EXCLUSIVE) as lock:
             for folder in list(self._scratch.iterdir()) if lock is not None else ():
                 if (self.collections / folder.name).exists():
                     interrupted(folder.name)
@@ -80,9 +75,9 @@ class DataFolder:
     def remove_collection(self, uid: str) -> None:
         # Renamed first, so that no other process can add a file while it is being emptied.
         doomed = self._scratch / f"{uid}.dropped"
-        with writing_to(doomed), suppress(FileNotFoundError):
+        with files.writing_to(doomed), suppress(FileNotFoundError):
             (self.collections / uid).rename(doomed)
-            sync_folder(self.collections)
+            files.sync_folder(self.collections)
         shutil.rmtree(doomed, ignore_errors=True)
 
     def close(self) -> None:
@@ -104,7 +99,7 @@ class DataFolder:
             )
         if int(text) < FORMAT:
             self.reserve.spend_if_short()
-            write_durably(self._format, b"%d\n" % FORMAT)
+            files.write_durably(self._format, b"%d\n" % FORMAT)
 
     def _prepare(self) -> None:
         self._scratch.mkdir(exist_ok=True)
@@ -139,4 +134,4 @@ def _make_durably(folder: Path) -> None:
         _make_durably(folder.parent)
     folder.mkdir(mode=0o700, exist_ok=True)
     with suppress(OSError):  # The parent may be one that this user cannot read.
-        sync_folder(folder.parent)
+        files.sync_folder(folder.parent)

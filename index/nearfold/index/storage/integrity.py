@@ -21,15 +21,9 @@ from nearfold.index.kernels.bitmap import Bitmap
 from nearfold.index.kernels.ids import Text, appended, gather
 from nearfold.index.kernels.rows import Rows
 from nearfold.index.limits import MAX_DIM
+from nearfold.index.storage import schema
 from nearfold.index.storage.disk.sqlite import Sqlite
-from nearfold.index.storage.schema import (
-    SlotMap,
-    State,
-    read_serials,
-    read_state,
-    write_serials,
-    write_state,
-)
+from nearfold.index.storage.schema import SlotMap, State
 from nearfold.index.storage.vector_file import VectorFile
 
 Checksums = NDArray[np.uint64]
@@ -122,7 +116,7 @@ class Integrity:
                 raise apsw.CorruptError
             checksums = appended(checksums, before.length, added)
         if state.damage_reports != before.damage_reports:
-            damaged = self.slot_map.slots(self._in_file(read_serials(connection, "damaged")))
+            damaged = self.slot_map.slots(self._in_file(schema.read_serials(connection, "damaged")))
         if len(damaged):
             damaged = damaged[live.contains(damaged)]
         return type(self)(self.sqlite, self.file, self.slot_map, checksums, damaged)
@@ -133,10 +127,10 @@ class Integrity:
             return
         with self.sqlite.write(freeing=True) as connection:
             serials = self.slot_map.serials
-            others = np.setdiff1d(read_serials(connection, "damaged"), serials(checked))
-            write_serials(connection, "damaged", np.union1d(others, serials(failed)))
-            _, state = read_state(connection)
-            write_state(connection, replace(state, damage_reports=state.damage_reports + 1))
+            others = np.setdiff1d(schema.read_serials(connection, "damaged"), serials(checked))
+            schema.write_serials(connection, "damaged", np.union1d(others, serials(failed)))
+            _, state = schema.read_state(connection)
+            schema.write_state(connection, replace(state, damage_reports=state.damage_reports + 1))
 
     def _in_file(self, serials: Ints) -> Ints:
         """`serials` without those that compactions have dropped."""

@@ -5,7 +5,7 @@ A session holds ids and vectors, never slots, so no change to its collection can
 
 import secrets
 import time
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Protocol
@@ -155,12 +155,8 @@ class LocalSessionStore:
             if row is None:
                 raise missing_session()
             key, collection, ttl, version, setup, done = row
-            rounds = [
-                ROUND.decode(encoded, "the session")
-                for (encoded,) in connection.execute(
-                    "SELECT round FROM rounds WHERE key = ? ORDER BY number", (key,)
-                )
-            ]
+            query = "SELECT round FROM rounds WHERE key = ? ORDER BY number"
+            rounds = [ROUND.decode(row[0], "a round") for row in connection.execute(query, (key,))]
         return StoredSession(session_id, key, collection, ttl, version, setup, rounds), bool(done)
 
     def add_round(self, session: StoredSession, request_id: str, new: Round) -> None:
@@ -186,38 +182,33 @@ class LocalSessionStore:
             connection.execute("DELETE FROM sessions WHERE id = ?", (session_id,))
 
     def remove_expired(self) -> None:
-        self._remove_where("expires <= ?", [time.time()])
+        self._remove_where("expires <= ?", time.time())
 
     def remove_of_collection(self, collection: str) -> None:
         """Removes a dropped collection's sessions. Its folder must be gone, so none is added."""
         self._sqlite.wait_for_writer()
-        self._remove_where("collection = ?", [collection])
+        self._remove_where("collection = ?", collection)
 
     def remove_orphans(self, listed: Callable[[], Container[str]]) -> None:
         """Removes the sessions of collections that are gone, which version 0.1.0 could leave.
 
         `listed` gives the uids in the catalog. It is asked last, so that it has any new collection.
         """
-        with self._sqlite.connection() as connection:
-            uids = connection.execute("SELECT DISTINCT collection FROM sessions").fetchall()
+        uids = self._sqlite.rows("SELECT DISTINCT collection FROM sessions")
         known = listed()
         for (uid,) in uids:
             if uid not in known:
-                self.remove_of_collection(str(uid))
+                self.remove_of_collection(uid)
 
     def count(self) -> int:
-        with self._sqlite.connection() as connection:
-            return int(connection.execute("SELECT sessions FROM total").get)
+        return int(self._sqlite.rows("SELECT sessions FROM total")[0][0])
 
-    def _remove_where(self, condition: str, values: Sequence[str | float]) -> None:
+    def _remove_where(self, condition: str, value: str | float) -> None:
         some = f"SELECT key FROM sessions WHERE {condition} LIMIT {_REMOVALS_PER_COMMIT}"
-        while True:
-            # A read first: on a full disk, a write would spend the reserve for nothing.
-            with self._sqlite.connection() as connection:
-                if not connection.execute(f"SELECT EXISTS ({some})", tuple(values)).get:
-                    return
+        # A read first: on a full disk, a write would spend the reserve for nothing.
+        while self._sqlite.rows(some, value):
             with self._sqlite.write(freeing=True) as connection:
-                connection.execute(f"DELETE FROM sessions WHERE key IN ({some})", tuple(values))
+                connection.execute(f"DELETE FROM sessions WHERE key IN ({some})", (value,))
                 connection.execute("PRAGMA incremental_vacuum").fetchall()
 
     @contextmanager

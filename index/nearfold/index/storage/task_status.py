@@ -15,6 +15,7 @@ from nearfold.index.storage.formats import Format
 
 _FILE = "activity.json"
 _SIZE = 4096
+_IN_PLACE = os.O_WRONLY | os.O_CREAT  # Without truncating, which would give up the file's block.
 
 
 @dataclass(frozen=True)
@@ -40,9 +41,5 @@ class TaskStatus:
             return cls()
 
     def write(self, folder: Path) -> None:
-        with suppress(OSError):
-            descriptor = os.open(folder / _FILE, os.O_WRONLY | os.O_CREAT, 0o666)
-            try:
-                os.write(descriptor, Format(TaskStatus).encode(self).ljust(_SIZE))
-            finally:
-                os.close(descriptor)
+        with suppress(OSError), os.fdopen(os.open(folder / _FILE, _IN_PLACE, 0o666), "wb") as file:
+            file.write(Format(TaskStatus).encode(self).ljust(_SIZE))

@@ -11,6 +11,7 @@ until the transaction has been open for as long as the renewal would take: a sho
 import logging
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from typing import TypeVar
@@ -20,7 +21,8 @@ import numpy as np
 
 from nearfold.index.arrays import Ints, Slots
 from nearfold.index.cancellation import checkpoint
-from nearfold.index.filters import Filter, PinnedColumns
+from nearfold.index.filters import Filter
+from nearfold.index.filters.cache import PinnedColumns
 from nearfold.index.kernels.bitmap import Bitmap
 from nearfold.index.limits import MAX_REPLY_BYTES
 from nearfold.index.storage import item_table
@@ -237,15 +239,10 @@ class _UndoLog:
 
 @cache
 def _start_renewing() -> None:
-    threading.Thread(target=_keep_renewing, name="renewals", daemon=True).start()
+    def keep_renewing() -> None:
+        while True:
+            time.sleep(_RENEWAL_SECONDS)
+            # No loop variable, which would keep the last transaction's files open.
+            deque(map(ReadTransaction.renew, _renewable.copy()), maxlen=0)
 
-
-def _keep_renewing() -> None:
-    while True:
-        time.sleep(_RENEWAL_SECONDS)
-        _renew_all()  # A variable of this loop would keep the last transaction's files open.
-
-
-def _renew_all() -> None:
-    for transaction in _renewable.copy():
-        transaction.renew()
+    threading.Thread(target=keep_renewing, name="renewals", daemon=True).start()

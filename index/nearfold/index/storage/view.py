@@ -6,7 +6,7 @@ from typing import Self
 import apsw
 import numpy as np
 
-from nearfold.index.filters import ColumnCache
+from nearfold.index.filters.cache import ColumnCache
 from nearfold.index.kernels.bitmap import Bitmap
 from nearfold.index.kernels.ids import Ids
 from nearfold.index.storage.disk.sqlite import Sqlite

@@ -4,7 +4,7 @@ import errno
 import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
@@ -21,9 +21,8 @@ class OpenFilesError(DiskError):
 
     @classmethod
     def at(cls, path: Path) -> Self:
-        return cls(
-            f"cannot open {path.name}: too many open files; raise the server's limit (ulimit -n)"
-        )
+        advice = "raise the server's limit (ulimit -n)"
+        return cls(f"cannot open {path.name}: too many open files; {advice}")
 
 
 @contextmanager
@@ -53,13 +52,11 @@ def locked(path: Path, how: int, flags: int = os.O_RDONLY) -> Iterator[int | Non
 
     With `LOCK_NB` it yields None if the lock is taken. A lock ends with its process.
     """
-    descriptor = os.open(path, flags, 0o666)
+    descriptor, held = os.open(path, flags, 0o666), None
     try:
-        held: int | None = descriptor
-        try:
+        with suppress(BlockingIOError):
             fcntl.flock(descriptor, how)
-        except BlockingIOError:
-            held = None
+            held = descriptor
         yield held
     finally:
         os.close(descriptor)

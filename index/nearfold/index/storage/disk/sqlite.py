@@ -12,22 +12,15 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import apsw
 import apsw.sqlite_extra
 
 from nearfold.index.errors import DamagedError, DiskError, EngineError, NotFoundError
-from nearfold.index.storage.disk import wal
+from nearfold.index.storage.disk import files, wal
 from nearfold.index.storage.disk.commit_marker import CommitMarker
-from nearfold.index.storage.disk.files import (
-    OUT_OF_DESCRIPTORS,
-    TRY_EXCLUSIVE,
-    OpenFilesError,
-    locked,
-    sync_folder,
-    write_durably,
-    writing_to,
-)
+from nearfold.index.storage.disk.files import OpenFilesError
 from nearfold.index.storage.disk.reserve import DiskReserve
 
 _CHECKSUM_BYTES = 8  # What SQLite's checksum VFS keeps at the end of every page.
@@ -63,10 +56,10 @@ class Sqlite:
     def create(self, schema: str, fill: Callable[[apsw.Connection], None] | None = None) -> None:
         """Makes the database, which appears whole or not at all."""
         draft = self.path.with_name(f"{self.path.name}.draft")
-        with writing_to(self.path):
+        with files.writing_to(self.path):
             for stale in self.path.parent.glob(f"{self.path.name}[.-]*"):
                 stale.unlink()
-        write_durably(self.marker_path, CommitMarker().encode())
+        files.write_durably(self.marker_path, CommitMarker().encode())
         with self._explaining(), closing(apsw.Connection(str(draft))) as connection:
             connection.reserve_bytes("main", _CHECKSUM_BYTES)
             connection.pragma("auto_vacuum", "incremental")
@@ -75,9 +68,9 @@ class Sqlite:
                 fill(connection)
             connection.execute("COMMIT; VACUUM").fetchall()
             connection.pragma("journal_mode", "wal")
-        with writing_to(self.path):
+        with files.writing_to(self.path):
             draft.replace(self.path)
-            sync_folder(self.path.parent)
+            files.sync_folder(self.path.parent)
 
     @contextmanager
     def connection(self) -> Iterator[apsw.Connection]:
@@ -89,6 +82,10 @@ class Sqlite:
             raise self.explain(error) from error
         finally:
             self.give_back(connection)
+
+    def rows(self, query: str, *values: str | float) -> list[Any]:
+        with self.connection() as connection:
+            return connection.execute(query, values).fetchall()
 
     def borrow(self) -> apsw.Connection:
         """A connection from the pool, which must be given back."""
@@ -180,9 +177,9 @@ class Sqlite:
     def _write_lock(self) -> Iterator[int]:
         """Locks the commit marker. SQLite's own lock is polled, so a busy writer starves others."""
         with ExitStack() as stack:
-            with writing_to(self.marker_path):
+            with files.writing_to(self.marker_path):
                 try:
-                    lock = locked(self.marker_path, fcntl.LOCK_EX, os.O_RDWR | os.O_CREAT)
+                    lock = files.locked(self.marker_path, fcntl.LOCK_EX, os.O_RDWR | os.O_CREAT)
                     descriptor = stack.enter_context(lock)
                 except FileNotFoundError:
                     raise self.damaged(self.marker_path, "is missing") from None
@@ -201,14 +198,14 @@ class Sqlite:
                 )
             connection.execute("UPDATE state SET seq = seq + 1")
             yield connection
-            with writing_to(self.marker_path):
+            with files.writing_to(self.marker_path):
                 replace(marker, begun=seq + 1).write(descriptor)
             connection.execute("COMMIT")
         with suppress(OSError):  # The commit stands all the same.
             CommitMarker(seq + 1, seq + 1).write(descriptor)
 
     def _empty_log_at_once(self, connection: apsw.Connection) -> bool:
-        with locked(self.marker_path, TRY_EXCLUSIVE) as lock:
+        with files.locked(self.marker_path, files.TRY_EXCLUSIVE) as lock:
             if lock is None:
                 return False
             return not self.log.size() or self.log.checkpoint(connection, "truncate", 0)
@@ -256,7 +253,7 @@ class Sqlite:
         """What to raise for an error that SQLite has just raised on this thread."""
         code = getattr(error, "extendedresult", None)
         unopened = isinstance(error, apsw.CantOpenError)
-        if unopened and _os.xGetLastError()[0] in OUT_OF_DESCRIPTORS:
+        if unopened and _os.xGetLastError()[0] in files.OUT_OF_DESCRIPTORS:
             return OpenFilesError.at(self.path)
         if not (self.path if unopened else self.path.parent).exists():
             return self.damaged(self.path, "is missing")
