@@ -19,10 +19,11 @@ from matplotlib.figure import Figure
 
 from benchmarks.common import print_markdown
 from benchmarks.datasets import Dataset, load
-from benchmarks.feedback_rivals import Qdrant, Ranker, Rows, Svm, searcher_of
+from benchmarks.feedback_rivals import Qdrant, Ranker, Rows, Svm, pager_of
 from benchmarks.precision import average_precision
 from nearfold.cli.simulation import (
     ORDINARY,
+    PAGE,
     USERS,
     Mean,
     Need,
@@ -30,7 +31,6 @@ from nearfold.cli.simulation import (
     Pages,
     draw_needs,
     play,
-    with_feedback,
     without_feedback,
 )
 from nearfold.client import Client, Collection, Session
@@ -54,7 +54,7 @@ Results = dict[tuple[str, str, str], dict[str, list]]
 
 @dataclass(frozen=True)
 class Contender:
-    searcher: Pager
+    pager: Pager
     ranker: Ranker
 
 
@@ -85,20 +85,29 @@ def contender(
         )
         return list(map(int, hits.ids))
 
+    def watched(need: Need) -> Pages:
+        """A session's pages. `watch` is given the session after every round."""
+        with items.start_session(
+            like=need.examples, k=PAGE, method=method, with_payloads=False
+        ) as session:
+            while True:
+                session.feedback(*(yield session.page.ids), only_unseen=True)
+                watch(need, session)
+
     if method == "none":
         return Contender(without_feedback(items), served)
     if method in ("aqk", "mars", "pfrl"):
-        return Contender(with_feedback(items, method, watch=watch), served)
+        return Contender(watched, served)
     rankers = dict(zip(QDRANT, (qdrant.average_vector, qdrant.best_score), strict=True))
     ranker = Svm(data).rank if method == "svm" else rankers[method]
-    return Contender(searcher_of(ranker), ranker)
+    return Contender(pager_of(ranker), ranker)
 
 
-def noting(searcher: Pager, relevant: list[int], irrelevant: list[int]) -> Pager:
-    """The same searcher, which also adds the marks that it is sent to the lists."""
+def noting(pager: Pager, relevant: list[int], irrelevant: list[int]) -> Pager:
+    """The same pager, which also adds the marks that it is sent to the lists."""
 
     def pages(need: Need) -> Pages:
-        with closing(searcher(need)) as inner:
+        with closing(pager(need)) as inner:
             page = next(inner)
             while True:
                 good, bad = yield page
@@ -126,7 +135,7 @@ def measure(
     found, precision = [], []
     for need in needs:
         relevant, irrelevant = list(map(int, need.examples)), []
-        found += play(noting(rival.searcher, relevant, irrelevant), [need]).tolist()
+        found += play(noting(rival.pager, relevant, irrelevant), [need]).tolist()
         if user is ORDINARY and need.seed in audited:
             # Eq. 13 after the last marks. Marked items count, as in the paper.
             ranking = rival.ranker(relevant, irrelevant, relevant[:1], DEPTH)

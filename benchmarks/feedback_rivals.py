@@ -22,7 +22,7 @@ _SVM_C = 10.0
 _POINTS_PER_UPSERT = 2000
 
 
-def searcher_of(ranker: Ranker) -> Pager:
+def pager_of(ranker: Ranker) -> Pager:
     def pages(need: Need) -> Pages:
         relevant, irrelevant = list(map(int, need.examples)), []
         hidden = relevant.copy()

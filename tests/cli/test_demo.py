@@ -3,7 +3,7 @@ import re
 import numpy as np
 import pytest
 
-from nearfold.cli.demo import demo
+from nearfold.cli.demo import demo, verdict
 from nearfold.cli.output import UserError
 
 
@@ -21,16 +21,17 @@ def test_the_demo_shows_what_reduction_loses_what_the_rerank_wins_and_what_feedb
         assert accuracy(f"{name}, reduced space") < 0.9
         assert 0.98 <= accuracy(f"{name}, 40 from FAISS re-ranked") < 1  # A scan would give 1.
     lead = accuracy("WMDS, reduced space") - accuracy("PCA, reduced space")
-    assert accuracy("PCA's is") == pytest.approx(lead, abs=0.0015)
+    assert accuracy("WMDS minus PCA is") == pytest.approx(lead, abs=0.0015)
     learning, paging = map(float, shown.split()[-2:])
     assert learning > paging + 0.1
 
 
-def test_the_demo_says_so_when_wmds_is_no_better_than_pca(tmp_path, capsys):
-    flat = np.pad(np.random.default_rng(0).normal(size=(400, 2)), ((0, 0), (0, 6)))
-    np.savez(tmp_path / "flat.npz", vectors=flat, labels=flat[:, 0] > 0)
-    demo(tmp_path / "flat.npz")
-    assert "neither is ahead" in capsys.readouterr().out
+@pytest.mark.parametrize(
+    ("leads", "ahead"),
+    [([0.1, 0], "WMDS"), ([-0.1, 0], "PCA"), ([0.1, -0.09], "neither"), ([0, 0], "neither")],
+)
+def test_the_demo_claims_only_a_lead_that_is_beyond_noise(leads, ahead):
+    assert f"{ahead} is ahead" in verdict(np.tile(leads, 50))
 
 
 @pytest.mark.parametrize(

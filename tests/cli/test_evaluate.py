@@ -67,28 +67,6 @@ def test_a_label_plays_every_kind_of_user(run):
     assert gains[0]["with_feedback"]["value"] > gains[0]["without_feedback"]["value"]
 
 
-@pytest.mark.parametrize("metric", ["l2", "cosine", "dot"])
-def test_plotted_fidelity_rises_to_1_with_the_dimension(create, metric):
-    curves = pytest.importorskip("nearfold.cli.curves", exc_type=ImportError)
-    items = create(12, metric)
-    items.upsert(range(190), VECTORS[:190, :12] + 1)
-    measured = curves.Curves.measure(items, None, 5, None).by_dimension
-    accuracy = [summary.accuracy.mean for summary in measured.values()]
-    assert list(measured) == [2, 4, 8, 12]
-    assert accuracy == sorted(accuracy)
-    assert accuracy[0] < 0.8 < 0.95 < accuracy[-1]
-
-
-@pytest.mark.parametrize("setting", [{"m": 2}, {"weight_threshold": 0.4}])
-def test_the_plot_fits_with_the_collections_own_settings(create, setting):
-    curves = pytest.importorskip("nearfold.cli.curves", exc_type=ImportError)
-    etas = []
-    for items in (create(12), create(12), create(12, **setting)):
-        items.upsert(range(190), VECTORS[:190, :12])
-        etas.append(curves.Curves.measure(items, None, 5, None).by_dimension[2].eta.mean)
-    assert etas[0] == etas[1] != etas[2]
-
-
 def test_it_draws_the_plot(run, tmp_path):
     pytest.importorskip("matplotlib")
     assert run("--plot", tmp_path / "p.png", "--where", '{"row": {"$lt": 200}}').exit_code == 0

@@ -69,16 +69,12 @@ def demo(
         items.upsert(stored, vectors[stored], payloads)
         hits = items.search(vectors[unseen[0]], k=5)
         info = items.build_index()
-        reduced = (
-            f"WMDS reduces them to {info.reduced_dim}" if info.generation else "too few to index"
-        )
-        console.print(f"Stored {info.count:,} vectors of {info.dim} dimensions; {reduced}.")
+        fate = f"WMDS reduces them to {info.reduced_dim}" if info.generation else "too few to index"
+        console.print(f"Stored {info.count:,} vectors of {dim} dimensions; {fate}.")
 
         console.print(f"\nThe nearest to an unseen item labelled {labels[unseen[0]]}:")
-        print_table(
-            ["id", "label", "distance"],
-            [[hit.id, labels[int(hit.id)], f"{hit.distance:.3f}"] for hit in hits],
-        )
+        rows = [[hit.id, labels[int(hit.id)], f"{hit.distance:.3f}"] for hit in hits]
+        print_table(["id", "label", "distance"], rows)
 
         console.print(f"Fidelity to exact search, over {len(unseen)} unseen queries, k = 10:")
         print_fidelity(items.evaluate(vectors[unseen], k=10))
@@ -92,10 +88,8 @@ def demo(
             play(pager, needs).mean(axis=0) / PAGE
             for pager in (with_feedback(items), without_feedback(items))
         )
-        print_table(
-            ["round", "AQK feedback", "no feedback"],
-            [[str(at), f"{learning[at]:.3f}", f"{paging[at]:.3f}"] for at in range(len(paging))],
-        )
+        rows = [[str(at), f"{learning[at]:.3f}", f"{paging[at]:.3f}"] for at in range(len(paging))]
+        print_table(["round", "AQK feedback", "no feedback"], rows)
         if serve:
             _stay(server.address, server.http_address)
 
@@ -105,19 +99,20 @@ def _compare_with_pca(info: Info, vectors: np.ndarray, queries: np.ndarray) -> N
 
     measured = beside_pca(info, vectors.astype(np.float32), queries.astype(np.float32), _CANDIDATES)
     console.print(f"What {info.reduced_dim} dimensions lose, and what the re-rank wins back:")
-    print_table(
-        ["answer", "accuracy", "beta", "eta"],
-        [
-            [f"{name}, {answer}", *(f"{np.nanmean(each):.3f}" for each in astuple(stages[at]))]
-            for at, answer in enumerate(["reduced space", f"{_CANDIDATES} from FAISS re-ranked"])
-            for name, stages in measured.items()
-        ],
-    )
-    lead = Mean.of(measured["WMDS"][0].accuracy - measured["PCA"][0].accuracy)
-    ahead = (
-        "WMDS" if lead.value > lead.margin else "PCA" if lead.value < -lead.margin else "neither"
-    )
-    console.print(f"Reduced, {ahead} is ahead: WMDS's accuracy minus PCA's is {lead:.3f}.\n")
+    rows = [
+        [f"{name}, {answer}", *(f"{np.nanmean(each):.3f}" for each in astuple(stages[at]))]
+        for at, answer in enumerate(["reduced space", f"{_CANDIDATES} from FAISS re-ranked"])
+        for name, stages in measured.items()
+    ]
+    print_table(["answer", "accuracy", "beta", "eta"], rows)
+    console.print(verdict(measured["WMDS"][0].accuracy - measured["PCA"][0].accuracy), end="\n\n")
+
+
+def verdict(leads: np.ndarray) -> str:
+    """Which reduction is better, given WMDS's accuracy minus PCA's for each query."""
+    lead = Mean.of(leads)
+    ahead = "neither" if abs(lead.value) <= lead.margin else "WMDS" if lead.value > 0 else "PCA"
+    return f"Before the re-rank, {ahead} is ahead: WMDS minus PCA is {lead:.3f} in accuracy."
 
 
 def _stay(address: str, http_address: str) -> None:

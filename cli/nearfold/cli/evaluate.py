@@ -103,9 +103,9 @@ def evaluate(
             _print(report, gains)
             console.print(advice, soft_wrap=True)
         if plot:
-            from nearfold.cli.curves import Curves
+            from nearfold.cli.curves import draw
 
-            Curves.measure(items, vectors, k, matching).save(plot)
+            draw(plot, items, vectors, k, matching)
             errors.print(f"Drew {plot}")
 
     if min_recall is not None and recall < min_recall:

@@ -11,14 +11,8 @@ from nearfold.client import Info
 from nearfold.index.arrays import Vectors
 from nearfold.index.candidates.searcher import Searcher
 from nearfold.index.candidates.training.build import TransformTrainer, build
-from nearfold.index.fidelity import Comparison
-from nearfold.index.fidelity.stages import (
-    Found,
-    Stage,
-    answers_of,
-    compare_stages,
-    first_candidates,
-)
+from nearfold.index.fidelity import Comparison, Summary, compare, summarize
+from nearfold.index.fidelity.stages import Stage, answers_of, compare_stages, first_candidates
 from nearfold.index.jit import read_only
 from nearfold.index.kernels.bitmap import Bitmap
 from nearfold.index.kernels.distance import measure
@@ -30,27 +24,26 @@ from nearfold.index.projection.linear import pca
 from nearfold.index.values.options import SearchOptions
 from nearfold.index.values.settings import Settings
 
+_STAGES = (None, Stage.PROJECTION)
+
 
 def by_dimension(
     info: Info, vectors: Vectors, queries: Vectors, k: int, dimensions: list[int]
-) -> dict[int, Comparison]:
+) -> dict[int, Summary]:
     """The projection stage at each reduced dimension. `vectors` are in random order."""
     (settings, rows), rng = _loaded(info, vectors), np.random.default_rng(0)
-    searcher, trainer = (
-        Searcher(rows, rows.live, None),
-        TransformTrainer(rows, settings, rows.live.slots),
-    )
-    options, stages, measured = SearchOptions(k=k), (None, Stage.PROJECTION), {}
+    trainer, options = TransformTrainer(rows, settings, rows.live.slots), SearchOptions(k=k)
+    searcher, queries, measured = Searcher(rows, rows.live, None), settings.scaled(queries), {}
     for dimension in dimensions:
         transform = trainer.transform(trainer.fit(dimension), rng)
-        answers = answers_of(searcher, settings.scaled(queries), None, options, stages, transform)
-        measured[dimension] = compare_stages(answers)[Stage.PROJECTION]
+        answers = answers_of(searcher, queries, None, options, _STAGES, transform)
+        measured[dimension] = summarize(compare_stages(answers)[Stage.PROJECTION])
     return measured
 
 
 def beside_pca(
     info: Info, vectors: Vectors, queries: Vectors, candidates: int
-) -> dict[str, list[Comparison]]:
+) -> dict[str, tuple[Comparison, Comparison]]:
     """The projection stage and the results, in an index over PCA and in one over WMDS.
 
     The results are the best of FAISS's first `candidates`, even where a scan would cost less.
@@ -58,14 +51,13 @@ def beside_pca(
     (settings, rows), options, measured = _loaded(info, vectors), SearchOptions(), {}
     principal = pca(rows.metric.for_projection(rows.vectors), settings.reduced_dim or settings.dim)
     for name, projection in ("PCA", principal), ("WMDS", None):
-        searcher = Searcher(
-            rows, rows.live, build(rows, settings, queries[:0], lambda _: None, projection)
-        )
-        answers = answers_of(searcher, queries, None, options, (None, Stage.PROJECTION))
+        generation = build(rows, settings, queries[:0], lambda _: None, projection)
+        searcher = Searcher(rows, rows.live, generation)
+        answers = answers_of(searcher, queries, None, options, _STAGES)
         slots = first_candidates(searcher, queries, options.k, options.target_recall, candidates)
-        distances = measure(rows, queries, slots)
-        answers[Stage.RESULTS] = Found.best_of([Found(distances, distances)], options.k)
-        measured[name] = list(compare_stages(answers).values())
+        reranked = np.sort(measure(rows, queries, slots))[:, : options.k]
+        reduced = compare_stages(answers)[Stage.PROJECTION]
+        measured[name] = reduced, compare(answers[None].distances, reranked)
     return measured
 
 

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from nearfold.client import Collection, Session
+from nearfold.client import Collection
 from nearfold.client.inputs import Where
 
 PAGE = 20
@@ -100,13 +100,8 @@ def play(pager: Pager, needs: Sequence[Need]) -> NDArray[np.int64]:
     return np.array([_play(pager, need) for need in needs], np.int64)
 
 
-def with_feedback(
-    items: Collection,
-    method: str = "aqk",
-    where: Where | None = None,
-    watch: Callable[[Need, Session], None] = lambda *_: None,
-) -> Pager:
-    """Pages from a feedback session. `watch` is given the session after every round."""
+def with_feedback(items: Collection, method: str = "aqk", where: Where | None = None) -> Pager:
+    """Pages from a feedback session."""
 
     def pages(need: Need) -> Pages:
         with items.start_session(
@@ -114,7 +109,6 @@ def with_feedback(
         ) as session:
             while True:
                 session.feedback(*(yield session.page.ids), only_unseen=True)
-                watch(need, session)
 
     return pages
 

@@ -16,17 +16,13 @@ from nearfold.index.candidates.rwlock import ReadWriteLock
 from nearfold.index.jit import kernel
 from nearfold.index.kernels.bitmap import Bitmap
 
-MAX_ASSIGNMENTS = 2
-"""The most inverted lists that can hold one row."""
-
+MAX_ASSIGNMENTS = 2  # The most inverted lists that can hold one row.
 _SAMPLED_MEMBERS = 8192  # Over all lists: testing them costs about as much as `select_lists`.
 _FEWEST_SAMPLED = 8
 _QUERY_BY_QUERY = 11  # The FastScan kernel that scans each query's lists in the order given.
 _CACHED_BYTES = 16 << 20  # Codes past this size come from memory. Then it pays to use
 _LIST_BY_LIST = 13  # the kernel that reads a list once for several queries,
 _QUERIES_PER_READ = 12  # and this is the most that it can take.
-
-_pointer = faiss.swig_ptr
 
 Candidates = tuple[Slots, Vectors, Floats]
 """Each query's best entries: (queries, count) slots, padded with -1; their scores, which are
@@ -133,19 +129,11 @@ class IvfIndex:
                 if not all_covered:
                     allowed = allowed.below(coverage.length, without=coverage.outliers)
                 bitmap = allowed.bitmap
-                selector = faiss.IDSelectorBitmap(len(bitmap), _pointer(bitmap))
+                selector = faiss.IDSelectorBitmap(len(bitmap), faiss.swig_ptr(bitmap))
                 options = faiss.SearchParametersIVF(nprobe=lists.shape[1], sel=selector)
-            self._index.search_preassigned_c(  # The Python wrapper of this takes no options.
-                len(lists),
-                _pointer(queries),
-                count,
-                _pointer(lists),
-                _pointer(biases),
-                _pointer(scores),
-                _pointer(slots),
-                False,
-                options,
-            )
+            # The C method, since its Python wrapper takes no options.
+            points, *arrays = map(faiss.swig_ptr, (queries, lists, biases, scores, slots))
+            self._index.search_preassigned_c(len(lists), points, count, *arrays, False, options)
         return slots, scores, stats
 
     def search(self, probes: Probes, allowed: Bitmap, count: int, coverage: Coverage) -> Slots:

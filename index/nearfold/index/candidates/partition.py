@@ -16,9 +16,7 @@ from nearfold.index.arrays import Ints, Vectors
 from nearfold.index.jit import kernel
 
 TRAINING_ROWS_PER_LIST = 48
-SECOND_SHARE = 0.5
-"""The share of the rows that are in two lists. More would add bytes, and save little scanning."""
-
+SECOND_SHARE = 0.5  # The share of rows in two lists. More would add bytes, and save little.
 _CLUSTERING_STEPS = 5
 _CHOICES = 16  # A second list is one of this many nearest.
 _SAME_DIRECTION = 2.0  # SOAR's lambda: the penalty on a second residual parallel to the first.

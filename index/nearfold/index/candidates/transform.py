@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from numpy.random import Generator
 from numpy.typing import NDArray
 
 from nearfold.index.arrays import Floats, Vectors
@@ -35,12 +36,7 @@ class IndexTransform:
 
     @classmethod
     def around(
-        cls,
-        metric: Metric,
-        projection: Projection,
-        sample: Vectors,
-        rng: np.random.Generator,
-        codes: int = 0,
+        cls, metric: Metric, projection: Projection, sample: Vectors, rng: Generator, codes: int
     ) -> Self:
         """The transform around a projection, with `codes` subquantizers or as many as that needs.
 

@@ -9,8 +9,7 @@ from scipy.special import betaincinv
 from nearfold.index.arrays import Flags, Floats, Ints
 from nearfold.index.kernels.ranks import true_ranks
 
-TAIL = 0.025
-"""The chance that each end of a 95% interval may miss."""
+TAIL = 0.025  # The chance that each end of a 95% interval may miss.
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,16 +24,12 @@ class Stage(StrEnum):
     PROJECTION = "projection"
     CANDIDATES = "candidates"
     RESULTS = "results"
-    FEEDBACK = "feedback"
-    """The monitor keeps feedback pages apart from other results."""
+    FEEDBACK = "feedback"  # The monitor keeps feedback pages apart from other results.
 
 
 @dataclass(frozen=True)
 class Found:
-    """What one stage found: true distances, and the scores that it ranked by.
-
-    Both have shape (queries, k), and are padded with infinity.
-    """
+    """One stage's (queries, k) true distances, and the scores it ranked by. Infinity pads both."""
 
     distances: Floats
     scores: Floats
@@ -64,22 +60,37 @@ def answers_of(
 ) -> Answers:
     """The answers of those `stages` that the searcher has, for `options`' k and target recall.
 
-    Args:
-        own: (queries,) the slot that each query must not find, or nothing.
-        transform: Takes the place of the index's own in the projection stage.
+    No query finds its `own` slot, if it has one. A `transform` replaces the index's own in the
+    projection stage.
     """
     own = own if own is not None and len(own) else np.full(len(queries), -1)
     k, target = options.k + bool((own >= 0).any()), options.target_recall
     transform = transform or (searcher.generation.transform if searcher.generation else None)
-    passes: list[Answers] = []
-    for step in np.array_split(np.arange(len(own)), len(own) // (_QUERIES_PER_PASS + 1) + 1):
-        passes.append({})
-        for stage, ranked in _ranked(searcher, queries[step], k, target, stages, transform).items():
-            absent = (ranked.slots < 0) | (ranked.slots == own[step, None])
-            distances = measure(searcher.rows, queries[step], np.where(absent, -1, ranked.slots))
-            found = Found(distances, np.where(absent, np.inf, ranked.distances))
-            passes[-1][stage] = Found.best_of([found], min(options.k, searcher.allowed.count))
-    return stacked(passes)
+
+    def answer(queries: Vectors, own: Slots) -> Answers:
+        ranked: dict[Stage | None, Neighbours] = {}
+        if None in stages:
+            ranked[None] = exact(searcher.rows, queries, searcher.allowed.slots, k)
+        scores = np.zeros((len(queries), k))
+        if Stage.PROJECTION in stages and transform and len(queries):
+            ranked[Stage.PROJECTION] = _nearest_projected(searcher, transform, queries, k)
+            scores = ranked[Stage.PROJECTION].distances
+        if Stage.CANDIDATES in stages and searcher.generation and len(queries):
+            # FAISS's order stays. The scores only settle how many of the first k each shard gives.
+            slots = first_candidates(searcher, queries, k, target, k)
+            ranked[Stage.CANDIDATES] = Neighbours(slots, scores)
+        if Stage.RESULTS in stages:
+            ranked[Stage.RESULTS] = searcher.nearest(queries, k, target)
+        answers = {}
+        for stage, each in ranked.items():
+            absent = (each.slots < 0) | (each.slots == own[:, None])
+            distances = measure(searcher.rows, queries, np.where(absent, -1, each.slots))
+            found = Found(distances, np.where(absent, np.inf, each.distances))
+            answers[stage] = Found.best_of([found], min(options.k, searcher.allowed.count))
+        return answers
+
+    steps = np.array_split(np.arange(len(own)), len(own) // (_QUERIES_PER_PASS + 1) + 1)
+    return stacked([answer(queries[step], own[step]) for step in steps])
 
 
 def stacked(parts: Sequence[Answers]) -> Answers:
@@ -109,31 +120,6 @@ def first_candidates(
         points, searcher.allowed, params.probe_budget if params else np.inf
     )
     return lists.search(probes, searcher.allowed, count, lists.coverage_to(lists.length))
-
-
-def _ranked(
-    searcher: Searcher,
-    queries: Vectors,
-    k: int,
-    target_recall: float,
-    stages: Collection[Stage | None],
-    transform: IndexTransform | None,
-) -> dict[Stage | None, Neighbours]:
-    """Each stage's first k slots, with its scores in the place of distances."""
-    ranked: dict[Stage | None, Neighbours] = {}
-    if None in stages:
-        ranked[None] = exact(searcher.rows, queries, searcher.allowed.slots, k)
-    if Stage.PROJECTION in stages and transform and len(queries):
-        ranked[Stage.PROJECTION] = _nearest_projected(searcher, transform, queries, k)
-    if Stage.CANDIDATES in stages and searcher.generation and len(queries):
-        slots = first_candidates(searcher, queries, k, target_recall, k)
-        # FAISS's order stays. The scores only settle how many of the first k each shard gives.
-        projected = ranked.get(Stage.PROJECTION)
-        scores = projected.distances if projected else np.zeros(slots.shape)
-        ranked[Stage.CANDIDATES] = Neighbours(slots, scores)
-    if Stage.RESULTS in stages:
-        ranked[Stage.RESULTS] = searcher.nearest(queries, k, target_recall)
-    return ranked
 
 
 def _nearest_projected(

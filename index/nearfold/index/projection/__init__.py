@@ -5,17 +5,8 @@ Retrieval".
 """
 
 from nearfold.index.projection.base import Form, Projection, projection_from_arrays
-from nearfold.index.projection.free import FreeProjection
 from nearfold.index.projection.linear import LinearProjection
 from nearfold.index.projection.sample import Sample
 from nearfold.index.projection.wmds import WMDS
 
-__all__ = [
-    "WMDS",
-    "Form",
-    "FreeProjection",
-    "LinearProjection",
-    "Projection",
-    "Sample",
-    "projection_from_arrays",
-]
+__all__ = ["WMDS", "Form", "LinearProjection", "Projection", "Sample", "projection_from_arrays"]

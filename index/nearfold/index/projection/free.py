@@ -12,14 +12,9 @@ from nearfold.index.projection.linear import LinearProjection
 from nearfold.index.projection.majorization import embed
 from nearfold.index.projection.pairs import BLOCK_ROWS
 
-NEAREST_ANCHORS = 96
-"""The anchors that a new vector is embedded against: about as many as a fitted row has pairs."""
-
-EMBEDDING_STEPS = 20
-"""Enough steps to settle near the anchors. Exact convergence would overfit them."""
-
-FARTHEST = 1e9
-"""Where coordinates are clipped, in anchor radii, so that no squared length overflows float32."""
+NEAREST_ANCHORS = 96  # A new vector is embedded against about as many as a fitted row has pairs.
+EMBEDDING_STEPS = 20  # Enough to settle near the anchors. Exact convergence would overfit them.
+FARTHEST = 1e9  # Coordinates are clipped at this many anchor radii, so that no square overflows.
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,18 +8,15 @@ from numpy.typing import NDArray
 
 from nearfold.index.arrays import Vectors
 
-BLOCK_ROWS = 1024
-"""Rows centred at once, so that projecting a memory-mapped file does not copy all of it."""
+BLOCK_ROWS = 1024  # Centred at once, so that projecting a memory-mapped file does not copy it all.
 
 
 @dataclass(frozen=True, eq=False)
 class LinearProjection:
-    """Maps x to (x - mean) @ matrix, in the data's own units."""
+    """Maps x to (x - mean) @ matrix, in the data's own units. The matrix is (dim, reduced_dim)."""
 
     mean: Vectors
-    """Shape (dim,)."""
     matrix: Vectors
-    """Shape (dim, reduced_dim)."""
 
     @property
     def reduced_dim(self) -> int:
@@ -27,6 +24,7 @@ class LinearProjection:
 
     @property
     def linear(self) -> "LinearProjection":
+        """The linear map that a projection is, or starts from."""
         return self
 
     def transform(self, vectors: Vectors) -> Vectors:
@@ -40,6 +38,7 @@ class LinearProjection:
         return images.reshape(len(vectors), self.reduced_dim)
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
+        """Plain arrays for `np.savez`, which `projection_from_arrays` reads."""
         return {"mean": self.mean, "matrix": self.matrix}
 
 

@@ -17,12 +17,10 @@ import numpy as np
 from nearfold.index.arrays import Floats
 from nearfold.index.projection.pairs import Pairs, Points
 
-STRIDE = 4.0
-MOMENTUM = 0.3
-"""A long step is `STRIDE` plain steps plus this share of the step before."""
+STRIDE, MOMENTUM = 4.0, 0.3  # A long step is that many plain steps, plus this share of the last.
+RIDGE = 1e-3  # Added to X'VX, times its mean eigenvalue, to hold still what the sample barely sees.
 
-RIDGE = 1e-3
-"""Curvature added to X'VX, over its mean eigenvalue. It holds still what the sample barely sees."""
+_Map = Callable[[Points], Points]
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,13 +39,11 @@ def fit_matrix(
     ridge = RIDGE * values.sum() / len(vectors) or 1.0
     inverse = (1 / (values + ridge)).astype(points.dtype)[:, None]
     basis = vectors.astype(points.dtype)
-    return _majorize(
-        pairs,
-        basis[:, :reduced_dim].copy(),
-        images_of=lambda matrix: points @ matrix,
-        step_for=lambda downhill: basis @ (inverse * (basis.T @ (points.T @ downhill))),
-        steps=steps,
-    )
+
+    def step_for(downhill: Points) -> Points:
+        return basis @ (inverse * (basis.T @ (points.T @ downhill)))
+
+    return _majorize(pairs, basis[:, :reduced_dim].copy(), lambda w: points @ w, step_for, steps)
 
 
 def fit_images(pairs: Pairs, start: Points, steps: int) -> Descent:
@@ -57,13 +53,7 @@ def fit_images(pairs: Pairs, start: Points, steps: int) -> Descent:
     """
     curvature = 2 * pairs.degrees(pairs.weights).astype(start.dtype)[:, None]
     curvature[curvature == 0] = 1  # A point in no pair does not move.
-    return _majorize(
-        pairs,
-        start,
-        images_of=lambda images: images,
-        step_for=lambda downhill: downhill / curvature,
-        steps=steps,
-    )
+    return _majorize(pairs, start, lambda same: same, lambda downhill: downhill / curvature, steps)
 
 
 def embed(start: Floats, anchors: Floats, distances: Floats, weights: Floats, steps: int) -> Floats:
@@ -95,13 +85,9 @@ def _coefficients(weights: Floats, distances: Floats, lengths: Floats) -> Floats
 
 
 def _majorize(
-    pairs: Pairs,
-    solution: Points,
-    *,
-    images_of: Callable[[Points], Points],
-    step_for: Callable[[Points], Points],
-    steps: int,
+    pairs: Pairs, solution: Points, images_of: _Map, step_for: _Map, steps: int
 ) -> Descent:
+    """`images_of` maps a solution to its images, and `step_for` a downhill direction to a step."""
     images = images_of(solution)
     lengths = pairs.lengths(images)
     stress = [pairs.stress(lengths)]

@@ -14,14 +14,9 @@ from nearfold.index.arrays import Floats, Ints
 Points = NDArray[np.floating]
 """One point a row, centred and of about unit size, in single or double precision."""
 
-RANDOM_PARTNERS = 4
-"""Random pairs for each point, which stop far-apart regions from landing on each other."""
-
-BLOCK_ROWS = 256
-"""Rows of the distance matrix held at once: enough for a matrix product to run at full speed."""
-
-CACHED_VALUES = 1 << 16
-"""Coordinates gathered at once, few enough to stay in the processor's cache."""
+RANDOM_PARTNERS = 4  # For each point. They stop far-apart regions from landing on each other.
+BLOCK_ROWS = 256  # Rows of the distance matrix held at once: enough for a full-speed product.
+CACHED_VALUES = 1 << 16  # Coordinates gathered at once, few enough to stay in the CPU's cache.
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,22 +13,11 @@ from nearfold.index.projection.linear import LinearProjection
 from nearfold.index.projection.majorization import fit_images, fit_matrix
 from nearfold.index.projection.pairs import Pairs, Points, neighbour_pairs, uniform_pairs
 
-SAMPLE_SIZE = 8000
-"""The most rows to fit. Finding neighbours is quadratic in it, and more add little fidelity."""
-
-SAMPLE_VALUES = 1 << 25
-"""Bounds the sample of very long vectors, whose fit takes time cubic in its rows."""
-
-DRAWS_PER_ROW = 8
-"""Ends the search for distinct rows in a large collection that repeats a few."""
-
-OUTLIER_FACTOR = 20
-"""A row this many times farther out than 99% of the rows would dominate the mean and the stress."""
-
-LINEAR_STEPS = 8
-FREE_STEPS = 30
-"""The majorization steps. Past these, the stress falls but unseen vectors hardly gain."""
-
+SAMPLE_SIZE = 8000  # Finding neighbours is quadratic in the rows, and more add little fidelity.
+SAMPLE_VALUES = 1 << 25  # Bounds a sample of very long vectors, whose fit is cubic in its rows.
+DRAWS_PER_ROW = 8  # Ends the search for distinct rows in a large collection that repeats a few.
+OUTLIER_FACTOR = 20  # A row this many times farther out than 99% of rows would dominate the stress.
+LINEAR_STEPS, FREE_STEPS = 8, 30  # More steps lower the stress, but hardly help unseen vectors.
 SINGLE_PRECISION_RADIUS = 0.03
 """Float32 resolves a neighbourhood whose radius is this share of its distance from the mean."""
 

@@ -11,8 +11,7 @@ from nearfold.index.errors import InvalidInputError, NotReadyError
 from nearfold.index.projection.base import Form, Projection
 from nearfold.index.projection.sample import Sample
 
-LARGEST_VALUE = 1e34
-"""Leaves room in float32 for an image, which sums thousands of values."""
+LARGEST_VALUE = 1e34  # Leaves room in float32 for an image, which sums thousands of values.
 
 
 class WMDS:

@@ -25,9 +25,7 @@ from nearfold.index.projection import Projection, Sample
 from nearfold.index.projection.sample import SAMPLE_SIZE
 from nearfold.index.values.settings import Settings
 
-FEWEST_ROWS = 200
-"""The fewest rows to index. Fewer leave too little to fit to, once some are held out."""
-
+FEWEST_ROWS = 200  # Fewer are not indexed: too little is left to fit to once some are held out.
 _QUERIES = 1000
 _SAMPLE_SIZES = (4000, SAMPLE_SIZE)
 _ROWS_PER_SAMPLED = 16  # One row in this many is sampled, which keeps the fit a small part.

@@ -14,9 +14,7 @@ from nearfold.index.kernels.rows import Rows
 from nearfold.index.values.options import DEFAULT_RECALL
 
 _CHOICES = (12, 16, 24, 32, 40, 48, 64, 80, 96, 112, 128, 160, 192, 256)
-MOST_DIMENSIONS = 2 * _CHOICES[-1]
-"""The largest reduced dimension that is chosen, rather than asked for."""
-
+MOST_DIMENSIONS = 2 * _CHOICES[-1]  # The most that a build chooses. A user may ask for more.
 _QUERIES = 150
 _K = 10
 # The share of a Gaussian's variance that is lost to 16 codewords: along one axis, and in a plane.
