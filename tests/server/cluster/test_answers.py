@@ -191,7 +191,7 @@ from nearfold.server.config import Config
 
 with joined(Config(data="", address="", runtime="", ray=sys.argv[1])) as cluster:
     wide = ClusterDatabase(cluster, Path(sys.argv[2])).collection("wide")
-    wide.count()
+    wide.get(["none"], Include())
     memory_gate.set(lambda size: size and print(size, tracemalloc.get_traced_memory()[1]))
     tracemalloc.start()
     wide.get([str(row) for row in range(16)], Include())
