@@ -20,9 +20,9 @@ from google.protobuf.message_factory import GetMessageClass
 
 from nearfold.client import Client
 from nearfold.index import limits
-from nearfold.server.processes.supervisor import Server
+from nearfold.server import Server
+from nearfold.server.rpc.methods import all_methods, path_of
 from nearfold.server.rpc.parsing import MAX_LIST_LENGTH, MAX_REQUEST_BYTES
-from nearfold.server.rpc.transcoding import all_methods, path_of
 from nearfold.server.services import decode_filter
 
 _METHODS = {method.name: method for method in all_methods()}

@@ -1,4 +1,4 @@
-"""This process as a writer, which all its clients share. See `Writer` in items.proto."""
+"""Numbers this process's writes, so that servers refuse late ones. See `Writer` in items.proto."""
 
 import os
 import secrets
@@ -44,6 +44,8 @@ class _Writes:
 
 
 class _ThisProcess:
+    """Holds the one writer id that all clients in a process share."""
+
     def __init__(self) -> None:
         self.begin_anew()
 

@@ -32,6 +32,9 @@ def checkpoint() -> None:
         raise CancelledError("the call was cancelled, or ran past its deadline")
 
 
+cancellation_lag: ContextVar[Callable[[], float]] = ContextVar("lag", default=lambda: 0.0)
+"""The seconds until `checkpoint` knows of every cancellation that has reached this process."""
+
 while_waiting: ContextVar[Callable[[], AbstractContextManager[None]]] = ContextVar(
     "while_waiting", default=nullcontext
 )

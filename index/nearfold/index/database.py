@@ -13,7 +13,13 @@ from nearfold.index.collection.base import BaseCollection
 from nearfold.index.collection.cache import CollectionCache
 from nearfold.index.collection.local import LocalCollection
 from nearfold.index.collection.snapshot import restore_snapshot
-from nearfold.index.errors import DamagedError, DiskError, NotFoundError, NotReadyError
+from nearfold.index.errors import (
+    CancelledError,
+    DamagedError,
+    DiskError,
+    NotFoundError,
+    NotReadyError,
+)
 from nearfold.index.sessions.service import Sessions
 from nearfold.index.storage.catalog import Catalog, Entry
 from nearfold.index.storage.collection_store import CollectionStore
@@ -160,7 +166,7 @@ class Database:
                 with self.catalog.adding(entry), writing_to(target):
                     draft.rename(target)
                     sync_folder(target.parent)
-            except DiskError:
+            except (CancelledError, DiskError):
                 shutil.rmtree(target, ignore_errors=True)
                 raise
         return self.opened(entry)

@@ -1,18 +1,13 @@
-"""Who may call what."""
+"""API keys, and the rights that they grant. `rpc.methods` has the right that each call needs."""
 
 import hmac
 from enum import IntEnum
 
-from google.protobuf.descriptor import MethodDescriptor
-from google.protobuf.descriptor_pb2 import MethodOptions
-
 from nearfold.server.config import Config
-
-NO_KEY = 'this server needs a valid API key, sent as "authorization: Bearer KEY"'
 
 
 class Right(IntEnum):
-    """Each includes those before it."""
+    """What a caller may do. Each right includes those before it."""
 
     NONE = 0
     READ = 1
@@ -20,15 +15,9 @@ class Right(IntEnum):
     WRITE = 3
 
 
-def right_needed(method: MethodDescriptor) -> Right:
-    """Read from the protos, where a call counts as a write unless it is marked otherwise."""
-    if "session" in (*method.input_type.fields_by_name, *method.output_type.fields_by_name):
-        return Right.SESSIONS
-    harmless = method.GetOptions().idempotency_level == MethodOptions.NO_SIDE_EFFECTS
-    return Right.READ if harmless else Right.WRITE
-
-
 class Keys:
+    """A server's API keys. If it has none, every caller has every right."""
+
     def __init__(self, config: Config) -> None:
         self._rights = [
             *((key.encode(), Right.WRITE) for key in config.api_keys),
@@ -37,7 +26,7 @@ class Keys:
         self.required = bool(self._rights)
 
     def right_of(self, authorization: str) -> Right:
-        """Takes the header's value. The time taken tells nothing of how close a guess came."""
+        """The right that a header's value grants. The time taken does not depend on the keys."""
         if not self.required:
             return Right.WRITE
         scheme, _, token = authorization.partition(" ")

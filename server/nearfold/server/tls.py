@@ -15,7 +15,7 @@ def grpc_credentials(config: Config) -> grpc.ServerCredentials:
 
 
 def http_context(config: Config) -> ssl.SSLContext:
-    """Raises `OSError` if the files are unusable."""
+    """The TLS context of the HTTP port. Raises `OSError` if the files are unusable."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(config.tls_cert, config.tls_key, password="")  # Never prompts.
     if config.tls_client_ca:

@@ -17,11 +17,10 @@ from aiohttp.test_utils import TestClient, TestServer
 
 from benchmarks.fuzz import Fuzzer
 from nearfold.client import Client
+from nearfold.server import Server
 from nearfold.server.config import Config
 from nearfold.server.gateway import app, buffers
-from nearfold.server.gateway.app import MAX_BODY_BYTES
-from nearfold.server.gateway.buffers import MAX_HELD_BYTES
-from nearfold.server.processes.supervisor import Server
+from nearfold.server.gateway.buffers import MAX_BODY_BYTES, MAX_HELD_BYTES
 from nearfold.server.sockets import split
 from nearfold.v1.items_pb2 import GetResponse
 from nearfold.v1.search_pb2 import SearchBatchRequest
@@ -190,7 +189,7 @@ def test_a_reply_that_is_not_read_is_dropped_when_its_room_is_needed(monkeypatch
         return reply
 
     workers = SimpleNamespace(unary_unary=lambda _: worker)
-    application = app._Gateway(Config(data="", address="", runtime=""), workers).application()
+    application = app.Gateway(Config(data="", address="", runtime=""), workers).app
 
     async def call():
         async with TestClient(TestServer(application)) as client:
@@ -214,7 +213,7 @@ def test_the_consoles_files_need_no_key_and_no_other_file_is_served(tmp_path, mo
     config = Config(data="", address="", runtime="", api_keys=("key",))
 
     async def browse():
-        async with TestClient(TestServer(app._Gateway(config, None).application())) as client:
+        async with TestClient(TestServer(app.Gateway(config, None).app)) as client:
             page = await client.get("/")
             assert (page.content_type, await page.text()) == ("text/html", "index.html")
             assert "img-src 'self' data: blob:" in page.headers["Content-Security-Policy"]

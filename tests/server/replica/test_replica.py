@@ -14,7 +14,7 @@ from nearfold.server.periodic import Periodic
 from nearfold.server.processes.supervisor import Server, StartError
 from nearfold.server.replica import snapshot_loader
 from nearfold.server.replica.copies import Copy, CopyNotes, noting
-from nearfold.server.rpc.transcoding import all_methods, path_of
+from nearfold.server.rpc.methods import all_methods, path_of
 from nearfold.server.services.items import ItemService
 from nearfold.v1.items_pb2 import ScrollRequest
 from tests.index.stores import flip, items, started

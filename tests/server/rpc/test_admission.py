@@ -16,7 +16,7 @@ from nearfold.server.config import Config
 from nearfold.server.rpc import admission, memory, watchdog
 from nearfold.server.rpc.batching import Batcher
 from nearfold.server.rpc.dispatch import Dispatcher
-from nearfold.server.rpc.transcoding import all_methods, path_of
+from nearfold.server.rpc.methods import POLICIES, Policy, QueueSpec, all_methods, path_of
 from nearfold.server.telemetry.prometheus import CALLS
 from nearfold.v1.collections_pb2 import SnapshotResponse
 from nearfold.v1.items_pb2 import GetRequest
@@ -37,31 +37,32 @@ def is_shed(call):
 
 
 @pytest.fixture
-def serve():
-    """Serves one method with `answer`, in a lane of its own."""
+def serve(monkeypatch):
+    """Serves one method with `answer`, in a queue of its own."""
     with ExitStack() as stack:
 
-        def start(method, answer, slots, queue=100, watched=True):
-            lane, budget = admission.Lane("some", slots, queue), memory.MemoryBudget()
-            dispatcher = Dispatcher(Config(data="", address="", runtime=""), budget)
-            dispatcher.add(METHODS[method], answer, Right.READ, lane)
+        def start(method, answer, slots, capacity=100, watched=True):
+            spec = QueueSpec("some", slots, capacity=capacity)
+            monkeypatch.setitem(POLICIES, method, Policy(Right.READ, spec))
+            dispatcher = Dispatcher(Config(data="", address="", runtime=""))
+            dispatcher.add(METHODS[method], answer)
             options = [*UNREAD, ("grpc.max_receive_message_length", -1)]
-            server = grpc.server(lane, [dispatcher], options=options)
+            server = grpc.server(dispatcher.inline, [dispatcher], options=options)
             address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
             server.start()
             stopped = threading.Event()
             stack.callback(stopped.set)
             stack.callback(lambda: server.stop(0).wait())
             if watched:
-                watchdog.Watchdog([lane], budget).start(stopped)
+                threading.Thread(target=dispatcher.watchdog.run, args=(stopped,)).start()
 
             def connect():
                 return stack.enter_context(grpc.insecure_channel(address, options))
 
             channel = connect()
             return SimpleNamespace(
-                lane=lane,
-                budget=budget,
+                queue=dispatcher.queues[spec],
+                budget=dispatcher.budget,
                 connect=connect,
                 channel=channel,
                 get=channel.unary_unary(GET),
@@ -83,7 +84,7 @@ class Held:
 
 
 def test_calls_past_the_queue_are_shed_and_the_rest_are_answered(serve):
-    server = serve("Get", held := Held(), slots=2, queue=3)
+    server = serve("Get", held := Held(), slots=2, capacity=3)
     calls = [server.get.future(named("a")) for _ in range(2)]
     eventually(lambda: len(held.begun) == 2)
     calls += [server.get.future(named("b")) for _ in range(5)]
@@ -93,15 +94,40 @@ def test_calls_past_the_queue_are_shed_and_the_rest_are_answered(serve):
     assert sum(call.code() is StatusCode.OK for call in calls) == len(held.begun) == 5
 
 
+def test_connections_take_turns_and_a_full_queue_sheds_from_the_busiest(serve):
+    server = serve("Get", held := Held(), slots=1, capacity=5)
+    many = [server.get.future(named("first"))]
+    eventually(lambda: held.begun)
+    many += [server.get.future(named("many")) for _ in range(5)]
+    eventually(lambda: len(server.queue._backlog) == 5)
+    lone = server.connect().unary_unary(GET).future(named("lone"))
+    (shed,) = eventually(lambda: [call for call in many if call.done()])
+    held.go.set()
+    assert is_shed(shed)
+    assert [call.code() for call in [lone, *many]].count(StatusCode.OK) == 6
+    assert held.begun == ["first", "many", "lone", "many", "many", "many"]
+
+
+def test_a_burst_of_silent_calls_makes_way_for_another_connection_at_once(serve, monkeypatch):
+    """None of the burst is old enough to be cut off, so nothing else would free a slot."""
+    monkeypatch.setattr(admission, "MAX_PARKED", 4)
+    monkeypatch.setattr(admission, "_SPARED_SECONDS", 1000)
+    server = serve("Get", lambda request: request, slots=2)
+    with stalled(server.channel, GET, 30) as burst:
+        eventually(lambda: len(server.queue.waiting()) == 6 and len(server.queue._backlog) == 24)
+        assert server.connect().unary_unary(GET)(named("a"), timeout=30) == named("a")
+    assert [call.code() for call in burst].count(StatusCode.OK) >= 27
+
+
 def test_a_call_is_shed_for_queueing_too_long_but_not_for_arriving_slowly(serve):
     server = serve("Get", held := Held(), slots=1)
     with stalled(server.channel, GET, 1, then=named("slow")) as (slow,):
-        eventually(lambda: server.lane.waiting() and server.lane._free == 1)
+        eventually(lambda: server.queue.waiting() and server.queue.free_slots == 1)
         first = server.get.future(named("first"))
         eventually(lambda: held.begun)
         queued = server.get.future(named("queued"))
-        eventually(lambda: server.lane._queue)
-        server.lane.patience = 0
+        eventually(lambda: server.queue._backlog)
+        server.queue.spec = server.queue.spec._replace(max_wait=0)
     held.go.set()
     assert (first.code(), slow.code(), is_shed(queued)) == (StatusCode.OK, StatusCode.OK, True)
     assert held.begun == ["first", "slow"]
@@ -114,28 +140,30 @@ def test_a_call_whose_deadline_passes_in_the_queue_is_never_run(serve):
     late = server.get.future(named("late"), timeout=0.2)
     assert late.code() is StatusCode.DEADLINE_EXCEEDED
     with stalled(server.channel, GET, 1, then=named("last")) as (last,):
-        eventually(lambda: len(server.lane._queue) == 2)  # So the server has heard of the deadline.
+        eventually(
+            lambda: len(server.queue._backlog) == 2
+        )  # So the server has heard of the deadline.
     held.go.set()
     assert first.code() is last.code() is StatusCode.OK
     assert held.begun == ["first", "last"]
 
 
-def test_stalled_calls_that_go_on_together_still_take_turns(serve):
+def test_parked_calls_that_go_on_together_still_take_turns(serve):
     server = serve("Get", held := Held(), slots=2)
     with stalled(server.channel, GET, 7, then=named("a")) as calls:
-        eventually(lambda: len(server.lane.waiting()) == 7 and server.lane._free == 2)
-    eventually(lambda: len(held.begun) + len(server.lane._resuming) == 7)
+        eventually(lambda: len(server.queue.waiting()) == 7 and server.queue.free_slots == 2)
+    eventually(lambda: len(held.begun) + len(server.queue._resuming) == 7)
     assert len(held.begun) == 2
     held.go.set()
     assert {call.code() for call in calls} == {StatusCode.OK}
-    eventually(lambda: server.lane._free == 2)
+    eventually(lambda: server.queue.free_slots == 2)
 
 
-def test_too_many_stalled_calls_cost_the_connection_that_has_the_most(serve, monkeypatch):
-    monkeypatch.setattr(admission, "MAX_STALLED", 4)
+def test_too_many_parked_calls_cost_the_connection_that_has_the_most(serve, monkeypatch):
+    monkeypatch.setattr(admission, "MAX_PARKED", 4)
     server = serve("Get", lambda request: request, slots=2)
     with stalled(server.channel, GET, 1) as (lone,):
-        eventually(server.lane.waiting)
+        eventually(server.queue.waiting)
         with stalled(server.connect(), GET, 10) as many:
             eventually(lambda: sum(call.done() for call in many) == 7)
             assert all(is_shed(call) for call in many if call.done())
@@ -156,13 +184,13 @@ def test_calls_that_wait_for_a_build_leave_their_slots_to_others(serve, database
     eventually(lambda: photos.store.view().state.builds_asked == 5, seconds=30)
     assert server.get(b"", timeout=30) == b""
     assert not any(call.done() for call in builds)
-    Maintenance(photos.record).tend()
+    Maintenance(photos.store).tend()
     assert {call.code() for call in builds} == {StatusCode.OK}
-    eventually(lambda: server.lane._free == 2)
+    eventually(lambda: server.queue.free_slots == 2)
 
 
 def test_too_many_calls_that_wait_for_a_build_are_shed(serve, monkeypatch):
-    monkeypatch.setattr(admission, "MAX_STALLED", 2)
+    monkeypatch.setattr(admission, "MAX_PARKED", 2)
     built = threading.Event()
     server = serve("Get", lambda request: wait_until(built.is_set, 0.01) or request, slots=1)
     calls = [server.get.future(b"") for _ in range(3)]
@@ -178,8 +206,8 @@ def test_requests_that_are_sent_in_part_are_shed_once_they_take_much_memory(serv
     monkeypatch.setattr(watchdog.resources, "private_bytes", lambda: used[0])
     server = serve("Get", lambda request: request, slots=2)
     with stalled(server.channel, GET, 10) as calls:
-        eventually(lambda: len(server.lane.waiting()) == 10 and server.lane._free == 2)
-        monkeypatch.setattr(admission, "_SAFE_SECONDS", 0)
+        eventually(lambda: len(server.queue.waiting()) == 10 and server.queue.free_slots == 2)
+        monkeypatch.setattr(admission, "_SPARED_SECONDS", 0)
         used[0] += 1000 * MIB
         eventually(lambda: sum(call.done() for call in calls) == 6)
     assert [is_shed(call) for call in calls].count(True) == 6
@@ -195,7 +223,7 @@ def test_large_replies_are_made_a_few_at_a_time_and_small_ones_do_not_wait(serve
 
     server = serve("Get", answer, slots=4)
     calls = [server.get.future(named(str(60 * MIB))) for _ in range(8)]
-    eventually(lambda: len(held.begun) + len(server.lane.waiting()) == 8)
+    eventually(lambda: len(held.begun) + len(server.queue.waiting()) == 8)
     assert server.get(named(str(MIB))) == named(str(MIB))
     assert len(held.begun) == 2
     held.go.set()
@@ -248,7 +276,7 @@ def test_a_stream_that_its_caller_drops_is_counted_and_logged(serve, caplog):
     server = serve("Snapshot", lambda _: iter([SnapshotResponse(data=bytes(MIB))] * 100), slots=1)
     before, stream = counted(), server.channel.unary_stream(SNAPSHOT)(b"")
     next(stream)
-    eventually(lambda: server.lane.waiting() and server.lane._free)
+    eventually(lambda: server.queue.waiting() and server.queue.free_slots)
     stream.cancel()
     (record,) = eventually(lambda: caplog.records)
     assert (record.fields["method"], record.fields["status"]) == ("Snapshot", "CANCELLED")
@@ -258,14 +286,14 @@ def test_a_stream_that_its_caller_drops_is_counted_and_logged(serve, caplog):
 def test_a_batch_lets_in_the_calls_that_are_being_read_and_waits_for_no_other(serve, monkeypatch):
     monkeypatch.setattr(admission, "_ARRIVAL_SECONDS", 1000)
     batches = []
-    gatherer = Batcher(lambda all_: batches.append(len(all_)) or all_, admission.let_others_arrive)
-    server = serve("Get", lambda request: gatherer.answer("kind", request), 8, watched=False)
+    batcher = Batcher(lambda all_: batches.append(len(all_)) or all_, admission.await_arrivals)
+    server = serve("Get", lambda request: batcher.answer("kind", request), 8, watched=False)
     with stalled(server.channel, GET, 1) as last:
         with stalled(server.channel, GET, 3) as middle:
-            eventually(lambda: len(server.lane.waiting()) == 4)
+            eventually(lambda: len(server.queue.waiting()) == 4)
             first = server.get.future(b"")
-            eventually(lambda: server.lane._fillers)
-        eventually(lambda: len(gatherer._queued["kind"]) == 3)
+            eventually(lambda: server.queue._batchers)
+        eventually(lambda: len(batcher._queued["kind"]) == 3)
         assert not batches
     assert {call.code() for call in [first, *middle, *last]} == {StatusCode.OK}
     assert batches[0] >= 4  # The last may still be on its way to the queue.
@@ -279,11 +307,11 @@ def test_callers_who_never_send_a_request_hold_no_search_up(serve, monkeypatch):
     monkeypatch.setattr(admission, "_ARRIVAL_SECONDS", 1000)
 
     def search(request):
-        admission.let_others_arrive()
+        admission.await_arrivals()
         return request
 
     server = serve("Get", search, slots=8, watched=False)
     with stalled(server.channel, GET, 5):
-        eventually(lambda: len(server.lane.waiting()) == 5)
+        eventually(lambda: len(server.queue.waiting()) == 5)
         now[0] += 1001
         assert server.get(b"", timeout=30) == b""

@@ -22,20 +22,20 @@ def test_calls_that_queue_run_as_one_batch_and_a_bad_one_fails_alone():
             raise InvalidInputError("negative")
         return [2 * number for number in numbers]
 
-    gatherer = Batcher(doubled)
+    batcher = Batcher(doubled)
     with ThreadPoolExecutor(4) as pool:
-        first = pool.submit(gatherer.answer, "kind", 0)
+        first = pool.submit(batcher.answer, "kind", 0)
         running.wait()
-        good, bad, other = (pool.submit(gatherer.answer, "kind", n) for n in (1, -1, 2))
-        assert gatherer.answer("another kind", 5) == 10
-        while len(gatherer._queued["kind"]) < 3:
+        good, bad, other = (pool.submit(batcher.answer, "kind", n) for n in (1, -1, 2))
+        assert batcher.answer("another kind", 5) == 10
+        while len(batcher._queued["kind"]) < 3:
             go_on.wait(0.001)
         go_on.set()
     assert (first.result(), good.result(), other.result()) == (0, 2, 4)
     with pytest.raises(InvalidInputError):
         bad.result()
     assert [-1, 1, 2] in batches
-    assert not gatherer._queued
+    assert not batcher._queued
 
 
 def test_concurrent_callers_each_get_their_own_hits_or_their_own_error(create):

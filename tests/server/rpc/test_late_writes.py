@@ -20,6 +20,7 @@ from nearfold.client.link import Link
 from nearfold.index.storage.disk.files import locked
 from nearfold.server.processes.supervisor import Server
 from nearfold.v1 import items_pb2, items_pb2_grpc
+from nearfold.v1.collections_pb2 import DropCollectionRequest
 from tests.index.stores import joined
 from tests.server.wire import connect, ended, eventually, http
 
@@ -176,3 +177,15 @@ def test_writes_that_are_given_up_behind_the_lock_are_dropped_even_by_a_stopped_
         assert http(server, UPSERT, conditional | upsert).status == 400
         eventually(lambda: ended_calls(server, "Patch") == 2)
         assert items.get("a")[0].payload == {"v": "new"}
+
+
+def test_a_drop_that_is_given_up_behind_the_lock_is_not_made(own):
+    server, folder = own
+    path = "/nearfold.v1.CollectionService/DropCollection"
+    request = DropCollectionRequest(collection="kept").SerializeToString()
+    with Client(server.address) as nf, connect(server) as channel, joined(folder) as database:
+        nf.create_collection("kept", dim=1)
+        with locked(database.catalog.sqlite.marker_path, fcntl.LOCK_EX):
+            assert ended(channel, path, request, timeout=0.3).code().name == "DEADLINE_EXCEEDED"
+        eventually(lambda: ended_calls(server, "DropCollection"))
+        assert "kept" in nf.list_collections()

@@ -1,4 +1,4 @@
-"""Silent and slow callers of a real server, on every lane."""
+"""Silent and slow callers of a real server, on every admission queue."""
 
 import grpc
 import numpy as np
@@ -8,8 +8,8 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from nearfold.client import Client
-from nearfold.server.rpc.admission import MAX_STALLED
-from nearfold.server.rpc.transcoding import all_methods, path_of
+from nearfold.server.rpc.admission import MAX_PARKED
+from nearfold.server.rpc.methods import all_methods, path_of
 from nearfold.v1.collections_pb2 import SnapshotRequest
 from nearfold.v1.sessions_pb2 import ScrollSessionRequest
 from tests.server.wire import UNREAD, connect, ended, eventually, health, stalled
@@ -19,10 +19,10 @@ PATHS = {method.name: path_of(method) for method in all_methods()} | {
     "Watch": "/grpc.health.v1.Health/Watch",
     "Reflection": "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
 }
-ONE_OF_EACH_LANE = "Search", "Scroll", "More", "Upsert", "Evaluate", "Restore", "Reflection"
+ONE_OF_EACH_QUEUE = "Search", "Scroll", "More", "Upsert", "Evaluate", "Restore", "Reflection"
 
 
-@pytest.mark.parametrize("name", [*ONE_OF_EACH_LANE, "Check", "Watch"])
+@pytest.mark.parametrize("name", [*ONE_OF_EACH_QUEUE, "Check", "Watch"])
 def test_calls_that_never_send_their_request_hold_no_other_up(server, name):
     with connect(server) as silent, connect(server) as channel:
         path = PATHS["Check" if name == "Watch" else name]
@@ -34,8 +34,8 @@ def test_calls_that_never_send_their_request_hold_no_other_up(server, name):
 
 
 def test_a_flood_of_silent_calls_is_shed_down_to_a_bound(server):
-    with connect(server) as channel, stalled(channel, PATHS["Check"], 3 * MAX_STALLED) as calls:
-        eventually(lambda: sum(call.done() for call in calls) == 2 * MAX_STALLED)
+    with connect(server) as channel, stalled(channel, PATHS["Check"], 3 * MAX_PARKED) as calls:
+        eventually(lambda: sum(call.done() for call in calls) == 2 * MAX_PARKED)
         assert {call.code() for call in calls if call.done()} == {StatusCode.RESOURCE_EXHAUSTED}
         assert health(channel) == HealthCheckResponse.SERVING
 
@@ -67,7 +67,7 @@ def test_paused_streams_hold_no_other_call_up_and_go_on_afterwards(server, creat
 def test_health_can_be_watched_by_more_callers_than_there_are_threads(server):
     with connect(server) as channel:
         stub = HealthStub(channel)
-        watches = [stub.Watch(HealthCheckRequest()) for _ in range(2 * MAX_STALLED)]
+        watches = [stub.Watch(HealthCheckRequest()) for _ in range(2 * MAX_PARKED)]
         assert {next(watch).status for watch in watches} == {HealthCheckResponse.SERVING}
         unknown = HealthCheckRequest(service="other")
         assert next(stub.Watch(unknown)).status == HealthCheckResponse.SERVICE_UNKNOWN

@@ -5,11 +5,12 @@ that it failed. But the caller is seen to be waiting after the tickets were give
 writes after a failure, through any coordinator, gets later tickets.
 """
 
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from nearfold.index.cancellation import checkpoint
+from nearfold.index.cancellation import cancellation_lag, checkpoint
 from nearfold.index.errors import (
     AlreadyExistsError,
     EngineError,
@@ -70,6 +71,7 @@ def _tickets(
             joined = shards.attempt(dict.fromkeys(parts, join))
             tickets = {n: each[0] for n, each in joined.items() if isinstance(each, tuple)}
             results(joined)
+        time.sleep(cancellation_lag.get()())
         checkpoint()
     except EngineError:
         with suppress(EngineError):

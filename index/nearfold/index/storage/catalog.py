@@ -117,7 +117,7 @@ class Catalog:
 
     @contextmanager
     def _changing(self, *, freeing: bool = False) -> Iterator[apsw.Connection]:
-        with self.sqlite.write(freeing=freeing) as connection:
+        with self.sqlite.write_if_wanted(freeing=freeing) as connection:
             yield connection
         self.sqlite.empty_log()  # Changes are rare, and an empty log has nothing to lose.
 

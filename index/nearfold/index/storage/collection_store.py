@@ -111,9 +111,10 @@ class CollectionStore:
         return view if self._watch.still_at(view.seq) else self.view()
 
     @contextmanager
-    def write(self, *, freeing: bool = False) -> Iterator[Commit]:
-        """Commits durably at the block's end. For `freeing`, see `Sqlite.write`."""
-        with self.sqlite.write(freeing=freeing) as connection:
+    def write(self, *, freeing: bool = False, if_wanted: bool = False) -> Iterator[Commit]:
+        """Commits durably at the block's end. See `Sqlite.write` and `Sqlite.write_if_wanted`."""
+        write = self.sqlite.write_if_wanted if if_wanted else self.sqlite.write
+        with write(freeing=freeing) as connection:
             commit = Commit(connection, schema.read_state(connection)[1])
             yield commit
             schema.write_state(connection, commit.state)

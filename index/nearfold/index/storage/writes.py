@@ -7,24 +7,18 @@ from itertools import compress
 import msgspec
 
 from nearfold.index.arrays import Flags
-from nearfold.index.cancellation import checkpoint
 from nearfold.index.errors import AlreadyExistsError, missing_item
 from nearfold.index.storage import item_table
 from nearfold.index.storage.collection_store import CollectionStore, Commit
 from nearfold.index.storage.fencing import fence
 from nearfold.index.storage.patching import patched
 from nearfold.index.values.writes import Delete, Existing, Patch, Upsert, Write, Writer
-from nearfold.rules import quoted as quoted
+from nearfold.rules import quoted
 
 
 def apply(store: CollectionStore, write: Write, writer: Writer | None = None) -> int:
-    """Commits the write. Returns how many items it found stored: replaced, skipped or changed.
-
-    Cancellation is checked last of all, under the write lock. So a write that its caller gave up
-    is either dropped, or commits before whatever that caller sends next.
-    """
-    with store.write(freeing=isinstance(write, Delete)) as commit:
-        checkpoint()
+    """Commits the write. Returns how many items it found stored: replaced, skipped or changed."""
+    with store.write(freeing=isinstance(write, Delete), if_wanted=True) as commit:
         if writer:
             fence(commit.connection, writer)
         match write:
@@ -34,7 +28,6 @@ def apply(store: CollectionStore, write: Write, writer: Writer | None = None) ->
                 found = _patch(store, commit, write)
             case Delete():
                 found = _delete(store, commit, write)
-        checkpoint()
     return found
 
 

@@ -1,9 +1,9 @@
-"""A process that answers calls."""
+"""A process that answers gRPC calls."""
 
 import signal
 import threading
 from collections.abc import Callable
-from contextlib import AbstractContextManager, closing, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +11,7 @@ import grpc
 
 from nearfold.index.database import AnyDatabase, Database
 from nearfold.index.storage.data_folder import DataFolder
-from nearfold.server.auth import right_needed
+from nearfold.server import sockets
 from nearfold.server.background.refresh import keep_up, warm_up
 from nearfold.server.child import DRAIN_SECONDS, report_ready, run_as_child
 from nearfold.server.cluster.base import Cluster
@@ -22,17 +22,14 @@ from nearfold.server.cluster.stats import keep_publishing
 from nearfold.server.config import Config
 from nearfold.server.periodic import Periodic
 from nearfold.server.replica.copies import CopyNotes, noting
-from nearfold.server.rpc.admission import Lanes
 from nearfold.server.rpc.dispatch import Dispatcher
 from nearfold.server.rpc.health import Health, add_reflection
-from nearfold.server.rpc.memory import MemoryBudget
 from nearfold.server.rpc.parsing import MAX_REQUEST_BYTES
-from nearfold.server.rpc.watchdog import Watchdog
 from nearfold.server.services import services_of
-from nearfold.server.sockets import connection_options
 from nearfold.server.tls import grpc_credentials
 
 _POLL_SECONDS = 0.05
+_CONNECTION_CHECK_SECONDS = 0.5
 _OPTIONS = [
     ("grpc.so_reuseport", 1),
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
@@ -48,6 +45,8 @@ _OPTIONS = [
     ("grpc.keepalive_time_ms", 60_000),
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+    # A connection that never speaks would stay for two minutes.
+    ("grpc.server_handshake_timeout_ms", 10_000),
 ]
 
 
@@ -82,8 +81,7 @@ def _serve(
 ) -> None:
     periodic = Periodic()
     signal.signal(signal.SIGTERM, lambda *_: periodic.stopping.set())
-    lanes, budget, stopped = Lanes(config.max_queue), MemoryBudget(), threading.Event()
-    dispatcher, names = Dispatcher(config, budget), []
+    dispatcher, stopped, names = Dispatcher(config), threading.Event(), []
     notes = CopyNotes(config.runtime) if config.snapshots else None
     for service in services_of(database, config):
         names.append(service.descriptor.full_name)
@@ -91,12 +89,10 @@ def _serve(
             answer = getattr(service, method.name)
             if notes:
                 answer = noting(method, answer, database.catalog, notes)
-            dispatcher.add(method, answer, right_needed(method), lanes.of(method))
-    add_reflection(dispatcher, lanes.reflection, names)
-    health = Health(dispatcher, lanes.health, names)
-    Watchdog(lanes.all(), budget).start(stopped)
-    server = grpc.server(lanes.search, [dispatcher], options=_options())
-    _listen(server, config)
+            dispatcher.add(method, answer)
+    add_reflection(dispatcher, names)
+    health = Health(dispatcher, names)
+    server = listen(dispatcher, config, stopped)
 
     while dispatcher.loading and not periodic.stopping.wait(_POLL_SECONDS):
         dispatcher.loading = not config.loaded_marker.exists()
@@ -120,18 +116,29 @@ def _serve(
     thread.join()
 
 
-def _options() -> list[tuple[str, int]]:
-    return [*_OPTIONS, *connection_options()]
-
-
-def _listen(server: grpc.Server, config: Config) -> None:
+def listen(dispatcher: Dispatcher, config: Config, stopped: threading.Event) -> grpc.Server:
+    """Starts the gRPC server, and the threads that guard it until `stopped`."""
+    limits = [  # Each listener counts its own connections, so the gateway's way in stays open.
+        ("grpc.max_allowed_incoming_connections", sockets.max_connections()),
+        ("grpc.max_connection_idle_ms", round(1000 * sockets.IDLE_SECONDS)),
+    ]
+    server = grpc.server(dispatcher.inline, [dispatcher], options=_OPTIONS + limits)
     if config.tls_cert:
-        server.add_secure_port(config.address, grpc_credentials(config))
+        port = server.add_secure_port(config.address, grpc_credentials(config))
     else:
-        server.add_insecure_port(config.address)
+        port = server.add_insecure_port(config.address)
     if config.http_address:
         server.add_insecure_port(f"unix:{config.socket_of(config.worker)}")
+
+    def free_connections(stopped: threading.Event) -> None:
+        while not stopped.wait(_CONNECTION_CHECK_SECONDS):
+            with suppress(OSError):  # No descriptor is left to list them with.
+                sockets.close_idlest(port, dispatcher.busy_ports)
+
+    for guard in dispatcher.watchdog.run, free_connections:
+        threading.Thread(target=guard, args=(stopped,), daemon=True).start()
     server.start()
+    return server
 
 
 if __name__ == "__main__":

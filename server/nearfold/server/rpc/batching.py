@@ -12,16 +12,16 @@ _Answer = TypeVar("_Answer")
 
 
 @dataclass(slots=True)
-class _Call(Generic[_Request, _Answer]):
+class _Member(Generic[_Request, _Answer]):
     request: _Request
     answer: _Answer | None = None
-    leads: "list[_Call[_Request, _Answer]] | None" = None
+    leads: "list[_Member[_Request, _Answer]] | None" = None
     """The batch that this call's thread is to answer."""
     turn: threading.Lock = field(default_factory=threading.Lock)
 
 
 class Batcher(Generic[_Request, _Answer]):
-    """A call runs at once unless one of its kind is running; those that queue then run together.
+    """Runs a call at once unless one with its key is running; those that queue then run together.
 
     A batch starts after all its calls have arrived, so each sees every write made before it. If a
     batch fails, or its leader is cancelled, each call is answered alone.
@@ -30,36 +30,36 @@ class Batcher(Generic[_Request, _Answer]):
     def __init__(
         self,
         answer_all: Callable[[Sequence[_Request]], Sequence[_Answer]],
-        let_others_arrive: Callable[[], None] = lambda: None,
+        await_arrivals: Callable[[], None] = lambda: None,
     ) -> None:
-        self._answer_all, self._let_others_arrive = answer_all, let_others_arrive
+        self._answer_all, self._await_arrivals = answer_all, await_arrivals
         self._lock = threading.Lock()
-        self._queued: dict[Hashable, list[_Call[_Request, _Answer]]] = {}
-        """Has an entry for each kind that is running."""
+        self._queued: dict[Hashable, list[_Member[_Request, _Answer]]] = {}
+        """Has an entry for each key that is running."""
 
-    def answer(self, kind: Hashable, request: _Request) -> _Answer:
-        call: _Call[_Request, _Answer] = _Call(request)
+    def answer(self, key: Hashable, request: _Request) -> _Answer:
+        call: _Member[_Request, _Answer] = _Member(request)
         call.turn.acquire()
         with self._lock:
-            if kind in self._queued:
-                self._queued[kind].append(call)
+            if key in self._queued:
+                self._queued[key].append(call)
             else:
-                self._queued[kind], call.leads = [], [call]
+                self._queued[key], call.leads = [], [call]
                 call.turn.release()
         call.turn.acquire()
         if batch := call.leads:
             call.leads = None
             try:
-                self._let_others_arrive()
+                self._await_arrivals()
                 with self._lock:
-                    batch += self._queued[kind]
-                    self._queued[kind].clear()
+                    batch += self._queued[key]
+                    self._queued[key].clear()
                 self._run(batch)
             finally:
-                self._hand_over(kind, batch)
+                self._hand_over(key, batch)
         return self._answer_all([request])[0] if call.answer is None else call.answer
 
-    def _run(self, batch: list[_Call[_Request, _Answer]]) -> None:
+    def _run(self, batch: list[_Member[_Request, _Answer]]) -> None:
         try:
             answers = self._answer_all([call.request for call in batch])
         except EngineError:
@@ -69,10 +69,10 @@ class Batcher(Generic[_Request, _Answer]):
         for call, answer in zip(batch, answers, strict=True):
             call.answer = answer
 
-    def _hand_over(self, kind: Hashable, done: list[_Call[_Request, _Answer]]) -> None:
+    def _hand_over(self, key: Hashable, done: list[_Member[_Request, _Answer]]) -> None:
         for call in done[1:]:
             call.turn.release()
         with self._lock:
-            if following := self._queued.pop(kind):
-                self._queued[kind], following[0].leads = [], following
+            if following := self._queued.pop(key):
+                self._queued[key], following[0].leads = [], following
                 following[0].turn.release()

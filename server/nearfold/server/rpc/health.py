@@ -11,11 +11,8 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from nearfold.index.errors import NotFoundError
-from nearfold.rules import quoted as quoted
-from nearfold.server.auth import Right
-from nearfold.server.rpc.admission import Lane
+from nearfold.rules import quoted
 from nearfold.server.rpc.dispatch import Dispatcher
-from nearfold.server.rpc.exchange import Subscriber
 
 _HEALTH: Any = health_pb2.DESCRIPTOR.services_by_name["Health"]
 
@@ -23,16 +20,16 @@ _HEALTH: Any = health_pb2.DESCRIPTOR.services_by_name["Health"]
 class Health:
     """The health service, with one status for all of `names`. It starts as NOT_SERVING.
 
-    grpcio's own writes to watchers under the lock that checks need, so one watcher who does not
-    read would fail every probe.
+    grpcio's implementation writes to watchers under the lock that checks need, so one watcher who
+    does not read would fail every probe.
     """
 
-    def __init__(self, dispatcher: Dispatcher, lane: Lane, names: Sequence[str]) -> None:
+    def __init__(self, dispatcher: Dispatcher, names: Sequence[str]) -> None:
         self._names = {"", *names}
         self._serving = False
         self._watchers: set[Callable[[], None]] = set()
-        dispatcher.add(_HEALTH.methods_by_name["Check"], self._check, Right.NONE, lane)
-        dispatcher.add_subscription(_HEALTH.methods_by_name["Watch"], self._watch, Right.NONE, lane)
+        dispatcher.add(_HEALTH.methods_by_name["Check"], self._check)
+        dispatcher.add(_HEALTH.methods_by_name["Watch"], self._watch, subscription=True)
 
     def set(self, *, serving: bool) -> None:
         if serving != self._serving:
@@ -46,24 +43,24 @@ class Health:
             raise NotFoundError(f"there is no service {quoted(request.service)}")
         return HealthCheckResponse(status="SERVING" if self._serving else "NOT_SERVING")
 
-    def _watch(self, request: HealthCheckRequest, subscriber: Subscriber) -> None:
+    def _watch(self, request: Any, send: Callable[..., None], on_end: Callable[..., None]) -> None:
         if request.service not in self._names:
-            subscriber.send(HealthCheckResponse(status="SERVICE_UNKNOWN"))
+            send(HealthCheckResponse(status="SERVICE_UNKNOWN"))
             return
         in_order = threading.Lock()
 
         def tell() -> None:
             with in_order:
-                subscriber.send(self._check(request))
+                send(self._check(request))
 
         self._watchers.add(tell)
-        subscriber.on_end(partial(self._watchers.discard, tell))
+        on_end(partial(self._watchers.discard, tell))
         tell()
 
 
-def add_reflection(dispatcher: Dispatcher, lane: Lane, names: Sequence[str]) -> None:
+def add_reflection(dispatcher: Dispatcher, names: Sequence[str]) -> None:
     servicer: Any = reflection.ReflectionServicer(
         [*names, _HEALTH.full_name, reflection.SERVICE_NAME]
     )
     method: Any = reflection_pb2.DESCRIPTOR.services_by_name["ServerReflection"].methods[0]
-    dispatcher.add(method, partial(servicer.ServerReflectionInfo, context=None), Right.READ, lane)
+    dispatcher.add(method, partial(servicer.ServerReflectionInfo, context=None))

@@ -4,14 +4,12 @@ import logging
 import threading
 from time import monotonic
 
-from nearfold.server.rpc.admission import SLOW_READER
-from nearfold.server.rpc.calls import Call
+from nearfold.server.rpc.call import Call
+from nearfold.server.rpc.status import SLOW_READER
 
 BUDGET_BYTES = 384 << 20
-"""A large message waits while others take this much. Others wait at twice as much unread."""
-SMALL_BYTES = 64 << 10
-"""A message up to this size never waits."""
-_LARGE_BYTES = 4 << 20
+SMALL_BYTES = 64 << 10  # A message up to this size never waits for memory.
+_LARGE_BYTES = 4 << 20  # One up to this size waits only behind twice the budget in unread replies.
 
 _COPIES_IN_WORK = 4  # As read, as Python's values, in a protobuf message, and serialized.
 _COPIES_IN_TRANSIT = 2  # Python's and gRPC's.
@@ -46,9 +44,11 @@ class MemoryBudget:
         A call's own size does not count, so that the largest gets its turn. The first holder does
         not wait for the others, which may be waiting for it.
         """
+        if call.size <= SMALL_BYTES:
+            return True
         with self._lock:
             others = self._unread_bytes()
-            if call.size <= _LARGE_BYTES:  # The lanes' slots bound the work on these.
+            if call.size <= _LARGE_BYTES:  # The queues' slots bound the work on these.
                 others //= 2
             elif next(iter(self._working), None) is not call:
                 others += sum(self._working.values()) - self._working.get(call, 0)
@@ -59,7 +59,7 @@ class MemoryBudget:
             return True
 
     def release(self, call: Call) -> None:
-        """The call has stopped working on its messages."""
+        """Frees what `grant` reserved."""
         call.size = 0
         if call in self._working:
             with self._lock:
@@ -69,6 +69,11 @@ class MemoryBudget:
         """Counts a reply until `sent`. A stream also holds `kept` bytes of what it has fetched."""
         held = _CALL_BYTES + _COPIES_IN_TRANSIT * (size + kept)
         self._unread[call] = held, monotonic() + transfer_seconds(size)
+
+    def hold_to_end(self, call: Call, size: int) -> None:
+        """Counts a message that stays in memory, with no thread, until the call is over."""
+        self.sending(call, size)
+        call.on_end(lambda: self.sent(call))
 
     def sent(self, call: Call) -> None:
         self._unread.pop(call, None)

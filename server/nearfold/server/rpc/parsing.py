@@ -1,4 +1,4 @@
-"""Bytes to a request, within the limits on its size."""
+"""Parses a request, within the limits on its size."""
 
 import threading
 from typing import TypeVar
@@ -9,7 +9,7 @@ from nearfold.index.errors import InvalidInputError
 
 MAX_REQUEST_BYTES = 64 << 20
 MAX_LIST_LENGTH = 1_000_000
-_LEAST_ENTRY_BYTES = 2
+_MIN_ENTRY_BYTES = 2
 
 _Request = TypeVar("_Request", bound=Message)
 
@@ -18,9 +18,9 @@ _one_large_request = threading.Lock()
 
 
 def parse(kind: type[_Request], data: bytes) -> _Request:
-    """Not left to grpcio, which would report a malformed request as INTERNAL."""
+    """Parses a request of type `kind`. grpcio would report a malformed one as INTERNAL."""
     try:
-        if len(data) <= _LEAST_ENTRY_BYTES * MAX_LIST_LENGTH:
+        if len(data) <= _MIN_ENTRY_BYTES * MAX_LIST_LENGTH:
             return kind.FromString(data)
         with _one_large_request:
             request = kind.FromString(data)

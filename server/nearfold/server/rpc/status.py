@@ -13,7 +13,8 @@ from nearfold.server.logs import REQUEST_ID, current_call, request_id
 from nearfold.server.telemetry.prometheus import count_call
 from nearfold.v1 import ERROR_REASON, REPLY_TOO_LARGE
 
-RETRY_PUSHBACK = "grpc-retry-pushback-ms"
+PUSHBACK_TRAILER = ("grpc-retry-pushback-ms", "100")
+MAX_MESSAGE_LENGTH = 600  # Escaped, it still fits the 8 KiB that clients accept in trailers.
 
 _STATUS: dict[type[Exception], StatusCode] = {
     errors.InvalidInputError: StatusCode.INVALID_ARGUMENT,
@@ -27,8 +28,6 @@ _STATUS: dict[type[Exception], StatusCode] = {
     errors.CancelledError: StatusCode.CANCELLED,
 }
 _SERVERS_FAULT = {StatusCode.INTERNAL, StatusCode.DATA_LOSS, StatusCode.RESOURCE_EXHAUSTED}
-_LONGEST_MESSAGE = 600  # Escaped, it still fits the 8 KiB that clients accept in trailers.
-_PUSHBACK_MS = 100
 _SLOW_SECONDS = 1.0
 _EARLY_SECONDS = 0.02  # A client gives up a little before the server's copy of its deadline.
 
@@ -37,15 +36,61 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Failure:
+    """The status of a call that did not succeed."""
+
     code: StatusCode
     message: str
     shed: bool = False
     """Nothing was run, so the call is safe to repeat, whatever it does."""
     bug: Exception | None = None
     reason: str = ""
+    http_status: int = 0
+    """The HTTP status, where it is not the one that follows from `code`."""
+
+    @property
+    def label(self) -> str:
+        """Its name in logs and metrics."""
+        return "SHED" if self.shed else self.code.name
+
+
+class RefusedError(Exception):
+    """Ends the current call with `failure`."""
+
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+
+
+def overloaded(what: str, outcome: str = "nothing was done") -> Failure:
+    """The failure of a call that is shed because the server has too many of `what`."""
+    message = f"the server is overloaded with {what}; {outcome}, so try again"
+    return Failure(StatusCode.RESOURCE_EXHAUSTED, message, shed=True)
+
+
+UNKNOWN_KEY = Failure(
+    StatusCode.UNAUTHENTICATED,
+    'this server needs a valid API key, sent as "authorization: Bearer KEY"',
+)
+READ_ONLY_KEY = Failure(
+    StatusCode.PERMISSION_DENIED, "this API key is read-only; writing takes a full key"
+)
+READ_ONLY_SERVER = Failure(
+    StatusCode.FAILED_PRECONDITION,
+    "this server is a read-only replica; send writes and sessions to the primary",
+)
+LOADING = Failure(StatusCode.UNAVAILABLE, "this replica is still loading its first snapshots")
+NO_REQUEST = Failure(StatusCode.UNIMPLEMENTED, "the call ended without a request")
+SLOW_SENDER = overloaded("calls that wait for their callers, or for memory")
+TOO_MANY_BUILDS = overloaded("calls that wait for builds", "the build goes on")
+SLOW_READER = Failure(
+    StatusCode.RESOURCE_EXHAUSTED,
+    "the reply was read too slowly, and other calls needed the room that it held",
+)
 
 
 def failure_of(error: Exception, context: grpc.ServicerContext) -> Failure:
+    """The status for an exception that ended a call."""
+    if isinstance(error, RefusedError):
+        return error.failure
     if isinstance(error, errors.CancelledError | grpc.RpcError):  # Or it left a stream half sent.
         late = context.time_remaining() < _EARLY_SECONDS
         return Failure(StatusCode.DEADLINE_EXCEEDED if late else StatusCode.CANCELLED, str(error))
@@ -54,13 +99,14 @@ def failure_of(error: Exception, context: grpc.ServicerContext) -> Failure:
     for kind in type(error).__mro__:
         if kind in _STATUS:
             reason = REPLY_TOO_LARGE if isinstance(error, errors.ReplyTooLargeError) else ""
-            return Failure(_STATUS[kind], str(error)[:_LONGEST_MESSAGE], reason=reason)
+            return Failure(_STATUS[kind], str(error)[:MAX_MESSAGE_LENGTH], reason=reason)
     message = f"the call met a bug; the server's log has it under {request_id(current_call.get())}"
     return Failure(StatusCode.INTERNAL, message, bug=error)
 
 
-def succeed(method: str, arrived: float) -> None:
-    seconds = monotonic() - arrived
+def succeed(method: str) -> None:
+    """Counts and logs the current call."""
+    seconds = monotonic() - current_call.get()[0]
     count_call(method, "OK", seconds)
     level = logging.INFO if seconds >= _SLOW_SECONDS else logging.DEBUG
     if _log.isEnabledFor(level):
@@ -68,18 +114,17 @@ def succeed(method: str, arrived: float) -> None:
 
 
 def fail(method: str, failure: Failure, context: grpc.ServicerContext) -> NoReturn:
+    """Counts and logs the current call, and aborts it."""
     call = current_call.get()
-    seconds, status = monotonic() - call[0], "SHED" if failure.shed else failure.code.name
-    count_call(method, status, seconds)
-    trailers = [(REQUEST_ID, request_id(call))]
+    seconds, trailers = monotonic() - call[0], [(REQUEST_ID, request_id(call))]
+    count_call(method, failure.label, seconds)
     if failure.reason:
         trailers.append((ERROR_REASON, failure.reason))
+    level = logging.ERROR if failure.code in _SERVERS_FAULT else logging.INFO
     if failure.shed:
         level = logging.DEBUG  # A line for each would add to the overload.
-        trailers.append((RETRY_PUSHBACK, str(_PUSHBACK_MS)))
-    else:
-        level = logging.ERROR if failure.code in _SERVERS_FAULT else logging.INFO
-    fields = _fields(method, status, seconds) | {"error": failure.message}
+        trailers.append(PUSHBACK_TRAILER)
+    fields = _fields(method, failure.label, seconds) | {"error": failure.message}
     _log.log(level, "call", extra={"fields": fields}, exc_info=failure.bug)
     context.set_trailing_metadata(tuple(trailers))
     context.abort(failure.code, failure.message)

@@ -1,17 +1,12 @@
 """`nearfold.v1.ItemService`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import ClassVar
 
 from google.protobuf.descriptor import ServiceDescriptor
 
-from nearfold.index.cancellation import only_while
 from nearfold.index.database import AnyDatabase
 from nearfold.index.values.writes import Existing
-from nearfold.server.rpc.admission import running
-from nearfold.server.rpc.stalls import StallWatch
 from nearfold.server.services import decode
 from nearfold.server.services.encode import put_items
 from nearfold.v1 import items_pb2 as pb
@@ -21,21 +16,18 @@ _DEFAULT_PAGE_SIZE = 1000
 
 @dataclass(frozen=True)
 class ItemService:
+    """Writes items, and reads them by id or by filter."""
+
     descriptor: ClassVar[ServiceDescriptor] = pb.DESCRIPTOR.services_by_name["ItemService"]
     _database: AnyDatabase
-    _stalls: StallWatch = field(default_factory=StallWatch)
 
     def Upsert(self, request: pb.UpsertRequest) -> pb.UpsertResponse:
-        collection, items = (
-            self._database.collection(request.collection),
-            decode.upserted(request),
-        )
-        existing = decode.existing(request.existing)
+        collection = self._database.collection(request.collection)
+        items, existing = decode.upserted(request), decode.existing(request.existing)
         ids, vectors = list(items.ids), decode.vectors(items.vectors)
-        with self._while_caller_waits():
-            found = collection.upsert(
-                ids, vectors, list(items.payloads), existing, decode.writer(request)
-            )
+        found = collection.upsert(
+            ids, vectors, list(items.payloads), existing, decode.writer(request)
+        )
         if existing is Existing.SKIP:
             return pb.UpsertResponse(added=len(ids) - found, skipped=found)
         return pb.UpsertResponse(added=len(ids) - found, replaced=found)
@@ -43,14 +35,12 @@ class ItemService:
     def Delete(self, request: pb.DeleteRequest) -> pb.DeleteResponse:
         collection = self._database.collection(request.collection)
         where = decode.where(request, deleting=True)
-        with self._while_caller_waits():
-            deleted = collection.delete(list(request.ids), where, decode.writer(request))
+        deleted = collection.delete(list(request.ids), where, decode.writer(request))
         return pb.DeleteResponse(deleted=deleted)
 
     def Patch(self, request: pb.PatchRequest) -> pb.PatchResponse:
         collection = self._database.collection(request.collection)
-        with self._while_caller_waits():
-            collection.patch(list(request.ids), list(request.patches), decode.writer(request))
+        collection.patch(list(request.ids), list(request.patches), decode.writer(request))
         return pb.PatchResponse()
 
     def Get(self, request: pb.GetRequest) -> pb.GetResponse:
@@ -72,15 +62,3 @@ class ItemService:
         reply = pb.ScrollResponse(next_page_token=token)
         put_items(reply.items, page)
         return reply
-
-    @contextmanager
-    def _while_caller_waits(self) -> Iterator[None]:
-        """Cancels a write whose caller has left, which `is_active` alone may report late."""
-        context = running.call.context
-
-        def is_waiting() -> bool:
-            self._stalls.catch_up()
-            return context.is_active() and context.time_remaining() > 0
-
-        with self._stalls.watching(), only_while(is_waiting):
-            yield

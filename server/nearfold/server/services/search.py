@@ -12,22 +12,24 @@ from nearfold.index.query.marks import Mark
 from nearfold.index.query.search import search, search_from
 from nearfold.index.values.options import Include, SearchOptions
 from nearfold.index.values.results import Hits
-from nearfold.server.rpc.admission import let_others_arrive
+from nearfold.server.rpc.admission import await_arrivals
 from nearfold.server.rpc.batching import Batcher
 from nearfold.server.services import decode
 from nearfold.server.services.encode import put_hits, put_vectors
 from nearfold.v1 import items_pb2
 from nearfold.v1 import search_pb2 as pb
 
-_REMEMBERED_BYTES = 512  # Most callers repeat a few short sets of options.
+_MAX_CACHED_BYTES = 512  # Most callers repeat a few short sets of options.
 
 
 class SearchService:
+    """Searches. Plain ones that arrive together, with the same options, run as one batch."""
+
     descriptor: ClassVar[ServiceDescriptor] = pb.DESCRIPTOR.services_by_name["SearchService"]
 
     def __init__(self, database: AnyDatabase) -> None:
         self._database = database
-        self._gatherer = Batcher(self._search_alike, let_others_arrive)
+        self._batcher = Batcher(self._search_together, await_arrivals)
 
     def Search(self, request: pb.SearchRequest) -> pb.SearchResponse:
         query = request.WhichOneof("query")
@@ -36,7 +38,7 @@ class SearchService:
         if query == "like" or request.relevant or request.irrelevant or request.HasField("method"):
             hits = self._search_from(request, query)
         else:
-            hits = self._gatherer.answer((request.collection, _asked(request)), request)
+            hits = self._batcher.answer((request.collection, _batch_key(request)), request)
         reply = pb.SearchResponse()
         put_hits(reply.hits, hits)
         return reply
@@ -69,23 +71,23 @@ class SearchService:
             decode.parts(request.parts),
         )
 
-    def _search_alike(self, alike: Sequence[pb.SearchRequest]) -> list[Hits]:
+    def _search_together(self, requests: Sequence[pb.SearchRequest]) -> list[Hits]:
         """Answers requests that differ only in their vectors."""
-        collection, asked = self._database.collection(alike[0].collection), _asked(alike[0])
-        read = _read_again if sum(map(len, asked)) <= _REMEMBERED_BYTES else _read
-        queries = [decode.vector(request.vector) for request in alike]
-        return search(collection, queries, *read(*asked)).by_query()
+        collection, key = self._database.collection(requests[0].collection), _batch_key(requests[0])
+        decode_key = _decode_key_cached if sum(map(len, key)) <= _MAX_CACHED_BYTES else _decode_key
+        queries = [decode.vector(request.vector) for request in requests]
+        return search(collection, queries, *decode_key(*key)).by_query()
 
 
-def _asked(request: pb.SearchRequest) -> tuple[bytes, bytes]:
+def _batch_key(request: pb.SearchRequest) -> tuple[bytes, bytes]:
     return request.options.SerializeToString(), request.parts.SerializeToString()
 
 
-def _read(options: bytes, parts: bytes) -> tuple[SearchOptions, Include]:
+def _decode_key(options: bytes, parts: bytes) -> tuple[SearchOptions, Include]:
     return (
         decode.options(pb.SearchOptions.FromString(options)),
         decode.parts(items_pb2.Parts.FromString(parts)),
     )
 
 
-_read_again = lru_cache(maxsize=256)(_read)
+_decode_key_cached = lru_cache(maxsize=256)(_decode_key)

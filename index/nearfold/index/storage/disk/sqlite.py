@@ -7,6 +7,7 @@ Checkpoints are made here and never by SQLite, so that the log is checked first,
 import atexit
 import fcntl
 import os
+import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -17,6 +18,7 @@ from typing import Any
 import apsw
 import apsw.sqlite_extra
 
+from nearfold.index.cancellation import cancellation_lag, checkpoint
 from nearfold.index.errors import DamagedError, DiskError, EngineError, NotFoundError
 from nearfold.index.storage.disk import files, wal
 from nearfold.index.storage.disk.commit_marker import CommitMarker
@@ -35,6 +37,10 @@ with closing(apsw.Connection(":memory:")) as _loader:
     apsw.sqlite_extra.load(_loader, "cksumvfs")  # Becomes the default VFS.
 
 _os = apsw.VFS("nearfold-errno", "")  # Gives the thread's errno, even where no connection was made.
+
+
+class _PostponedError(Exception):
+    """Rolls back a write that has yet to begin its work."""
 
 
 class Sqlite:
@@ -136,6 +142,27 @@ class Sqlite:
                 self._reserve.spend()  # Under a quota, free space looks plentiful.
             self.empty_log()  # What the failed write put there may be all the room there was.
             raise
+
+    @contextmanager
+    def write_if_wanted(self, *, freeing: bool = False) -> Iterator[apsw.Connection]:
+        """As `write`, for a caller who may have given up, and made another write since.
+
+        Whether the caller still waits is asked under the lock. So a write that was given up is
+        dropped, or else holds the lock against whatever its caller sends next. If the answer may be
+        stale, the lock is released while it settles, and only a commit meanwhile puts it in doubt.
+        """
+        settled_seq = None
+        while True:
+            with suppress(_PostponedError), self.write(freeing=freeing) as connection:
+                lag = cancellation_lag.get()()
+                checkpoint()
+                if lag and (seq := _last_commit(connection)) != settled_seq:
+                    settled_seq = seq
+                    raise _PostponedError
+                yield connection
+                checkpoint()
+                return
+            time.sleep(lag)
 
     def wait_for_writer(self) -> None:
         """Returns once a write that is under way has ended."""
