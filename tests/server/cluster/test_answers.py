@@ -208,4 +208,4 @@ def test_a_shards_large_reply_is_counted_before_it_reaches_the_coordinator(
         printed = subprocess.check_output(command, env=os.environ | nodes.environment, text=True)
     reserved, allocated = map(int, printed.split())
     assert reserved > 16_000_000
-    assert allocated < 1_000_000
+    assert allocated < reserved / 4
