@@ -89,6 +89,8 @@ def answers_of(
             answers[stage] = Found.best_of([found], min(options.k, searcher.allowed.count))
         return answers
 
+    if len(own) <= _QUERIES_PER_PASS:
+        return answer(queries, own)
     steps = np.array_split(np.arange(len(own)), len(own) // (_QUERIES_PER_PASS + 1) + 1)
     return stacked([answer(queries[step], own[step]) for step in steps])
 
