@@ -81,6 +81,8 @@ def _is_repeated(field: Field) -> bool:
 
 
 class Fuzzer:
+    """Sends seeded random calls to one server, and keeps their statuses and any faults."""
+
     def __init__(self, server: Server, seed: int) -> None:
         self.statuses: dict[str, Counter[str]] = {method.name: Counter() for method in METHODS}
         self.faults: list[str] = []

@@ -30,7 +30,7 @@ AIMS = ("writing", "building", "compacting")
 _DIM = 16
 _IDS_PER_WRITER = 400
 _GROUPS = 12
-_PATIENCE_SECONDS = 150
+_TIMEOUT_SECONDS = 150
 _SUPERVISOR = """
 import json, logging, sys
 from nearfold.server import Server
@@ -137,9 +137,9 @@ def run(folder, plan, seed=0):
             collection = client.create_collection("items", _DIM, "l2", reduced_dim=8, m=10)
             for writer in writers * 20:
                 writer.step(collection, leave_dead_rows=False)
-        (home,) = Path(folder, "collections").iterdir()
+        (collection_folder,) = Path(folder, "collections").iterdir()
         for victim, aim in plan:
-            task = _kill_during(server, home, writers, victim, aim, rng)
+            task = _kill_during(server, collection_folder, writers, victim, aim, rng)
             seen["killed", victim] += 1
             if task and victim != "a worker":
                 seen["task", task] += 1
@@ -150,9 +150,14 @@ def run(folder, plan, seed=0):
                 seen.update(_check(client.collection("items"), writers, rng))
             print(f"seed {seed}: killed {victim} while {task or 'writing'}", file=sys.stderr)
         with server.client() as client:
-            client.collection("items").build_index(timeout=_PATIENCE_SECONDS)
+            client.collection("items").build_index(timeout=_TIMEOUT_SECONDS)
             _check(client.collection("items"), writers, rng)
-        _until(lambda: len([*home.glob("vectors-*"), *home.glob("generation-*")]) == 2)
+        _until(
+            lambda: (
+                len([*collection_folder.glob("vectors-*"), *collection_folder.glob("generation-*")])
+                == 2
+            )
+        )
     finally:
         server.close()
     return seen + Counter(acknowledged=sum(writer.acknowledged for writer in writers))
@@ -167,7 +172,7 @@ def _run_random(kills, seed):
         return run(folder, zip(victims, aims, strict=True), seed)
 
 
-def _kill_during(server, home, writers, victim, aim, rng):
+def _kill_during(server, collection_folder, writers, victim, aim, rng):
     """Returns the task that maintenance was doing."""
     stopping, pids = threading.Event(), server.pids(victim)
     everyone = server.pids("every process")
@@ -181,9 +186,9 @@ def _kill_during(server, home, writers, victim, aim, rng):
                 collection.build_index(queries)
 
     def on_target():
-        activity = TaskStatus.read(home)
-        assert activity.crashes or not activity.error, activity.error  # Earlier kills show too.
-        return aim == "writing" or (activity.task == aim and activity.progress >= progress)
+        status = TaskStatus.read(collection_folder)
+        assert status.crashes or not status.error, status.error  # Earlier kills show too.
+        return aim == "writing" or (status.task == aim and status.progress >= progress)
 
     with ThreadPoolExecutor() as pool, server.client() as client:
         collection, dead_rows = client.collection("items"), aim != "building"
@@ -197,7 +202,7 @@ def _kill_during(server, home, writers, victim, aim, rng):
             _until(on_target)
             assert server.pids("every process") == everyone, "a process died by itself"
             time.sleep(delay)
-            task = TaskStatus.read(home).task
+            task = TaskStatus.read(collection_folder).task
             for pid in pids:
                 with suppress(ProcessLookupError):  # A child may already have followed its parent.
                     os.kill(pid, signal.SIGKILL)
@@ -233,7 +238,7 @@ def _check(collection, writers, rng):
 
 
 def _until(condition):
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
     while not condition():
         assert time.monotonic() < deadline, "the server never got there"
         time.sleep(0.01)

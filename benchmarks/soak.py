@@ -53,9 +53,8 @@ class Churn:
         block, turn = self._idle.popleft() if self._idle else None, next(self._turns)
         if block is None:
             raise SystemExit("every block has a write that failed or still waits; lower --rate")
-        self._ledger.pop(
-            block, None
-        )  # Until the reply, and after a failure, either state is right.
+        # Until the reply, and after a failure, either state is right.
+        self._ledger.pop(block, None)
         if self._random.random() < 1 / 3:
             await tally.timed("delete", self._collection.delete(self._ids(block)), due)
             self._ledger[block] = None

@@ -4,6 +4,7 @@ Queries, sessions, evaluation and snapshots are written against it alone. It spe
 values, never of slots, so that each of its calls can travel to a shard.
 """
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
@@ -34,6 +35,8 @@ class Schema:
         self.uid, self.name, self.settings = uid, name, settings
         self.cached_stats: tuple[int, int, CollectionStats] | None = None
         """With the `Reader.turnover` at which they were drawn."""
+        self.stats_lock = threading.Lock()
+        """Held to draw them, or every round that found them stale would, and take the CPU."""
 
     def checked(self, vectors: GivenVectors, ids: Sequence[str] = ()) -> Vectors:
         """Callers' vectors as one matrix in the engine's units, if the collection can take them."""
@@ -117,12 +120,14 @@ class Reader(ABC):
     def stats(self) -> CollectionStats:
         """The statistics that feedback needs, from a sample that is seldom drawn again."""
         written, live = self.turnover()
-        if self.schema.cached_stats:
-            then_written, then_live, stats = self.schema.cached_stats
-            if abs(written - then_written) + abs(live - then_live) <= _STATS_TURNOVER * then_live:
-                return stats
-        _, drawn = self.vectors(self.sample(SAMPLE_SIZE))
-        stats = CollectionStats.of(self.schema.settings.metric.for_feedback(drawn))
-        if not self.missing:
-            self.schema.cached_stats = written, live, stats
-        return stats
+        with self.schema.stats_lock:
+            if self.schema.cached_stats:
+                then_written, then_live, stats = self.schema.cached_stats
+                changed = abs(written - then_written) + abs(live - then_live)
+                if changed <= _STATS_TURNOVER * then_live:
+                    return stats
+            _, drawn = self.vectors(self.sample(SAMPLE_SIZE))
+            stats = CollectionStats.of(self.schema.settings.metric.for_feedback(drawn))
+            if not self.missing:
+                self.schema.cached_stats = written, live, stats
+            return stats

@@ -80,6 +80,7 @@ class SearchService:
 
 
 def _batch_key(request: pb.SearchRequest) -> tuple[bytes, bytes]:
+    """What searches of one collection must share to run as one batch."""
     return request.options.SerializeToString(), request.parts.SerializeToString()
 
 
