@@ -27,8 +27,8 @@ from nearfold.client import AsyncClient, Client
 from nearfold.client.link import Link
 from nearfold.index.database import Database
 from nearfold.index.storage.data_folder import DataFolder
-from nearfold.server import Server
 from nearfold.server.config import Config
+from nearfold.server.processes.supervisor import Server
 from nearfold.server.rpc.methods import all_methods, path_of
 from nearfold.server.services import services_of
 

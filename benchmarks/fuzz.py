@@ -30,7 +30,7 @@ from grpc_health.v1 import health_pb2
 from grpc_reflection.v1alpha import reflection_pb2
 
 from nearfold.client import Client
-from nearfold.server import Server
+from nearfold.server.processes.supervisor import Server
 from nearfold.server.rpc.methods import all_methods, path_of
 
 METHODS = [

@@ -20,7 +20,7 @@ from google.protobuf.message_factory import GetMessageClass
 
 from nearfold.client import Client
 from nearfold.index import limits
-from nearfold.server import Server
+from nearfold.server.processes.supervisor import Server
 from nearfold.server.rpc.methods import all_methods, path_of
 from nearfold.server.rpc.parsing import MAX_LIST_LENGTH, MAX_REQUEST_BYTES
 from nearfold.server.services import decode_filter

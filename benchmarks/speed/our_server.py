@@ -10,7 +10,7 @@ import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from benchmarks.speed.ours import COLLECTION
-from benchmarks.speed.problem import Problem
+from benchmarks.speed.problem import Problem, payload_of
 from benchmarks.speed.processes import HOST, Running, program, serve, wait_until
 from nearfold.client import Client, Collection
 
@@ -39,8 +39,8 @@ def filled(problem: Problem, folder: Path) -> Iterator[Filled]:
             collection = client.create_collection(
                 COLLECTION, dim=problem.dim, metric=problem.metric
             )
-            began = perf_counter()
-            collection.upsert(range(len(problem.rows)), problem.rows)
+            began, rows = perf_counter(), range(len(problem.rows))
+            collection.upsert(rows, problem.rows, [payload_of(row) for row in rows])
             info = collection.build_index()
             seconds = perf_counter() - began
             if (indexed := info.count - info.unindexed) != len(problem.rows):

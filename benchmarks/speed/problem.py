@@ -15,6 +15,7 @@ from benchmarks import datasets
 from benchmarks.truth import Truth, scaled
 
 K = 10
+TENANTS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +92,11 @@ class Problem:
 def pose(name: str, metric: str | None, queries: int, most_rows: int | None) -> Problem:
     stored, unseen = datasets.load(name, metric).split(queries)
     return Problem(stored.name, stored.metric, stored.vectors[:most_rows], unseen.vectors)
+
+
+def payload_of(row: int) -> dict:
+    """The small payload that servers store with a row, and return with each hit."""
+    return {"title": f"item number {row}", "tenant": row % TENANTS, "price": row % 997 / 4}
 
 
 def padded(hits: list[list]) -> np.ndarray:

@@ -7,9 +7,9 @@ from typing import Literal
 TARGET_RECALLS = (0.95, 0.99)
 CURVE_RECALLS = (0.8, 0.9, 0.95, 0.98, 0.99, 0.995)
 
-Work = Literal["batch", "single", "server batch", "server single", "ingest", "size", "scale"]
+Work = Literal["batch", "single", "server batch", "ingest", "size", "scale"]
 
-NEARFOLD, OUR_ENGINE, EMPTY_CALL = "nearfold", "nearfold-engine", "empty-grpcio"
+NEARFOLD, OUR_ENGINE = "nearfold", "nearfold-engine"
 QUERY, BUILD, TENTH = "query", "build", " at a tenth"
 FULL_VECTOR = "float32"
 

@@ -18,7 +18,7 @@ from benchmarks.speed.faiss_peers import WIDEST_EF
 from benchmarks.speed.graph_peers import DATABASE_EF_CONSTRUCTION, LINKS, ROWS_PER_WRITE, library
 from benchmarks.speed.ours import COLLECTION
 from benchmarks.speed.peer import NotRunError, Search, Setting
-from benchmarks.speed.problem import K, Problem, padded
+from benchmarks.speed.problem import K, Problem, padded, payload_of
 from benchmarks.speed.processes import HOST, Running, program, serve, wait_until
 
 _CHROMA_COLLECTIONS = "/api/v2/tenants/default_tenant/databases/default_database/collections"
@@ -55,6 +55,11 @@ class Redis:
 
         return search
 
+    def command(self, setting: Setting, query: np.ndarray) -> tuple:
+        """One search, whose reply has each hit's id, score and payload."""
+        options = "WITHSCORES", "WITHATTRIBS", "COUNT", K, "EF", setting.width, "NOTHREAD"
+        return "VSIM", COLLECTION, "FP32", query.tobytes(), *options
+
     def rows_of(self, answer: Any) -> np.ndarray:
         return padded(answer)
 
@@ -81,7 +86,8 @@ class Redis:
         rows, pipeline = self._problem.peer_rows, client.pipeline(transaction=False)
         options = self._quantization, "M", LINKS, "EF", DATABASE_EF_CONSTRUCTION
         for number, row in enumerate(rows):
-            pipeline.execute_command("VADD", COLLECTION, "FP32", row.tobytes(), number, *options)
+            item = row.tobytes(), number, "SETATTR", msgspec.json.encode(payload_of(number))
+            pipeline.execute_command("VADD", COLLECTION, "FP32", *item, *options)
             if len(pipeline) == ROWS_PER_WRITE:
                 pipeline.execute()
         pipeline.execute()
@@ -131,7 +137,8 @@ class Chroma:
         return lambda queries: self.send(self.encode(queries))
 
     def encode(self, queries: np.ndarray) -> bytes:
-        body = {"query_embeddings": queries.tolist(), "n_results": K, "include": ["distances"]}
+        include = ["distances", "metadatas"]
+        body = {"query_embeddings": queries.tolist(), "n_results": K, "include": include}
         return msgspec.json.encode(body)
 
     def send(self, body: bytes) -> bytes:
@@ -149,9 +156,9 @@ class Chroma:
     def ingest(self, folder: Path) -> float:
         """Seconds until every add has returned, and a query after them."""
         rows = self._problem.peer_rows
-        transform = "l2" if self._problem.metric == "l2" else "ip"
+        space = "l2" if self._problem.metric == "l2" else "ip"
         hnsw = {
-            "space": transform,
+            "space": space,
             "max_neighbors": LINKS,
             "ef_construction": DATABASE_EF_CONSTRUCTION,
         }
@@ -162,7 +169,9 @@ class Chroma:
             for start in range(0, len(rows), ROWS_PER_WRITE):
                 packed = [b64encode(row).decode() for row in rows[start : start + ROWS_PER_WRITE]]
                 ids = [str(start + row) for row in range(len(packed))]
-                _request(server, "POST", f"{path}/add", {"ids": ids, "embeddings": packed})
+                payloads = [payload_of(int(item)) for item in ids]
+                body = {"ids": ids, "embeddings": packed, "metadatas": payloads}
+                _request(server, "POST", f"{path}/add", body)
             _request(server, "POST", f"{path}/query", msgspec.json.decode(self.encode(rows[-1:])))
             seconds = perf_counter() - began
             _check_count("Chroma", _request(server, "GET", f"{path}/count"), len(rows))

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from benchmarks.speed.results import (
     BUILD,
-    EMPTY_CALL,
     FULL_VECTOR,
     NEARFOLD,
     OUR_ENGINE,
@@ -25,7 +24,6 @@ _TITLES: dict[Work, str] = {
     "batch": "Engine, batch",
     "single": "Engine, one query",
     "server batch": "Server, batch",
-    "server single": "Server, 32 callers",
     "ingest": "Durable ingest",
     "size": "Index bytes a row",
     "scale": "Ten times the rows",
@@ -53,8 +51,6 @@ TARGETS = (
     Target("single", "fastest FAISS after PCA", _PCA),
     Target("server batch", "pipelined Redis", ("redis",), 2),
     Target("server batch", "our own engine", (OUR_ENGINE,), 0.7),
-    Target("server single", "Chroma", ("chroma",), 5),
-    Target("server single", "an empty grpcio call", (EMPTY_CALL,), 0.5),
     Target("ingest", "Redis", ("redis",), 3),
     Target("ingest", "Chroma", ("chroma",), 3),
     Target("ingest", "Qdrant", ("qdrant",), 3),
