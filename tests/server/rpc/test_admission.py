@@ -1,6 +1,8 @@
 """Admission, slots and memory: a real gRPC server in this process, with answers that tests hold."""
 
+import gc
 import threading
+import weakref
 from contextlib import ExitStack
 from types import SimpleNamespace
 
@@ -9,6 +11,7 @@ import pytest
 from grpc import StatusCode
 
 from nearfold.index.cancellation import wait_until
+from nearfold.index.errors import InvalidInputError
 from nearfold.index.limits import reserve_memory
 from nearfold.index.maintenance.planner import Maintenance
 from nearfold.server.auth import Right
@@ -266,6 +269,23 @@ def test_an_unread_reply_is_cut_off_only_when_its_memory_is_needed(serve, monkey
         list(slow)
     assert failure.value.code() is StatusCode.RESOURCE_EXHAUSTED
     assert "read too slowly" in failure.value.details()
+
+
+def test_a_failed_call_frees_what_it_held_without_the_garbage_collector(serve):
+    alive = weakref.WeakSet()
+
+    def refuse(_):
+        alive.add(decoded := Held())
+        error = InvalidInputError(f"not a {type(decoded)}")  # With its frame, it forms a cycle.
+        raise error
+
+    server = serve("Get", refuse, slots=1)
+    gc.disable()
+    try:
+        assert server.get.future(b"").code() is StatusCode.INVALID_ARGUMENT
+        eventually(lambda: not alive, seconds=10)
+    finally:
+        gc.enable()
 
 
 def test_a_stream_that_its_caller_drops_is_counted_and_logged(serve, caplog):

@@ -177,7 +177,10 @@ class _Handler:
                 status.fail(name, call.failure or left, context)
             raise
         except Exception as error:
-            status.fail(name, call.failure or status.failure_of(error, context), context)
+            try:
+                status.fail(name, call.failure or status.failure_of(error, context), context)
+            finally:  # A frame that holds the error would form a cycle, and keep the request.
+                error.__traceback__ = None
         finally:
             self._dispatcher.budget.release(call)
         status.succeed(name)
