@@ -116,10 +116,14 @@ def test_a_burst_of_silent_calls_makes_way_for_another_connection_at_once(serve,
     monkeypatch.setattr(admission, "MAX_PARKED", 4)
     monkeypatch.setattr(admission, "_SPARED_SECONDS", 1000)
     server = serve("Get", lambda request: request, slots=2)
-    with stalled(server.channel, GET, 30) as burst:
-        eventually(lambda: len(server.queue.waiting()) == 6 and len(server.queue._backlog) == 24)
+    with ExitStack() as silence:
+        with stalled(server.connect(), GET, 1) as (parked,):
+            eventually(lambda: server.queue.waiting() and server.queue.free_slots == 2)
+            burst = silence.enter_context(stalled(server.channel, GET, 30))
+            eventually(lambda: (len(server.queue.waiting()), len(server.queue._backlog)) == (6, 25))
+        assert parked.result(timeout=30) == b""
         assert server.connect().unary_unary(GET)(named("a"), timeout=30) == named("a")
-    assert [call.code() for call in burst].count(StatusCode.OK) >= 27
+    assert all(call.code() is StatusCode.OK or is_shed(call) for call in burst)
 
 
 def test_a_call_is_shed_for_queueing_too_long_but_not_for_arriving_slowly(serve):

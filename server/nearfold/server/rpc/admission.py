@@ -91,7 +91,8 @@ class AdmissionQueue(ThreadPoolExecutor):
         self._started: set[Call] = set()
         self._waiting: dict[Call, None] = {}
         """Started calls that are blocked, parked or not, longest wait first."""
-        self._resuming: deque[threading.Event] = deque()
+        self._resuming: deque[tuple[Call, threading.Event]] = deque()
+        """Parked calls whose wait is over. They get slots before the backlog does."""
         self._arriving: dict[Call, None] = {}
         """Started calls that have no request yet, oldest first."""
         self._arrived = threading.Condition(self._lock)
@@ -131,7 +132,7 @@ class AdmissionQueue(ThreadPoolExecutor):
             if self.free_slots:
                 self.free_slots -= 1
                 return
-            self._resuming.append(turn := threading.Event())
+            self._resuming.append((call, turn := threading.Event()))
         turn.wait()
 
     def await_arrivals(self) -> None:
@@ -180,7 +181,9 @@ class AdmissionQueue(ThreadPoolExecutor):
         counts = Counter(call.peer for call in parked)
         ((peer, most),) = counts.most_common(1)
         with self._lock:
-            crowds_out = 2 * most > len(parked) and bool(self._backlog.by_peer.keys() - {peer})
+            queued, resuming = set(self._backlog.by_peer), list(self._resuming)
+        others = (queued | {call.peer for call, _ in resuming}) - {peer}
+        crowds_out = bool(others) and 2 * most > len(parked)
         victims = (call for call in parked if counts[call.peer] == most)
         return any(self.cut_off(call, however_recent=crowds_out) for call in victims)
 
@@ -197,7 +200,7 @@ class AdmissionQueue(ThreadPoolExecutor):
     def _pass_slot(self) -> Call | None:
         """Gives a slot to whoever is next. Returns that call if it still needs a thread."""
         if self._resuming:
-            self._resuming.popleft().set()
+            self._resuming.popleft()[1].set()
         elif self._backlog:
             return self._start(self._backlog.pop())
         else:
