@@ -185,3 +185,15 @@ def test_the_list_of_collections_follows_a_drop_and_a_creation_that_keep_their_n
     database.drop("photos")
     uid = filled(database, 1).uid
     assert list(database.entries()) == [uid]
+
+
+def test_a_name_that_was_resolved_follows_changes_made_by_another_process(database):
+    for name in "ab":
+        database.create(name, SETTINGS)
+    with joined(database.folder.path) as other:
+        for name in "aba":
+            other.catalog.set_alias("current", name)
+            assert [database.collection("current").name for _ in range(2)] == [name] * 2
+        other.catalog.drop_alias("current")
+        with pytest.raises(NotFoundError):
+            database.collection("current")

@@ -8,6 +8,7 @@ from typing import ClassVar, Self
 
 from numpy.typing import ArrayLike
 
+from nearfold.client.channels import Channels
 from nearfold.client.collection import AsyncCollection
 from nearfold.client.info import METRICS, PROJECTIONS
 from nearfold.client.inputs import as_choice, as_float32, as_numbers, as_text, fill
@@ -43,11 +44,13 @@ class AsyncClient:
         """Connects to HOST:PORT on first use.
 
         `api_key` is NEARFOLD_API_KEY unless given. `tls=True` trusts the system's roots; a `Tls`
-        names other files. Calls take turns over `connections`, each of which reaches one worker.
+        names other files. Calls take turns over `connections`, each of which reaches one worker;
+        concurrent searches open more, until every worker is reached.
         `timeout` is the deadline of each request, and `retry_for` is how long one that is safe to
         repeat is tried again, both in seconds.
         """
-        self._link = Link(self._transport, address, api_key, tls, connections, timeout, retry_for)
+        channels = Channels(self._transport, address, api_key, tls, connections)
+        self._link = Link(channels, timeout, retry_for)
 
     async def __aenter__(self) -> Self:
         return self
@@ -57,7 +60,7 @@ class AsyncClient:
 
     async def close(self) -> None:
         """Closes the connections, and cancels any calls still on them."""
-        await self._link.close()
+        await self._link.channels.close()
 
     async def create_collection(
         self,

@@ -198,7 +198,7 @@ class AsyncCollection:
             request.relevant.extend(await examples_of("relevant", relevant, self.info))
             request.irrelevant.extend(await examples_of("irrelevant", irrelevant, self.info))
         put_options(request, k, options, FeedbackOptions.__optional_keys__)
-        return Hits.of((await self._link.call(request, search_pb2.SearchResponse)).hits)
+        return await self._link.search(request)
 
     async def search_batch(
         self, vectors: ArrayLike, k: int = 10, **options: Unpack[Options]

@@ -5,6 +5,7 @@ from typing import Any
 import grpc
 
 from nearfold.v1 import ERROR_REASON
+from nearfold.v1.search_pb2 import SearchError
 
 
 class NearfoldError(Exception):
@@ -82,6 +83,22 @@ class DeadlineExceededError(NearfoldError):
 
 
 _BY_CODE = {kind.code: kind for kind in NearfoldError.__subclasses__()}
+
+
+class SearchFailure(grpc.RpcError):
+    """The error of one search among many, in the form of a failed call."""
+
+    def __init__(self, error: SearchError) -> None:
+        self._error = error
+
+    def code(self) -> grpc.StatusCode:
+        return next(code for code in grpc.StatusCode if code.value[0] == self._error.code)
+
+    def details(self) -> str:
+        return self._error.message
+
+    def trailing_metadata(self) -> Any:
+        return ("x-request-id", self._error.request_id), (ERROR_REASON, self._error.reason or None)
 
 
 def from_rpc(failure: Any, address: str) -> NearfoldError:

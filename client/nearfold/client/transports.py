@@ -1,16 +1,53 @@
 """The two ways to wait: by yielding to an event loop, or by blocking the thread."""
 
 import asyncio
+import threading
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any
 
 import grpc
 
 
+class _FutureSignal:
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._future = self._loop.create_future()
+
+    def set(self) -> None:
+        if not self._future.done():
+            self._future.set_result(None)
+
+    async def wait(self, seconds: float | None = None) -> None:
+        timer = None if seconds is None else self._loop.call_later(seconds, self.set)
+        await self._future
+        if timer:
+            timer.cancel()
+
+
+class _LockSignal:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._lock.acquire()
+        self.set = self._lock.release
+
+    async def wait(self, seconds: float | None = None) -> None:
+        self._lock.acquire(timeout=-1 if seconds is None else seconds)
+
+
+Signal = _FutureSignal | _LockSignal
+"""An event that is set once and waited for once, which costs far less than an `Event`."""
+
+
 class Asyncio:
     channels: Any = grpc.aio
     """The module whose `secure_channel` and `insecure_channel` to use."""
+
+    signal = _FutureSignal
+
+    async def detach(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None] | None:
+        """Runs work that others depend on, so that it goes on if this caller is cancelled."""
+        return asyncio.create_task(work)
 
     async def result(self, started: Any) -> Any:
         """The result of something that was called on a channel."""
@@ -32,6 +69,10 @@ class Blocking:
     """Never suspends, so a coroutine that awaits only this runs to its end in one step."""
 
     channels: Any = grpc
+    signal = _LockSignal
+
+    async def detach(self, work: Coroutine[Any, Any, None]) -> None:
+        await work
 
     async def result(self, started: Any) -> Any:
         return started

@@ -5,6 +5,7 @@ several times all else that the client does. But protobuf merges messages that a
 so the matrix can follow the request as a second message, of which only the header is written here.
 """
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,12 @@ def with_vectors(request: Message, rows: Numbers, *path: str) -> bytes:
     return b"".join([request.SerializeToString(), header, values.data])
 
 
+def repeated(field_number: int, messages: list[bytes]) -> bytes:
+    """A message whose only field repeats these, which are already serialized."""
+    return b"".join([_opening(field_number, len(each)) + each for each in messages])
+
+
+@lru_cache(maxsize=256)
 def _opening(field_number: int, size: int) -> bytes:
     return _varint(field_number << 3 | _LENGTH_DELIMITED) + _varint(size)
 

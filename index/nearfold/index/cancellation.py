@@ -32,6 +32,16 @@ def checkpoint() -> None:
         raise CancelledError("the call was cancelled, or ran past its deadline")
 
 
+hurried: ContextVar[bool] = ContextVar("hurried", default=False)
+"""Whether others wait behind the current work, so that it is to be cancelled rather than slow."""
+
+
+def before_slow_step() -> None:
+    """Comes before a step that may take seconds, and that no checkpoint can stop."""
+    if hurried.get():
+        raise CancelledError("the call would have been slow")
+
+
 cancellation_lag: ContextVar[Callable[[], float]] = ContextVar("lag", default=lambda: 0.0)
 """The seconds until `checkpoint` knows of every cancellation that has reached this process."""
 

@@ -16,10 +16,10 @@ class Durations:
     counts: list[int] = field(default_factory=lambda: [0] * (len(BOUNDS) + 1))
     seconds: float = 0.0
 
-    def add(self, seconds: float) -> None:
+    def add(self, seconds: float, count: int = 1) -> None:
         """Takes no lock: the interpreter switches threads only at calls and loops."""
-        self.counts[bisect_left(BOUNDS, seconds)] += 1
-        self.seconds += seconds
+        self.counts[bisect_left(BOUNDS, seconds)] += count
+        self.seconds += seconds * count
 
     def absorb(self, other: "Durations") -> None:
         for bucket, count in enumerate(other.counts):

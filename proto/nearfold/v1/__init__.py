@@ -3,3 +3,7 @@
 ERROR_REASON = "x-error-reason"
 """The trailer that tells apart failures which share a status code."""
 REPLY_TOO_LARGE = "REPLY_TOO_LARGE"
+
+
+SEARCH_COUNT = "x-search-count"
+"""The header that says how many searches a `SearchMany` call carries."""

@@ -365,6 +365,120 @@ class SearchBatchResponse(google.protobuf.message.Message):
 global___SearchBatchResponse = SearchBatchResponse
 
 @typing.final
+class SearchManyRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SEARCHES_FIELD_NUMBER: builtins.int
+    @property
+    def searches(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___SearchRequest]:
+        """Up to 1,000. Those that differ only in their vectors run as one batch."""
+
+    def __init__(
+        self,
+        *,
+        searches: collections.abc.Iterable[global___SearchRequest] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["searches", b"searches"]) -> None: ...
+
+global___SearchManyRequest = SearchManyRequest
+
+@typing.final
+class SearchManyResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    OUTCOMES_FIELD_NUMBER: builtins.int
+    WORKER_FIELD_NUMBER: builtins.int
+    WORKERS_FIELD_NUMBER: builtins.int
+    worker: builtins.int
+    """The worker that this connection leads to, from 0."""
+    workers: builtins.int
+    """How many workers the server has. More connections reach more of them."""
+    @property
+    def outcomes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___SearchOutcome]:
+        """Each search is in exactly one of them."""
+
+    def __init__(
+        self,
+        *,
+        outcomes: collections.abc.Iterable[global___SearchOutcome] | None = ...,
+        worker: builtins.int = ...,
+        workers: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["outcomes", b"outcomes", "worker", b"worker", "workers", b"workers"]) -> None: ...
+
+global___SearchManyResponse = SearchManyResponse
+
+@typing.final
+class SearchOutcome(google.protobuf.message.Message):
+    """What became of some of the searches of a `SearchManyRequest`."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SEARCHES_FIELD_NUMBER: builtins.int
+    FOUND_FIELD_NUMBER: builtins.int
+    ERROR_FIELD_NUMBER: builtins.int
+    POSTPONED_FIELD_NUMBER: builtins.int
+    postponed: builtins.bool
+    """They would have held up the others, and were put aside after at most some tens of
+    milliseconds. Send each again by `Search`, under its own deadline.
+    """
+    @property
+    def searches(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """Their positions in the request."""
+
+    @property
+    def found(self) -> global___SearchBatchResponse:
+        """Their hits, in the order of `searches`."""
+
+    @property
+    def error(self) -> global___SearchError:
+        """The status that `Search` would have given."""
+
+    def __init__(
+        self,
+        *,
+        searches: collections.abc.Iterable[builtins.int] | None = ...,
+        found: global___SearchBatchResponse | None = ...,
+        error: global___SearchError | None = ...,
+        postponed: builtins.bool = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["error", b"error", "found", b"found", "postponed", b"postponed", "result", b"result"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["error", b"error", "found", b"found", "postponed", b"postponed", "result", b"result", "searches", b"searches"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["result", b"result"]) -> typing.Literal["found", "error", "postponed"] | None: ...
+
+global___SearchOutcome = SearchOutcome
+
+@typing.final
+class SearchError(google.protobuf.message.Message):
+    """The failure of one search among many."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CODE_FIELD_NUMBER: builtins.int
+    MESSAGE_FIELD_NUMBER: builtins.int
+    REASON_FIELD_NUMBER: builtins.int
+    REQUEST_ID_FIELD_NUMBER: builtins.int
+    code: builtins.int
+    """A gRPC status code."""
+    message: builtins.str
+    """What went wrong."""
+    reason: builtins.str
+    """As in the trailer `x-error-reason`."""
+    request_id: builtins.str
+    """As in the trailer `x-request-id`."""
+    def __init__(
+        self,
+        *,
+        code: builtins.int = ...,
+        message: builtins.str = ...,
+        reason: builtins.str = ...,
+        request_id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["code", b"code", "message", b"message", "reason", b"reason", "request_id", b"request_id"]) -> None: ...
+
+global___SearchError = SearchError
+
+@typing.final
 class ProjectRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 

@@ -48,6 +48,11 @@ class SearchServiceStub(object):
                 request_serializer=nearfold_dot_v1_dot_search__pb2.SearchBatchRequest.SerializeToString,
                 response_deserializer=nearfold_dot_v1_dot_search__pb2.SearchBatchResponse.FromString,
                 _registered_method=True)
+        self.SearchMany = channel.unary_unary(
+                '/nearfold.v1.SearchService/SearchMany',
+                request_serializer=nearfold_dot_v1_dot_search__pb2.SearchManyRequest.SerializeToString,
+                response_deserializer=nearfold_dot_v1_dot_search__pb2.SearchManyResponse.FromString,
+                _registered_method=True)
         self.Project = channel.unary_unary(
                 '/nearfold.v1.SearchService/Project',
                 request_serializer=nearfold_dot_v1_dot_search__pb2.ProjectRequest.SerializeToString,
@@ -76,6 +81,15 @@ class SearchServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def SearchMany(self, request, context):
+        """Answers independent searches, as `Search` would each, for much less than a call for each. A
+        client puts the searches that are waiting at one time into it. Give their number in the header
+        `x-search-count`, so that a call that is refused unread counts as that many.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Project(self, request, context):
         """Places vectors in the collection's reduced space. Waits for the first build if there has been
         none, and fails with FAILED_PRECONDITION when there are under 200 items to fit to.
@@ -96,6 +110,11 @@ def add_SearchServiceServicer_to_server(servicer, server):
                     servicer.SearchBatch,
                     request_deserializer=nearfold_dot_v1_dot_search__pb2.SearchBatchRequest.FromString,
                     response_serializer=nearfold_dot_v1_dot_search__pb2.SearchBatchResponse.SerializeToString,
+            ),
+            'SearchMany': grpc.unary_unary_rpc_method_handler(
+                    servicer.SearchMany,
+                    request_deserializer=nearfold_dot_v1_dot_search__pb2.SearchManyRequest.FromString,
+                    response_serializer=nearfold_dot_v1_dot_search__pb2.SearchManyResponse.SerializeToString,
             ),
             'Project': grpc.unary_unary_rpc_method_handler(
                     servicer.Project,
@@ -161,6 +180,33 @@ class SearchService(object):
             '/nearfold.v1.SearchService/SearchBatch',
             nearfold_dot_v1_dot_search__pb2.SearchBatchRequest.SerializeToString,
             nearfold_dot_v1_dot_search__pb2.SearchBatchResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SearchMany(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/nearfold.v1.SearchService/SearchMany',
+            nearfold_dot_v1_dot_search__pb2.SearchManyRequest.SerializeToString,
+            nearfold_dot_v1_dot_search__pb2.SearchManyResponse.FromString,
             options,
             channel_credentials,
             insecure,

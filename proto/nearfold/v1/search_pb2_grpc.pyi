@@ -37,6 +37,15 @@ class SearchServiceStub:
     ]
     """Answers many queries, at a far lower cost for each."""
 
+    SearchMany: grpc.UnaryUnaryMultiCallable[
+        nearfold.v1.search_pb2.SearchManyRequest,
+        nearfold.v1.search_pb2.SearchManyResponse,
+    ]
+    """Answers independent searches, as `Search` would each, for much less than a call for each. A
+    client puts the searches that are waiting at one time into it. Give their number in the header
+    `x-search-count`, so that a call that is refused unread counts as that many.
+    """
+
     Project: grpc.UnaryUnaryMultiCallable[
         nearfold.v1.search_pb2.ProjectRequest,
         nearfold.v1.search_pb2.ProjectResponse,
@@ -63,6 +72,15 @@ class SearchServiceAsyncStub:
         nearfold.v1.search_pb2.SearchBatchResponse,
     ]
     """Answers many queries, at a far lower cost for each."""
+
+    SearchMany: grpc.aio.UnaryUnaryMultiCallable[
+        nearfold.v1.search_pb2.SearchManyRequest,
+        nearfold.v1.search_pb2.SearchManyResponse,
+    ]
+    """Answers independent searches, as `Search` would each, for much less than a call for each. A
+    client puts the searches that are waiting at one time into it. Give their number in the header
+    `x-search-count`, so that a call that is refused unread counts as that many.
+    """
 
     Project: grpc.aio.UnaryUnaryMultiCallable[
         nearfold.v1.search_pb2.ProjectRequest,
@@ -94,6 +112,17 @@ class SearchServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[nearfold.v1.search_pb2.SearchBatchResponse, collections.abc.Awaitable[nearfold.v1.search_pb2.SearchBatchResponse]]:
         """Answers many queries, at a far lower cost for each."""
+
+    @abc.abstractmethod
+    def SearchMany(
+        self,
+        request: nearfold.v1.search_pb2.SearchManyRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[nearfold.v1.search_pb2.SearchManyResponse, collections.abc.Awaitable[nearfold.v1.search_pb2.SearchManyResponse]]:
+        """Answers independent searches, as `Search` would each, for much less than a call for each. A
+        client puts the searches that are waiting at one time into it. Give their number in the header
+        `x-search-count`, so that a call that is refused unread counts as that many.
+        """
 
     @abc.abstractmethod
     def Project(

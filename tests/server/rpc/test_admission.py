@@ -17,10 +17,10 @@ from nearfold.index.maintenance.planner import Maintenance
 from nearfold.server.auth import Right
 from nearfold.server.config import Config
 from nearfold.server.rpc import admission, memory, watchdog
-from nearfold.server.rpc.batching import Batcher
 from nearfold.server.rpc.dispatch import Dispatcher
 from nearfold.server.rpc.methods import POLICIES, Policy, QueueSpec, all_methods, path_of
 from nearfold.server.telemetry.prometheus import CALLS
+from nearfold.v1 import SEARCH_COUNT
 from nearfold.v1.collections_pb2 import SnapshotResponse
 from nearfold.v1.items_pb2 import GetRequest
 from tests.index.stores import filled
@@ -307,35 +307,20 @@ def test_a_stream_that_its_caller_drops_is_counted_and_logged(serve, caplog):
     assert counted() == before + 1
 
 
-def test_a_batch_lets_in_the_calls_that_are_being_read_and_waits_for_no_other(serve, monkeypatch):
-    monkeypatch.setattr(admission, "_ARRIVAL_SECONDS", 1000)
-    batches = []
-    batcher = Batcher(lambda all_: batches.append(len(all_)) or all_, admission.await_arrivals)
-    server = serve("Get", lambda request: batcher.answer("kind", request), 8, watched=False)
-    with stalled(server.channel, GET, 1) as last:
-        with stalled(server.channel, GET, 3) as middle:
-            eventually(lambda: len(server.queue.waiting()) == 4)
-            first = server.get.future(b"")
-            eventually(lambda: server.queue._batchers)
-        eventually(lambda: len(batcher._queued["kind"]) == 3)
-        assert not batches
-    assert {call.code() for call in [first, *middle, *last]} == {StatusCode.OK}
-    assert batches[0] >= 4  # The last may still be on its way to the queue.
-    assert server.get(b"", timeout=60) == b""
-
-
-def test_callers_who_never_send_a_request_hold_no_search_up(serve, monkeypatch):
-    """A search that waited for them would wait for 1,000 seconds here."""
-    now = [0.0]
-    monkeypatch.setattr(admission, "monotonic", lambda: now[0])
-    monkeypatch.setattr(admission, "_ARRIVAL_SECONDS", 1000)
-
-    def search(request):
-        admission.await_arrivals()
-        return request
-
-    server = serve("Get", search, slots=8, watched=False)
+def test_callers_who_never_send_a_request_hold_no_search_up(serve):
+    server = serve("Get", lambda request: request, slots=8, watched=False)
     with stalled(server.channel, GET, 5):
         eventually(lambda: len(server.queue.waiting()) == 5)
-        now[0] += 1001
         assert server.get(b"", timeout=30) == b""
+
+
+def test_a_queue_and_the_metrics_count_the_searches_that_a_call_carries(serve):
+    release = threading.Event()
+    server = serve("SearchMany", lambda request: release.wait() and request, slots=1, capacity=40)
+    many = server.channel.unary_unary(path_of(METHODS["SearchMany"]))
+    shed_before = sum(CALLS["Search"]["SHED"].counts)
+    calls = [many.future(b"", metadata=[(SEARCH_COUNT, "20")]) for _ in range(4)]
+    eventually(lambda: any(call.done() for call in calls))
+    release.set()
+    assert sorted(call.code().name for call in calls) == ["OK", "OK", "OK", "RESOURCE_EXHAUSTED"]
+    assert sum(CALLS["Search"]["SHED"].counts) == shed_before + 20

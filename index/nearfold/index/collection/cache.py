@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 
+from nearfold.index.cancellation import before_slow_step
 from nearfold.index.collection.local import LocalCollection
 from nearfold.index.errors import EngineError
 
@@ -83,6 +84,7 @@ class CollectionCache:
 
     def open(self, uid: str, load: Callable[[], LocalCollection]) -> LocalCollection:
         """The cached collection, or else `load()`. Callers of other collections do not wait."""
+        before_slow_step()
         with self._lock_of(uid):
             if collection := self.get(uid):
                 return collection

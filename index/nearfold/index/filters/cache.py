@@ -10,7 +10,7 @@ import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from nearfold.index.cancellation import checkpoint, only_while
+from nearfold.index.cancellation import before_slow_step, checkpoint, only_while
 from nearfold.index.filters.column import Column, PayloadSource
 from nearfold.index.filters.paths import Path
 from nearfold.index.filters.tree import Filter
@@ -51,6 +51,8 @@ class ColumnCache:
 
     def column(self, path: Path, source: PayloadSource, pinned: Column | None) -> Column:
         """The column exactly as of `source`, made from the nearest version that is no newer."""
+        if path not in self._latest:
+            before_slow_step()
         with self._lock:
             entry = self._entries.get(path) or self._entries.setdefault(path, _Entry())
             entry.last_used = next(self._clock)

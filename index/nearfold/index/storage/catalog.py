@@ -13,6 +13,7 @@ from nearfold.index.errors import (
     NotFoundError,
     NotReadyError,
 )
+from nearfold.index.storage.disk.commit_marker import CommitWatch
 from nearfold.index.storage.disk.sqlite import Sqlite
 from nearfold.rules import quoted as quoted
 
@@ -39,10 +40,19 @@ class Catalog:
 
     def __init__(self, sqlite: Sqlite) -> None:
         self.sqlite = sqlite
+        self._watch = CommitWatch(sqlite.marker_path)
+        self._resolved: tuple[int | None, dict[str, Entry]] = None, {}
+        """The names that have been resolved since the commit with this `seq`."""
 
     def resolve(self, name: str) -> Entry:
-        with self.sqlite.connection() as connection:
-            return _resolve(connection, name)
+        """It asks SQLite only once for a name, until the commit marker shows a change."""
+        seq, entries = self._resolved
+        if seq is None or not self._watch.still_at(seq):
+            self._resolved = seq, entries = self._watch.last(), {}
+        if not (entry := entries.get(name)):
+            with self.sqlite.connection() as connection:
+                entry = entries[name] = _resolve(connection, name)
+        return entry
 
     def by_uid(self, uid: str) -> Entry:
         if found := self.sqlite.rows("SELECT uid, name FROM collections WHERE uid = ?", uid):

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from google.protobuf.descriptor import MethodDescriptor
+from grpc import StatusCode
 
 from nearfold.index.database import Names
 from nearfold.index.errors import DamagedError
@@ -83,14 +84,24 @@ def noting(
     def copy_of(asked: str) -> str:
         return names.aliases().get(asked, asked)
 
+    def note_damage(asked: str) -> None:
+        if (name := copy_of(asked)) in names.aliases().values():
+            notes.note_damage(name)
+
     @contextmanager
     def noting_damage(asked: str) -> Iterator[None]:
         try:
             yield
         except DamagedError:
-            if (name := copy_of(asked)) in names.aliases().values():
-                notes.note_damage(name)
+            note_damage(asked)
             raise
+
+    def outcomes(request: Any) -> Any:
+        message = answer(request)
+        for outcome in message.outcomes:
+            if outcome.error.code == StatusCode.DATA_LOSS.value[0]:
+                note_damage(request.searches[outcome.searches[0]].collection)
+        return message
 
     def reply(request: Any) -> Any:
         with noting_damage(request.collection):
@@ -108,6 +119,8 @@ def noting(
                 notes.note_reader(name)
                 yield message
 
+    if method.name == "SearchMany":
+        return outcomes
     if "collection" not in method.input_type.fields_by_name:
         return answer
     return replies if method.server_streaming else reply

@@ -21,8 +21,6 @@ from nearfold.server.rpc.status import SLOW_READER, SLOW_SENDER, TOO_MANY_BUILDS
 
 MAX_PARKED = 64  # In each queue. Each has a thread, and a stream keeps a collection's files open.
 _SPARED_SECONDS = 0.25  # A call that has waited less is cut off only to serve another connection.
-_ARRIVAL_SECONDS = 0.003  # A request that takes longer is on a slow link, and is not waited for.
-_MIN_BATCH = 4  # Waiting to batch fewer calls saves less than waking a thread costs.
 _CUT_OFF = {Wait.READER: SLOW_READER, Wait.BUILD: TOO_MANY_BUILDS}
 
 # grpcio uses a call's future only to enforce `maximum_concurrent_rpcs`, which is not set. Making
@@ -32,23 +30,19 @@ _NO_FUTURE.set_result(None)
 
 
 class _Running(threading.local):
-    """The call that this thread is running, and its queue."""
+    """The call that this thread is running."""
 
-    queue: "AdmissionQueue | None" = None
     call: Call
 
 
 running = _Running()
 
 
-def await_arrivals() -> None:
-    """Waits briefly for requests that are being read just now, so that they can share a batch."""
-    if running.queue:
-        running.queue.await_arrivals()
-
-
 class _Backlog:
-    """Calls that wait for a slot: in order within a connection, and round-robin between them."""
+    """Calls that wait for a slot: in order within a connection, and round-robin between them.
+
+    Its length counts each search that a call carries.
+    """
 
     def __init__(self, capacity: int) -> None:
         self._capacity, self._length = capacity, 0
@@ -61,11 +55,14 @@ class _Backlog:
         """Adds a call. Past the capacity, drops and returns the busiest connection's newest."""
         own = self.by_peer.setdefault(call.peer, deque())
         own.append(call)
-        if self._length < self._capacity:
-            self._length += 1
+        full, self._length = self._length >= self._capacity, self._length + call.weight
+        if not full:
             return None
         longest = max(own, *self.by_peer.values(), key=len)
+        if longest[-1].weight < call.weight:  # Dropping that one would not make room for this.
+            longest = own
         dropped = longest.pop()
+        self._length -= dropped.weight
         if not longest:
             del self.by_peer[dropped.peer]
         return dropped
@@ -75,7 +72,7 @@ class _Backlog:
         call = calls.popleft()
         if calls:
             self.by_peer[call.peer] = calls
-        self._length -= 1
+        self._length -= call.weight
         return call
 
 
@@ -93,11 +90,8 @@ class AdmissionQueue(ThreadPoolExecutor):
         """Started calls that are blocked, parked or not, longest wait first."""
         self._resuming: deque[tuple[Call, threading.Event]] = deque()
         """Parked calls whose wait is over. They get slots before the backlog does."""
-        self._arriving: dict[Call, None] = {}
-        """Started calls that have no request yet, oldest first."""
-        self._arrived = threading.Condition(self._lock)
         self._handed: SimpleQueue[Call] = SimpleQueue()
-        self._idle_threads = self._batchers = 0
+        self._idle_threads = 0
 
     def submit(self, work: Callable[..., Any], /, *args: Any, **__: Any) -> Future[Any]:
         """Starts or queues a call. One that is dropped runs here with no slot, and so is shed."""
@@ -123,9 +117,6 @@ class AdmissionQueue(ThreadPoolExecutor):
         """Returns once the call has a slot again, or at once if it is over."""
         with self._lock:
             self._waiting.pop(call, None)
-            self._arriving.pop(call, None)
-            if self._batchers and not self._expects_request():
-                self._arrived.notify_all()
             if call.has_slot or call.failure or not call.context.is_active():
                 return
             call.has_slot = True
@@ -134,14 +125,6 @@ class AdmissionQueue(ThreadPoolExecutor):
                 return
             self._resuming.append((call, turn := threading.Event()))
         turn.wait()
-
-    def await_arrivals(self) -> None:
-        if self.spec.slots - self.free_slots >= _MIN_BATCH and self._arriving:
-            with self._lock:
-                if self._expects_request():
-                    self._batchers += 1
-                    self._arrived.wait(_ARRIVAL_SECONDS)
-                    self._batchers -= 1
 
     def waiting(self) -> list[Call]:
         with self._lock:
@@ -187,14 +170,9 @@ class AdmissionQueue(ThreadPoolExecutor):
         victims = (call for call in parked if counts[call.peer] == most)
         return any(self.cut_off(call, however_recent=crowds_out) for call in victims)
 
-    def _expects_request(self) -> bool:
-        newest = next(reversed(self._arriving), None)
-        return newest is not None and monotonic() - newest.started < _ARRIVAL_SECONDS
-
     def _start(self, call: Call) -> Call:
         call.has_slot, call.started = True, monotonic()
         self._started.add(call)
-        self._arriving[call] = None
         return call
 
     def _pass_slot(self) -> Call | None:
@@ -217,13 +195,11 @@ class AdmissionQueue(ThreadPoolExecutor):
 
     def _work(self) -> None:
         """Runs calls, until the queue has enough idle threads without this one."""
-        running.queue = self
         call: Call | None = self._handed.get()
         while call:
             _run(call)
             with self._lock:
                 self._started.remove(call)
-                self._arriving.pop(call, None)
                 call = self._pass_slot() if call.has_slot else None
                 stays = not call and self._idle_threads < self.spec.slots
                 self._idle_threads += stays

@@ -13,6 +13,7 @@ from typing import Any
 import grpc
 from grpc import _server
 
+from nearfold.server.rpc.methods import calls_in
 from nearfold.server.rpc.status import PUSHBACK_TRAILER, Failure
 
 
@@ -41,7 +42,13 @@ class Call:
         """Takes what grpcio submits to an executor."""
         self.arrived = monotonic()
         self.run = partial(work, *arguments)
-        self._core, self._state = arguments[1].call, arguments[2]
+        self._event, self._core, self._state = arguments[1], arguments[1].call, arguments[2]
+
+    @cached_property
+    def weight(self) -> int:
+        """How many places it takes in a queue."""
+        name = self._event.call_details.method.decode().rpartition("/")[2]
+        return calls_in(name, dict(self._event.invocation_metadata))[1]
 
     @cached_property
     def peer(self) -> str:

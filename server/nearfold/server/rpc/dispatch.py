@@ -29,7 +29,7 @@ from nearfold.server.rpc import status
 from nearfold.server.rpc.admission import AdmissionQueue, InlineExecutor, running
 from nearfold.server.rpc.call import Call, Wait
 from nearfold.server.rpc.memory import MemoryBudget
-from nearfold.server.rpc.methods import POLICIES, path_of
+from nearfold.server.rpc.methods import POLICIES, SEARCH_MANY, path_of
 from nearfold.server.rpc.parsing import parse
 from nearfold.server.rpc.status import RefusedError
 from nearfold.server.rpc.watchdog import LARGE_REQUEST_BYTES, Watchdog
@@ -183,7 +183,8 @@ class _Handler:
                 error.__traceback__ = None
         finally:
             self._dispatcher.budget.release(call)
-        status.succeed(name)
+        if name != SEARCH_MANY:  # That records each of its searches.
+            status.record(name)
 
     @contextmanager
     def _paused(self, call: Call, wait: Wait) -> Iterator[None]:

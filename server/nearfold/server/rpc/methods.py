@@ -5,14 +5,18 @@ A new RPC needs its proto, a method of the same name in `services/`, and a row i
 
 import math
 import pkgutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from importlib import import_module
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from google.protobuf.descriptor import MethodDescriptor
 
 from nearfold import v1
 from nearfold.server.auth import Right
+
+SEARCH_MANY = "SearchMany"
+MAX_SEARCHES = 1000
+"""In one call of `SearchMany`."""
 
 
 class QueueSpec(NamedTuple):
@@ -45,7 +49,7 @@ class Policy(NamedTuple):
 POLICIES = {
     name: Policy(right, queue)
     for right, queue, names in [
-        (Right.READ, SEARCH, ["Search", "Get", "Count"]),
+        (Right.READ, SEARCH, ["Search", SEARCH_MANY, "Get", "Count"]),
         (Right.READ, SEARCH, ["GetCollection", "ListCollections", "GetFidelity"]),
         (Right.READ, BULK, ["SearchBatch", "Scroll"]),
         (Right.READ, STREAM, ["Snapshot"]),
@@ -63,6 +67,14 @@ POLICIES = {
     ]
     for name in names
 }
+
+
+def calls_in(method: str, headers: Mapping[str, Any]) -> tuple[str, int]:
+    """What an unread call counts as, in queues and metrics: a method, and how many calls of it."""
+    if method != SEARCH_MANY:
+        return method, 1
+    count = headers.get(v1.SEARCH_COUNT, "")[:9]
+    return "Search", min(max(int(count), 1), MAX_SEARCHES) if count.isdecimal() else 1
 
 
 def all_methods() -> Iterator[MethodDescriptor]:

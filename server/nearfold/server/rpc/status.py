@@ -10,6 +10,7 @@ from grpc import StatusCode
 
 from nearfold.index import errors
 from nearfold.server.logs import REQUEST_ID, current_call, request_id
+from nearfold.server.rpc.methods import calls_in
 from nearfold.server.telemetry.prometheus import count_call
 from nearfold.v1 import ERROR_REASON, REPLY_TOO_LARGE
 
@@ -104,31 +105,34 @@ def failure_of(error: Exception, context: grpc.ServicerContext) -> Failure:
     return Failure(StatusCode.INTERNAL, message, bug=error)
 
 
-def succeed(method: str) -> None:
-    """Counts and logs the current call."""
-    seconds = monotonic() - current_call.get()[0]
-    count_call(method, "OK", seconds)
-    level = logging.INFO if seconds >= _SLOW_SECONDS else logging.DEBUG
+def record(method: str, failure: Failure | None = None, count: int = 1) -> None:
+    """Counts and logs the end of the current call, or of `count` searches that it carries."""
+    seconds, label = monotonic() - current_call.get()[0], failure.label if failure else "OK"
+    count_call(method, label, seconds, count)
+    if failure and not failure.shed:  # A line for each shed call would add to the overload.
+        level = logging.ERROR if failure.code in _SERVERS_FAULT else logging.INFO
+    else:
+        level = logging.INFO if seconds >= _SLOW_SECONDS and not failure else logging.DEBUG
     if _log.isEnabledFor(level):
-        _log.log(level, "call", extra={"fields": _fields(method, "OK", seconds)})
+        fields: dict[str, object] = {
+            "method": method,
+            "status": label,
+            "ms": round(1000 * seconds, 2),
+        }
+        fields |= {"count": count} if count > 1 else {}
+        fields |= {"error": failure.message} if failure else {}
+        _log.log(level, "call", extra={"fields": fields}, exc_info=failure.bug if failure else None)
 
 
 def fail(method: str, failure: Failure, context: grpc.ServicerContext) -> NoReturn:
     """Counts and logs the current call, and aborts it."""
     call = current_call.get()
-    seconds, trailers = monotonic() - call[0], [(REQUEST_ID, request_id(call))]
-    count_call(method, failure.label, seconds)
+    method, count = calls_in(method, call[1])
+    record(method, failure, count)
+    trailers = [(REQUEST_ID, request_id(call))]
     if failure.reason:
         trailers.append((ERROR_REASON, failure.reason))
-    level = logging.ERROR if failure.code in _SERVERS_FAULT else logging.INFO
     if failure.shed:
-        level = logging.DEBUG  # A line for each would add to the overload.
         trailers.append(PUSHBACK_TRAILER)
-    fields = _fields(method, failure.label, seconds) | {"error": failure.message}
-    _log.log(level, "call", extra={"fields": fields}, exc_info=failure.bug)
     context.set_trailing_metadata(tuple(trailers))
     context.abort(failure.code, failure.message)
-
-
-def _fields(method: str, status: str, seconds: float) -> dict[str, object]:
-    return {"method": method, "status": status, "ms": round(1000 * seconds, 2)}

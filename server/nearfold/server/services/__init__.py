@@ -22,7 +22,7 @@ def services_of(database: AnyDatabase, config: Config) -> list[Service]:
     return [
         CollectionService(database, config.read_only),
         ItemService(database),
-        SearchService(database),
+        SearchService(database, config),
         SessionService(database),
         MapService(database),
         FidelityService(database, config.runtime),

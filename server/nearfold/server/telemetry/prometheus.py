@@ -51,9 +51,9 @@ _PER_COLLECTION: dict[str, tuple[type[Gauge | Counter], str, str]] = {
 }
 
 
-def count_call(method: str, status: str, seconds: float) -> None:
-    """Counts a call. `method` and `status` become labels, so neither may come from a caller."""
-    CALLS[method][status].add(seconds)
+def count_call(method: str, status: str, seconds: float, count: int = 1) -> None:
+    """Counts calls. `method` and `status` become labels, so neither may come from a caller."""
+    CALLS[method][status].add(seconds, count)
 
 
 def inherit_counts(files: StatsFiles, process: int | str) -> ProcessStats:

@@ -57,6 +57,13 @@ class CommitWatch:
             self._descriptor = os.open(path, os.O_RDONLY)
             weakref.finalize(self, os.close, self._descriptor)
 
+    def last(self) -> int | None:
+        """The last commit's `seq`, or None if one is under way or the marker cannot tell."""
+        if self._descriptor is None:
+            return None
+        begun, done = _LAYOUT.unpack(os.pread(self._descriptor, _LAYOUT.size, 0).ljust(16, b"\0"))
+        return done if begun == done > 0 else None
+
     def still_at(self, seq: int) -> bool:
         """Whether `seq` is surely the last commit. A writer marks its own before it commits."""
         if self._descriptor is None:

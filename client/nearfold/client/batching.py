@@ -1,0 +1,196 @@
+"""Sends the searches that are waiting at one time as one call of `SearchMany`.
+
+A search goes out at once, as a plain `Search`, unless the server is already busy with this client's
+searches. It then joins the batch that is forming, which leaves when one of those has returned. A
+call that is slow stops counting after a moment, so it holds up nothing behind it.
+"""
+
+import math
+from contextlib import suppress
+from threading import Lock
+from time import monotonic
+from typing import Any
+
+import grpc
+
+from nearfold.client import wire
+from nearfold.client.channels import Channels
+from nearfold.client.errors import NearfoldError, SearchFailure
+from nearfold.client.results import Hits
+from nearfold.client.transports import Signal, Transport
+from nearfold.v1 import SEARCH_COUNT
+from nearfold.v1 import search_pb2 as pb
+
+MAX_WAIT_SECONDS = 0.003
+"""A batch waits at most this long to leave, and a call keeps its worker busy for this long."""
+_MIN_BATCH, _MAX_BATCH = 8, 128  # Outside these, a split or a join gains nothing.
+_MAX_REQUEST_BYTES = 128 << 10
+
+
+class _Search:
+    """A search in a batch. `signal` is set when it has an `outcome`; None says to send it alone."""
+
+    outcome: Hits | grpc.RpcError | None = None
+    woken = gone = False
+
+    def __init__(self, request: bytes, deadline: float, signal: Signal) -> None:
+        self.request, self.deadline, self.signal = request, deadline, signal
+
+
+class _Batch:
+    """Searches that leave together. `turn` is set, at `turn_at`, when they may."""
+
+    turn_at = 0.0
+    task: Any = None
+
+    def __init__(self, turn: Signal) -> None:
+        self.searches: list[_Search] = []
+        self.turn = turn
+
+
+class Batcher:
+    """One client's searches, from any number of threads, or of tasks on one event loop."""
+
+    def __init__(self, transport: Transport, channels: Channels) -> None:
+        self._transport, self._channels = transport, channels
+        self._lock = Lock()
+        self._forming: list[_Batch] = []
+        self._in_flight: list[float] = []
+        """When each call left, oldest first."""
+        self._callers = 0
+        self._returning = 0
+        """Callers who have been woken and have yet to run. Most will search again at once."""
+
+    async def search(self, request: bytes, timeout: float | None) -> Hits:
+        """One attempt at a serialized `SearchRequest`. It raises `grpc.RpcError` as a call does."""
+        with self._lock:
+            now = monotonic()
+            self._callers += 1
+            busy = self._forming or self._returning or not self._has_room(now)
+            if alone := not busy or len(request) > _MAX_REQUEST_BYTES:
+                self._in_flight.append(now)
+            else:
+                deadline = math.inf if timeout is None else now + timeout
+                search = _Search(request, deadline, self._transport.signal())
+                batch = self._join(search)
+        if not alone:
+            return await self._await_outcome(search, batch)
+        try:
+            return await self._alone(request, timeout)
+        finally:
+            with self._lock:
+                self._callers -= 1
+                self._in_flight.remove(now)
+                self._give_turns()
+
+    async def _alone(self, request: bytes, timeout: float | None) -> Hits:
+        call = self._channels.next().start(request, pb.SearchResponse, timeout)
+        return Hits.of((await self._transport.result(call)).hits)
+
+    async def _await_outcome(self, search: _Search, batch: _Batch) -> Hits:
+        try:
+            if batch.searches[0] is search:
+                batch.task = await self._transport.detach(self._lead(batch))
+            await search.signal.wait()
+        finally:
+            with self._lock:
+                search.gone = True
+                self._callers -= 1
+                self._returning -= search.woken
+                if not self._returning:
+                    self._give_turns()
+                left = not search.woken and batch not in self._forming
+            if left and batch.task and all(each.gone for each in batch.searches):
+                batch.task.cancel()
+        if search.outcome is None:
+            return await self._alone(search.request, _seconds_until(search.deadline))
+        if isinstance(search.outcome, grpc.RpcError):
+            raise search.outcome
+        return search.outcome
+
+    async def _lead(self, batch: _Batch) -> None:
+        """Waits for the batch's turn, sends it, and wakes its callers however that ends."""
+        try:
+            try:
+                await batch.turn.wait(MAX_WAIT_SECONDS)
+            finally:
+                with self._lock:
+                    self._forming.remove(batch)
+                    if not batch.turn_at:
+                        self._take_turn(batch)
+            with suppress(NearfoldError):  # The client is closed, as each will find out alone.
+                await self._send([search for search in batch.searches if not search.gone])
+        finally:
+            with self._lock:
+                self._in_flight.remove(batch.turn_at)
+                self._give_turns()  # First, so that the server has work while these callers run.
+                for search in batch.searches:
+                    search.woken = not search.gone
+                    self._returning += search.woken
+                    search.signal.set()
+
+    async def _send(self, searches: list[_Search]) -> None:
+        if not searches:
+            return
+        deadline, channel = min(search.deadline for search in searches), self._channels.next()
+        request = wire.repeated(
+            pb.SearchManyRequest.SEARCHES_FIELD_NUMBER, [search.request for search in searches]
+        )
+        header = SEARCH_COUNT, str(len(searches))
+        try:
+            call = channel.start(request, pb.SearchManyResponse, _seconds_until(deadline), header)
+            reply = await self._transport.result(call)
+        except grpc.RpcError as failure:
+            late = failure.code() is grpc.StatusCode.DEADLINE_EXCEEDED
+            for search in searches:
+                search.outcome = None if late and search.deadline > deadline else failure
+            return
+        self._channels.note_worker(channel, reply.worker, reply.workers)
+        for outcome in reply.outcomes:
+            if outcome.HasField("found"):
+                found = Hits.of_batch(outcome.found.hits, outcome.found.counts)
+                for position, hits in zip(outcome.searches, found, strict=True):
+                    searches[position].outcome = hits
+            elif outcome.HasField("error"):
+                for position in outcome.searches:
+                    searches[position].outcome = SearchFailure(outcome.error)
+
+    # The rest are called under the lock.
+
+    def _join(self, search: _Search) -> _Batch:
+        if not self._forming or self._is_full(self._forming[-1]):
+            self._forming.append(_Batch(self._transport.signal()))
+        batch = self._forming[-1]
+        batch.searches.append(search)
+        if not self._returning or self._is_full(batch):
+            self._give_turns()
+        return batch
+
+    def _give_turns(self) -> None:
+        """Lets batches leave while there is room, but not ahead of callers who may yet join."""
+        for batch in self._forming:
+            if not batch.turn_at:
+                if not self._has_room(monotonic()) or (
+                    self._returning and not self._is_full(batch)
+                ):
+                    return
+                self._take_turn(batch)
+                batch.turn.set()
+
+    def _take_turn(self, batch: _Batch) -> None:
+        batch.turn_at = monotonic()
+        self._in_flight.append(batch.turn_at)
+
+    def _is_full(self, batch: _Batch) -> bool:
+        """The callers are split, so that the client works on one part while workers do the rest."""
+        share = max(self._callers / (self._channels.workers + 1), _MIN_BATCH)
+        return len(batch.searches) >= min(share, _MAX_BATCH)
+
+    def _has_room(self, now: float) -> bool:
+        """There is room for a call for each worker, and for one more on its way."""
+        most = self._channels.workers + 1
+        return len(self._in_flight) < most or now - self._in_flight[-most] > MAX_WAIT_SECONDS
+
+
+def _seconds_until(deadline: float) -> float | None:
+    return None if deadline == math.inf else max(0.0, deadline - monotonic())

@@ -1,0 +1,168 @@
+"""Runs independent searches in batches, so that none fails or holds up another.
+
+Searches that differ only in their vectors are one batch. The batches of one call share a short time
+slice. Those that do not finish within it are postponed, for the client to send again.
+"""
+
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+from time import monotonic, thread_time
+from typing import Self
+
+import numpy as np
+
+from nearfold.index.cancellation import checkpoint, hurried, only_while
+from nearfold.index.collection.base import BaseCollection
+from nearfold.index.database import AnyDatabase
+from nearfold.index.errors import CancelledError, InvalidInputError
+from nearfold.index.query.marks import Mark
+from nearfold.index.query.search import search, search_from
+from nearfold.index.values.options import Include, SearchOptions
+from nearfold.index.values.results import Hits
+from nearfold.server.logs import current_call, request_id
+from nearfold.server.rpc import status
+from nearfold.server.rpc.admission import running
+from nearfold.server.services import decode
+from nearfold.server.services.encode import put_hits
+from nearfold.v1 import search_pb2 as pb
+from nearfold.v1.vectors_pb2 import Vector
+
+_SLICE_CPU_SECONDS = 0.002
+_CPU_SECONDS_PER_SEARCH = 0.0005  # Several times what an ordinary search takes.
+_SLICE_SECONDS = 0.05  # For a batch that waits, as on a shard, and so uses no processor.
+_MAX_CACHED_BYTES = 512  # Callers repeat short options. A long `exclude` is seldom seen again.
+
+
+@dataclass(slots=True)
+class Batch:
+    """Searches that differ only in their vectors, with their positions in the call."""
+
+    template: bytes
+    """Their serialized request, with an empty vector."""
+    positions: list[int]
+    vectors: list[bytes]
+    """Each is empty if the vector was not packed, and so is part of the template."""
+
+    @classmethod
+    def of(cls, requests: Iterable[pb.SearchRequest]) -> list[Self]:
+        """Groups the requests, whose packed vectors it takes out of them."""
+        batches: dict[tuple[bytes, int], Self] = {}
+        for position, request in enumerate(requests):
+            vector = request.vector
+            if packed := vector.packed:
+                vector.packed = b""
+            template = request.SerializeToString()
+            if batch := batches.get((template, len(packed))):
+                batch.positions.append(position)
+                batch.vectors.append(packed)
+            else:
+                batches[template, len(packed)] = cls(template, [position], [packed])
+        return list(batches.values())
+
+    def split(self) -> list[Self]:
+        pairs = zip(self.positions, self.vectors, strict=True)
+        return [type(self)(self.template, [position], [vector]) for position, vector in pairs]
+
+    def run(self, database: AnyDatabase) -> Hits:
+        short = len(self.template) <= _MAX_CACHED_BYTES
+        request, options, include, plain = (_decoded_once if short else _decoded)(self.template)
+        collection = database.collection(request.collection)
+        size = len(self.vectors[0])
+        if plain and size and not size % 4:
+            queries = np.frombuffer(b"".join(self.vectors), "<f4").reshape(-1, size // 4)
+            return search(collection, queries, options, include)
+        each = [_search_one(collection, request, options, include, it) for it in self.vectors]
+        hits = Hits.joined(each)
+        hits.items.check_size()
+        return hits
+
+
+def _decoded(template: bytes) -> tuple[pb.SearchRequest, SearchOptions, Include, bool]:
+    """A template's request and options, and whether it needs nothing but a packed vector."""
+    request = pb.SearchRequest.FromString(template)
+    if request.WhichOneof("query") is None:
+        raise InvalidInputError("a search needs a `vector`, or `like` with an item's id")
+    more = request.relevant or request.irrelevant or request.vector.values
+    plain = not (more or request.HasField("like") or request.HasField("method"))
+    return request, decode.options(request.options), decode.parts(request.parts), plain
+
+
+_decoded_once = lru_cache(maxsize=4096)(_decoded)
+
+
+def _search_one(
+    collection: BaseCollection,
+    request: pb.SearchRequest,
+    options: SearchOptions,
+    include: Include,
+    packed: bytes,
+) -> Hits:
+    if request.HasField("like"):
+        example = Mark(request.like)
+    else:
+        example = Mark(None, decode.vector(Vector(values=request.vector.values, packed=packed)))
+    marks, method = decode.judged(request), decode.method(request.method)
+    if example.vector is not None and not marks:
+        return search(collection, [example.vector], options, include)
+    return search_from(collection, example, marks, method, options, include)
+
+
+def answer_all(database: AnyDatabase, batches: list[Batch], reply: pb.SearchManyResponse) -> None:
+    """Adds the outcome of every search to `reply`, and counts each as a call of `Search`."""
+    pending, failures, answered = deque(batches), [], 0
+    time_slice = None
+    while pending:
+        if len(pending) > 1 and not time_slice:
+            time_slice = _TimeSlice()
+        batch = pending.popleft()
+        try:
+            hits = time_slice.run(batch, database) if time_slice else batch.run(database)
+        except CancelledError:
+            checkpoint()  # Raises if it is the call that has ended, and not the slice.
+            reply.outcomes.add(searches=batch.positions, postponed=True)
+        except status.RefusedError:  # The whole call is shed.
+            raise
+        except Exception as error:
+            if len(batch.positions) > 1:  # One bad vector fails a batch.
+                pending.extend(batch.split())
+                continue
+            failures.append(failure := status.failure_of(error, running.call.context))
+            _put_error(reply.outcomes.add(searches=batch.positions).error, failure)
+        else:
+            found = reply.outcomes.add(searches=batch.positions).found
+            found.counts.extend(hits.counts)
+            put_hits(found.hits, hits)
+            answered += len(batch.positions)
+    for failure in failures:
+        status.record("Search", failure)
+    if answered:
+        status.record("Search", count=answered)
+
+
+def _put_error(message: pb.SearchError, failure: status.Failure) -> None:
+    message.code, message.message = failure.code.value[0], failure.message
+    message.reason, message.request_id = failure.reason, request_id(current_call.get())
+
+
+class _TimeSlice:
+    """The time that the batches of one call may take together. Each that starts adds a little."""
+
+    def __init__(self) -> None:
+        self._cpu_end = thread_time() + _SLICE_CPU_SECONDS
+        self._end = monotonic() + _SLICE_SECONDS
+
+    def run(self, batch: Batch, database: AnyDatabase) -> Hits:
+        """Raises `CancelledError` once the slice is used up, or the batch proves to be slow."""
+        self._cpu_end += _CPU_SECONDS_PER_SEARCH * len(batch.positions)
+        token = hurried.set(True)
+        try:
+            with only_while(self._lasts):
+                checkpoint()
+                return batch.run(database)
+        finally:
+            hurried.reset(token)
+
+    def _lasts(self) -> bool:
+        return monotonic() < self._end and thread_time() < self._cpu_end
