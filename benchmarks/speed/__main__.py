@@ -26,7 +26,7 @@ from benchmarks.speed.timing import CALLERS_CPU, MEASURED_CPU, pinned
 SETS = ["cifar100-resnet18", "fashion-mnist", "wordnet"]
 PARTS = ["engine", "server", "ingest", "scale"]
 PEERS = [*engine.PEERS, *serving.PEERS]
-_LIBRARIES = ("nearfold", "faiss-cpu", "hnswlib", "qdrant-edge-py", "grpcio")
+_LIBRARIES = ("nearfold", "faiss-cpu", "hnswlib", "qdrant-edge-py", "rabitqlib", "scann", "grpcio")
 
 
 def parse() -> argparse.Namespace:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from benchmarks.speed import faiss_peers, graph_peers, ours
+from benchmarks.speed import faiss_peers, graph_peers, ours, scann_peer
 from benchmarks.speed.peer import NotRunError
 from benchmarks.speed.problem import Problem
 from benchmarks.speed.race import recall_of, winners
@@ -29,6 +29,8 @@ PEERS = {
     "faiss-ivf": faiss_peers.ivf,
     "faiss-pca-hnsw": faiss_peers.pca_hnsw,
     "faiss-pca-ivf": faiss_peers.pca_ivf,
+    "symphonyqg": graph_peers.symphonyqg,
+    "scann": scann_peer.scann,
 }
 _WORKS: tuple[Work, ...] = ("batch", "single")
 

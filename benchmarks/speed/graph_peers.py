@@ -1,4 +1,4 @@
-"""hnswlib, and Qdrant's engine in this process."""
+"""Graph indexes: hnswlib, SymphonyQG, and Qdrant's engine in this process."""
 
 from functools import cached_property
 from importlib import import_module
@@ -14,6 +14,7 @@ from benchmarks.speed.problem import K, Problem, padded
 
 LINKS, DATABASE_EF_CONSTRUCTION = 16, 100  # The defaults of Qdrant and Chroma.
 ROWS_PER_WRITE = 2000
+_SYMPHONYQG_LEAST_DIM = 64
 
 
 def library(name: str) -> Any:
@@ -25,6 +26,12 @@ def library(name: str) -> Any:
 
 def hnswlib(problem: Problem) -> list["Hnswlib"]:
     return [Hnswlib(problem, links) for links in (16, 32)]
+
+
+def symphonyqg(problem: Problem) -> list["SymphonyQg"]:
+    if problem.dim < _SYMPHONYQG_LEAST_DIM:
+        raise NotRunError(f"it needs at least {_SYMPHONYQG_LEAST_DIM} dimensions")
+    return [SymphonyQg(problem, degree) for degree in (32, 64)]
 
 
 def qdrant(problem: Problem) -> list["Qdrant"]:
@@ -66,6 +73,36 @@ class Hnswlib:
         index.save_index(str(path))
 
 
+class SymphonyQg:
+    """A graph whose nodes hold their neighbours' RaBitQ codes. It takes no updates."""
+
+    kernels, reranks, widest = (0,), False, WIDEST_EF
+
+    def __init__(self, problem: Problem, degree: int) -> None:
+        self._problem, self._degree, self._kind = problem, degree, library("rabitqlib").SymqgIndex
+        self.name = f"symphonyqg-{version('rabitqlib')}-{degree}"
+
+    def tuned(self, setting: Setting) -> Search:
+        search, ef = self._index.search, setting.width
+        return lambda queries: search(queries, K, ef)
+
+    def rows_of(self, answer: Any) -> np.ndarray:
+        return answer[0]
+
+    def describe(self, setting: Setting) -> str:
+        return f"degree {self._degree}, ef {setting.width}"
+
+    @cached_property
+    def _index(self) -> Any:
+        return self._kind.load(self._problem.cached(self.name, self._build))
+
+    def _build(self, path: Path) -> None:
+        metric = "ip" if self._problem.metric == "dot" else "l2"
+        index = self._kind(self._problem.dim, max_degree=self._degree, metric=metric, seed=0)
+        index.add(self._problem.peer_rows, num_threads=1)
+        index.save(path)
+
+
 class Qdrant:
     """One segment, walked on 8-bit codes and re-scored (kernel 0) or on the full vectors (1)."""
 
@@ -77,8 +114,9 @@ class Qdrant:
 
     def tuned(self, setting: Setting) -> Search:
         edge, shard = self._edge, self._shard
+        oversampling = float(np.clip(setting.width / K, 1, 2))
         codes = edge.QuantizationSearchParams(
-            ignore=bool(setting.kernel), rescore=True, oversampling=min(2, setting.width / K)
+            ignore=bool(setting.kernel), rescore=True, oversampling=oversampling
         )
         params = edge.SearchParams(hnsw_ef=setting.width, quantization=codes)
         shared = {"limit": K, "params": params, "with_payload": False, "with_vector": False}

@@ -29,7 +29,7 @@ def _least_widths(problem: Problem, variant: Variant, recalls: tuple[float, ...]
         return problem.recall(variant.rows_of(answer))
 
     def least(recall: float, kernel: int) -> list[Setting]:
-        short, enough = K - 1, K
+        short, enough = 0, K
         while (reached := recall_at(enough, kernel)) < recall:
             stalled = enough > 8 * K and reached <= recall_at(short, kernel)
             if stalled or 2 * enough > variant.widest:
