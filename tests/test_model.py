@@ -295,7 +295,7 @@ def test_the_engine_agrees_with_a_dictionary(kind):
     )
     # A scan of so few rows is cheaper than any index. Overpricing it sends searches through FAISS.
     with (
-        patch("nearfold.index.candidates.searcher.scan_cost", lambda rows, *_: 1e4 * rows),
+        patch("nearfold.index.candidates.searcher.affordable_entries", lambda rows, *_: 1e4 * rows),
         patch.object(
             IvfIndex, "search_preassigned", autospec=True, side_effect=IvfIndex.search_preassigned
         ) as faiss_search,

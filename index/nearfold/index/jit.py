@@ -79,6 +79,8 @@ def read_only(array: _Array) -> _Array:
 
     Numba compiles a kernel again for each mix of read-only and writable arguments.
     """
+    if not array.flags.writeable:
+        return array
     view = array.view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view

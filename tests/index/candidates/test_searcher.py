@@ -61,8 +61,7 @@ def test_distances_come_from_the_full_vectors_in_order(metric):
 def test_a_batch_equals_one_by_one():
     searcher = searcher_for("l2")
     alone = np.vstack([searcher.nearest(query[None], 10, 0.9).slots for query in QUERIES[:300]])
-    # BLAS rounds a batch differently, which may move a candidate across the rim.
-    assert (searcher.nearest(QUERIES[:300], 10, 0.9).slots == alone).all(axis=1).mean() > 0.98
+    assert np.array_equal(searcher.nearest(QUERIES[:300], 10, 0.9).slots, alone)
 
 
 @pytest.mark.parametrize("share", [0.0001, 0.001, 0.02, 0.1, 0.5, 0.95])

@@ -149,7 +149,7 @@ def test_a_hit_from_the_index_is_checked(database):
     maintain(photos)
     nudge(photos)
     with (
-        patch("nearfold.index.candidates.searcher.scan_cost", return_value=np.inf),
+        patch("nearfold.index.candidates.searcher.affordable_entries", return_value=np.inf),
         patch("nearfold.index.candidates.searcher.exact", side_effect=AssertionError),
         pytest.raises(DamagedError, match=NAMED),
     ):

@@ -1,20 +1,38 @@
-"""Puts entries into FastScan's lists, which interleave the codes of 32 entries in a block.
+"""Searches and appends to FastScan's lists, which interleave the codes of 32 entries in a block.
 
 FAISS's own `add` picks one list for a row by itself, and its `merge_from` overruns the heap.
 """
 
+import threading
+from functools import partial
 from typing import Any
 
 import faiss
 import numpy as np
+from faiss import swig_ptr
 
-from nearfold.index.arrays import Ints, Slots
+from nearfold.index.arrays import Ints, PackedBits, Slots, Vectors
 from nearfold.index.candidates.codebook import Codes
 from nearfold.index.jit import kernel
 
 BLOCK_ENTRIES = 32
 CODE_BITS = 4
 _CODE_MASK = 15
+
+# An assignment to a field of a FAISS object first runs checks in Python. These setters do not.
+_set_nprobe, _set_selector = faiss.SearchParametersIVF.nprobe.fset, faiss.SearchParameters.sel.fset
+_set_bytes, _set_bitmap = faiss.IDSelectorBitmap.n.fset, faiss.IDSelectorBitmap.bitmap.fset
+
+
+class _Options(threading.local):
+    """A thread's own search parameters. To make them takes half as long as a small search."""
+
+    def __init__(self) -> None:
+        self._owners = faiss.SearchParametersIVF(), faiss.IDSelectorBitmap(0, None)
+        self.pointers = [owner.this for owner in self._owners]
+
+
+_options = _Options()
 
 
 class FastScanLists:
@@ -23,6 +41,26 @@ class FastScanLists:
     def __init__(self, index: Any) -> None:
         self._index, self._lists = index, index.invlists
         self._nibbles = _block_layout(index.get_CodePacker())
+        # The C method, since its Python wrapper takes no options.
+        self._search = partial(faiss.IndexIVFFastScan.search_preassigned_c, index.this)
+
+    def search(
+        self, points: Vectors, lists: Ints, biases: Vectors, count: int, bitmap: PackedBits | None
+    ) -> tuple[Slots, Vectors]:
+        """FAISS's `search_preassigned`: the (queries, count) best slots and their scores.
+
+        The first three are as in `Probes`. With a `bitmap`, only its slots are returned.
+        """
+        (queries, nprobe), (options, selector) = lists.shape, _options.pointers
+        _set_nprobe(options, nprobe)
+        _set_selector(options, None if bitmap is None else selector)
+        if bitmap is not None:
+            _set_bytes(selector, len(bitmap))
+            _set_bitmap(selector, swig_ptr(bitmap))
+        slots, scores = np.empty((queries, count), np.int64), np.empty((queries, count), np.float32)
+        arrays = swig_ptr(lists), swig_ptr(biases), swig_ptr(scores), swig_ptr(slots)
+        self._search(queries, swig_ptr(points), count, *arrays, False, options)
+        return slots, scores
 
     def slots_in(self, number: int) -> Slots:
         """The ids in one list, as a view of FAISS's array that is valid until the list grows."""
@@ -58,7 +96,7 @@ def _block_layout(packer: Any) -> Ints:
         digits = (numbers >> shift & _CODE_MASK).astype(np.uint8)
         block = np.zeros(packer.block_size, np.uint8)
         flat = digits[:, ::2] | digits[:, 1::2] << CODE_BITS
-        packer.pack_all(faiss.swig_ptr(flat), faiss.swig_ptr(block))
+        packer.pack_all(swig_ptr(flat), swig_ptr(block))
         found += np.column_stack([block & _CODE_MASK, block >> CODE_BITS]).astype(np.int64) << shift
     return found.ravel().argsort().reshape(numbers.shape)
 

@@ -3,6 +3,7 @@
 import errno
 import io
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -63,7 +64,7 @@ class Generation:
     held_out: Slots
     """Rows that nothing was fitted to, which can therefore stand in for unseen queries."""
 
-    @property
+    @cached_property
     def transform(self) -> IndexTransform:
         return self.encoder.transform
 

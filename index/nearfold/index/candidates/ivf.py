@@ -1,20 +1,22 @@
 """The IVF index: FAISS's `IndexIVFPQFastScan`, searched with preassigned lists. Ids are slots."""
 
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import faiss
 import numpy as np
 from numpy.typing import NDArray
 
-from nearfold.index.arrays import Floats, Slots, Vectors
+from nearfold.index.arrays import Floats, PackedBits, Slots, Vectors
 from nearfold.index.candidates.encoder import Entries, Quantizer
 from nearfold.index.candidates.fastscan import BLOCK_ENTRIES, CODE_BITS, FastScanLists
 from nearfold.index.candidates.probing import Probes, allowed_rows, centroid_offsets, select_lists
 from nearfold.index.candidates.rwlock import ReadWriteLock
 from nearfold.index.jit import kernel
 from nearfold.index.kernels.bitmap import Bitmap
+from nearfold.index.kernels.panels import PackedMatrix
 
 MAX_ASSIGNMENTS = 2  # The most inverted lists that can hold one row.
 _SAMPLED_MEMBERS = 8192  # Over all lists: testing them costs about as much as `select_lists`.
@@ -56,9 +58,12 @@ class IvfIndex:
         large = index.ntotal * index.code_size > _CACHED_BYTES
         index.implem, index.qbs2 = _LIST_BY_LIST if large else _QUERY_BY_QUERY, _QUERIES_PER_READ
         self._blocks, self._lock = FastScanLists(index), ReadWriteLock()
-        self._last_weights: tuple[Bitmap, Vectors] | None = None
-        centroids, euclidean = quantizer.partition.centroids, quantizer.codebook.euclidean
-        self._coarse = centroids, centroid_offsets(quantizer), euclidean
+        self._weights = WeakKeyDictionary[Bitmap, Vectors]()
+        centroids, euclidean = (
+            PackedMatrix.of(quantizer.partition.centroids),
+            quantizer.codebook.euclidean,
+        )
+        self._coarse = *centroids, centroid_offsets(quantizer, centroids), euclidean
 
     @classmethod
     def empty(cls, quantizer: Quantizer) -> Self:
@@ -105,12 +110,9 @@ class IvfIndex:
     ) -> tuple[Probes, float]:
         """The lists for each point to probe, and the mean number of entries in them."""
         sizes, members = self._list_stats
-        weights = sizes
-        if allowed.count < allowed.length:
-            last = self._last_weights
-            if last is None or last[0] is not allowed:
-                last = self._last_weights = allowed, allowed_rows(sizes, members, allowed.bitmap)
-            weights = last[1]
+        weights = sizes if allowed.count == allowed.length else self._weights.get(allowed)
+        if weights is None:
+            weights = self._weights[allowed] = allowed_rows(sizes, members, allowed.bitmap)
         return select_lists(points, *self._coarse, sizes, weights, probe_budget)
 
     def search_preassigned(
@@ -118,22 +120,14 @@ class IvfIndex:
     ) -> Candidates:
         """Each query's best `count` entries that are allowed and covered. A slot may come twice."""
         queries, lists, biases, stats = probes
-        slots = np.empty((len(lists), count), np.int64)
-        scores = np.empty(slots.shape, np.float32)
         with self._lock:
-            all_covered = coverage.length == self.length and not self._has_withdrawn
+            bitmap: PackedBits | None = None
+            if coverage.length != self.length or self._has_withdrawn:
+                bitmap = allowed.below(coverage.length, without=coverage.outliers).bitmap
             # The index may also hold slots newer than the caller's view of the collection.
-            if all_covered and allowed.count == allowed.length >= self.length:
-                options = _unfiltered(lists.shape[1])
-            else:
-                if not all_covered:
-                    allowed = allowed.below(coverage.length, without=coverage.outliers)
+            elif not allowed.count == allowed.length >= self.length:
                 bitmap = allowed.bitmap
-                selector = faiss.IDSelectorBitmap(len(bitmap), faiss.swig_ptr(bitmap))
-                options = faiss.SearchParametersIVF(nprobe=lists.shape[1], sel=selector)
-            # The C method, since its Python wrapper takes no options.
-            points, *arrays = map(faiss.swig_ptr, (queries, lists, biases, scores, slots))
-            self._index.search_preassigned_c(len(lists), points, count, *arrays, False, options)
+            slots, scores = self._blocks.search(queries, lists, biases, count, bitmap)
         return slots, scores, stats
 
     def search(self, probes: Probes, allowed: Bitmap, count: int, coverage: Coverage) -> Slots:
@@ -200,8 +194,3 @@ def distinct(entries: Slots, scores: Vectors) -> tuple[Slots, Vectors]:
         for i in range(count, entries.shape[1]):
             slots[row, i] = -1
     return slots, kept
-
-
-@cache
-def _unfiltered(nprobe: int) -> Any:
-    return faiss.SearchParametersIVF(nprobe=nprobe)

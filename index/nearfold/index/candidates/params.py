@@ -23,6 +23,11 @@ TARGETS = (0.5, 0.8, 0.9, 0.95, 0.98, 0.99, 0.995, 0.999)
 
 FEWEST_CANDIDATES = 16  # `difficulties` needs a few to judge from.
 
+_INDEX_OVERHEAD = 20_000  # Nanoseconds that going through the index adds to a call,
+_FILTER_OVERHEAD = 40_000  # and a narrow filter to that, since it takes many lists to pass a few.
+_FILTER_SLOWDOWN = (
+    0.6  # What such a filter adds to an entry's cost, by keeping FAISS's bound loose.
+)
 _CACHED_PARAMS = 1024
 _Amount = TypeVar("_Amount", float, Floats)
 
@@ -47,6 +52,22 @@ def index_cost(rows: _Amount, candidates: _Amount, codes: int, dim: int) -> _Amo
 def scan_cost(rows: float, dim: int, queries: int = 1) -> float:
     """Nanoseconds a query to scan `rows` full vectors. Many queries share one matrix product."""
     return (15 + 0.2 * dim) * rows * (1.0 if queries < SCREEN_FROM else 0.25 + 2 / queries)
+
+
+@lru_cache(_CACHED_PARAMS)
+def affordable_entries(
+    listed: int, length: int, queries: int, candidates: int, codes: int, dim: int
+) -> float:
+    """The entries that a query's lists may hold before a scan of the `listed` rows costs less.
+
+    Those are the allowed rows in the lists, out of `length` slots. It is negative if a scan always
+    costs less.
+    """
+    refused = 1 - listed / length
+    overhead = (_INDEX_OVERHEAD + _FILTER_OVERHEAD * refused) / queries
+    least, with_one = (index_cost(entries, candidates, codes, dim) for entries in (0.0, 1.0))
+    each = (with_one - least) * (1 + _FILTER_SLOWDOWN * refused)
+    return (scan_cost(listed, dim, queries) - overhead - least) / each
 
 
 @dataclass(frozen=True)

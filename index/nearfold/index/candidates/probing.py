@@ -21,7 +21,7 @@ from nearfold.index.candidates.codebook import TERM_CODES
 from nearfold.index.candidates.encoder import Quantizer
 from nearfold.index.jit import kernel
 from nearfold.index.kernels.bitmap import is_set
-from nearfold.index.kernels.distance import products
+from nearfold.index.kernels.panels import PackedMatrix, Panels, products
 
 Probes = tuple[Vectors, Ints, Vectors, Floats]
 """The arguments of FAISS's `search_preassigned`, and statistics by which to judge its result.
@@ -40,17 +40,20 @@ _SPREAD_WEIGHT = 0.5  # This share of a list's spread counts as distance, since 
 _WITH_SPREAD, _WITH_TERM, _PLAIN = range(3)  # The rows of `centroid_offsets`.
 _FIRST_ROWS = 48.0  # The "first" list is the one at which this many allowed rows have been passed.
 _NEAREST_BASE = 1e-9  # Keeps the gap finite for a query on a centroid.
-_SOFTMIN_POWER = 16  # In the soft minimum, a list counts by its distance to the minus this power.
+_SOFTMIN_SQUARINGS = 4  # In the soft minimum, a list counts by its distance to the power -16.
 _SOFTMIN_RATIOS = (np.float32(0.01), np.float32(20))  # Keep that power within float32.
 _SORTED_LISTS = 8
 _HALVINGS, _GAP_HALVINGS = 12, 6
 _USUAL_LISTS = 8  # Only a first guess, from which the gap is doubled or halved.
 
 
-def centroid_offsets(quantizer: Quantizer) -> Vectors:
-    """Shape (3, lists): the part of each list's distance that no query changes. Zero under dot."""
-    partition, codebook = quantizer.partition, quantizer.codebook
-    squares = np.vecdot(partition.centroids, partition.centroids)
+def centroid_offsets(quantizer: Quantizer, centroids: PackedMatrix) -> Vectors:
+    """Shape (3, lists): the part of each list's distance that no query changes. Zero under dot.
+
+    It is taken from the `centroids` as they are rounded, so that their error cancels near them.
+    """
+    partition, codebook, rounded = quantizer.partition, quantizer.codebook, centroids.unpacked()
+    squares = np.vecdot(rounded, rounded)
     spread, term = _SPREAD_WEIGHT * partition.spreads, 2 * codebook.lowest_term
     offsets: Vectors = np.array([squares + spread, squares + term, squares])
     return offsets * np.float32(codebook.euclidean / 2)
@@ -199,15 +202,18 @@ def _unprobed_distance(
     single, moved = np.float32(limit), np.float32(shift)
     for number in range(len(costs)):
         distance = max(offsets[number] - dots[number] + moved, unit / _SOFTMIN_RATIOS[1])
-        closeness = max(unit / distance, _SOFTMIN_RATIOS[0]) ** _SOFTMIN_POWER
+        closeness = max(unit / distance, _SOFTMIN_RATIOS[0])
+        for _ in range(_SOFTMIN_SQUARINGS):  # Numba would take a power in float64.
+            closeness *= closeness
         total += weights[number] * closeness if costs[number] > single else np.float32(0)
-    return float(unit * (total / mean_size) ** (-1 / _SOFTMIN_POWER))
+    return float(unit * (total / mean_size) ** (-1 / 2**_SOFTMIN_SQUARINGS))
 
 
 @kernel
 def select_lists(
     points: Vectors,
-    centroids: Vectors,
+    panels: Panels,
+    steps: Vectors,
     offsets: Vectors,
     euclidean: bool,
     sizes: Vectors,
@@ -216,10 +222,11 @@ def select_lists(
 ) -> tuple[Probes, float]:
     """The probes of (queries, 2 * codes) points, and the mean number of entries in a query's lists.
 
-    `centroids` is (lists, 2 * codes), `offsets` is `centroid_offsets`, and `sizes` is (lists,).
+    `panels` and `steps` are the (lists, 2 * codes) centroids as a `PackedMatrix`, `offsets` is
+    `centroid_offsets`, and `sizes` is (lists,).
     """
-    dots = products(points, centroids)
-    count, mean_size = len(sizes), max(1.0, sizes.sum() / len(sizes))
+    dots = products(points, panels, steps)
+    count, mean_size = len(sizes), max(1.0, _mass_within(sizes, sizes, np.inf) / len(sizes))
     queries = np.ones((len(points), points.shape[1] + 2 * TERM_CODES), np.float32)
     chosen, taken = np.empty((len(points), count + 1), np.int64), np.empty(len(points), np.int64)
     costs, widest = np.empty(count, np.float32), 1

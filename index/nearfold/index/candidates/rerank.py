@@ -1,7 +1,5 @@
 """Re-ranks FAISS's candidates on the full vectors, and judges whether there were enough."""
 
-import numpy as np
-
 from nearfold.index.arrays import Floats, Ints, Slots, Vectors
 from nearfold.index.candidates.difficulty import difficulties, doublings
 from nearfold.index.candidates.ivf import Candidates, distinct
@@ -10,7 +8,7 @@ from nearfold.index.jit import kernel, read_only
 from nearfold.index.kernels.distance import METRIC_CODES, measure_rows
 from nearfold.index.kernels.ids import Text
 from nearfold.index.kernels.rows import Rows
-from nearfold.index.kernels.topk import Neighbours, offer_to_heaps, sort_heaps
+from nearfold.index.kernels.topk import Neighbours, empty_heaps, offer_to_heaps, sort_heaps
 
 _DOUBLINGS_WHEN_SHORT = 2
 
@@ -23,8 +21,8 @@ def rerank(
     k: int,
     scale: float,
     params: SearchParams,
-) -> tuple[Neighbours, Ints]:
-    """Each query's k nearest, sorted, and how many `doublings` it needs; empty if none needs any.
+) -> tuple[Neighbours, Ints | None]:
+    """Each query's k nearest, sorted, and how many `doublings` it needs; None if none needs any.
 
     Args:
         queries: (queries, dim) the full vectors.
@@ -32,9 +30,16 @@ def rerank(
         scale: `IndexTransform.scale`.
     """
     stored = METRIC_CODES[rows.metric], rows.vectors, rows.ids.text, rows.ids.starts
-    lid, overlap, resolution = params.thresholds
-    retry = scale, lid, overlap, resolution, params.doublings
-    slots, distances, needed = _rerank(*stored, read_only(queries), candidates, unlisted, k, retry)
+    slots, distances, needed = _rerank(
+        *stored,
+        read_only(queries),
+        *candidates,
+        unlisted,
+        k,
+        scale,
+        *params.thresholds,
+        params.doublings,
+    )
     return Neighbours(slots, distances), needed
 
 
@@ -45,14 +50,19 @@ def _rerank(
     text: Text,
     starts: Ints,
     queries: Vectors,
-    candidates: Candidates,
+    entries: Slots,
+    scores: Vectors,
+    stats: Floats,
     unlisted: Slots,
     k: int,
-    retry: tuple[float, float, float, float, int],
-) -> tuple[Slots, Floats, Ints]:
-    """`rerank` as one compiled call, since for a lone query each call costs as much as its work."""
-    (entries, scores, stats), (scale, lid, overlap, resolution, done) = candidates, retry
-    slots, distances = np.full((len(queries), k), -1), np.full((len(queries), k), np.inf)
+    scale: float,
+    lid: float,
+    overlap: float,
+    resolution: float,
+    done: int,
+) -> tuple[Slots, Floats, Ints | None]:
+    """`rerank` as one compiled call, without tuples, whose types Numba is slow to look up."""
+    slots, distances = empty_heaps(len(queries), k)
     unique, their_scores = distinct(entries, scores)
     measured = measure_rows(metric, vectors, queries, unique)
     offer_to_heaps(slots, distances, text, starts, unique, measured)
@@ -69,4 +79,4 @@ def _rerank(
         if entries[row, -1] < 0:  # The lists that were probed hold too few allowed rows.
             needed[row] = _DOUBLINGS_WHEN_SHORT
         most = max(most, needed[row])
-    return slots, distances, needed if most else needed[:0]
+    return slots, distances, needed if most else None

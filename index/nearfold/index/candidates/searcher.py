@@ -5,15 +5,16 @@ from time import perf_counter
 
 import numpy as np
 
-from nearfold.index.arrays import Slots, Vectors
+from nearfold.index.arrays import PackedBits, Slots, Vectors
 from nearfold.index.cancellation import checkpoint
 from nearfold.index.candidates.difficulty import RetryThresholds
 from nearfold.index.candidates.generation import Generation
 from nearfold.index.candidates.ivf import Coverage
-from nearfold.index.candidates.params import SearchParams, index_cost, scan_cost
+from nearfold.index.candidates.params import SearchParams, affordable_entries
 from nearfold.index.candidates.probing import Probes
 from nearfold.index.candidates.rerank import rerank
-from nearfold.index.kernels.bitmap import Bitmap
+from nearfold.index.jit import kernel
+from nearfold.index.kernels.bitmap import Bitmap, is_set
 from nearfold.index.kernels.exact import exact
 from nearfold.index.kernels.rows import Rows
 from nearfold.index.kernels.topk import Neighbours
@@ -22,11 +23,10 @@ from nearfold.index.timing import lap
 # These bound memory, and how long a search holds the index against its writer.
 _QUERIES_PER_STEP = 512
 _CANDIDATES_PER_STEP = 1 << 18
-_INDEX_OVERHEAD = 30_000  # Nanoseconds that going through the index adds to a lone query.
 _MEASURED_IN_RERANK = 64  # More unlisted rows than this are cheaper to scan before the re-rank.
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, slots=True)
 class Searcher:
     """The rows that a search may return, and the index that can help find them."""
 
@@ -52,12 +52,10 @@ class Searcher:
 
     def unlisted(self, coverage: Coverage) -> Slots:
         """The allowed slots that the lists do not cover: outliers, and rows past the coverage."""
-        slots = coverage.outliers
-        if coverage.length < self.allowed.length:
-            slots = np.append(slots, np.arange(coverage.length, self.allowed.length))
-        if not len(slots) or self.allowed.count == self.allowed.length >= coverage.length:
-            return slots
-        return slots[self.allowed.contains(slots)]
+        outliers, allowed = coverage.outliers, self.allowed
+        if not len(outliers) and coverage.length >= allowed.length:
+            return outliers
+        return _unlisted(allowed.bitmap, outliers, coverage.length, allowed.length)
 
     def nearest(self, queries: Vectors, k: int, target_recall: float) -> Neighbours:
         """Each query's min(k, allowed) nearest. A `target_recall` of 1 asks for an exact scan."""
@@ -86,23 +84,30 @@ class Searcher:
             self.generation.transform.apply_to_queries(query), others, 1.0
         )
         found = lists.search_preassigned(probes, others, 1, lists.coverage)
+        exact(self.rows, query, first, 1)
+        self.unlisted(Coverage(self.allowed.length, first.copy()))
         params = SearchParams(1.0, 1, RetryThresholds(1.0, 1.0, 1.0))
         rerank(self.rows, query, found, found[0], 1, 1.0, params)
 
     def _probes(self, queries: Vectors, params: SearchParams, listed: int) -> Probes | None:
         """The lists to probe, or None if scanning the `listed` allowed rows is cheaper."""
         assert self.generation
-        transform, lists, dim = self.generation.transform, self.generation.lists, queries.shape[1]
-        budget = scan_cost(listed, dim, len(queries)) - _INDEX_OVERHEAD / len(queries)
-        if index_cost(0, params.candidates, transform.codes, dim) >= budget:
+        transform, lists, (count, dim) = (
+            self.generation.transform,
+            self.generation.lists,
+            queries.shape,
+        )
+        most = affordable_entries(
+            listed, self.allowed.length, count, params.candidates, transform.codes, dim
+        )
+        if most <= 0:
             return None
         started = perf_counter()
         points = transform.apply_to_queries(queries)
         started = lap("projection", started)
         probes, scanned = lists.select_lists(points, self.allowed, params.probe_budget)
         lap("lists", started)
-        cost = index_cost(scanned, params.candidates, transform.codes, dim)
-        return probes if cost < budget else None
+        return probes if scanned < most else None
 
     def _search(self, queries: Vectors, k: int, params: SearchParams | None) -> Neighbours:
         candidates = params.candidates if params else k
@@ -136,6 +141,8 @@ class Searcher:
         scale = self.generation.transform.scale
         found, doublings = rerank(rows, queries, candidates, others, k, scale, params)
         lap("rerank", started)
+        if doublings is None:
+            return found
         for times in set(doublings.tolist()) - {0}:
             checkpoint()
             hard = doublings == times
@@ -148,3 +155,13 @@ class Searcher:
         found = exact(self.rows, queries, self.allowed.slots, k)
         lap("scan", started)
         return found
+
+
+@kernel
+def _unlisted(allowed: PackedBits, outliers: Slots, start: int, end: int) -> Slots:
+    """Those of the (n,) `outliers`, and of the slots from `start` to `end`, that are allowed."""
+    slots, count = np.concatenate((outliers, np.arange(start, end))), 0
+    for slot in slots:
+        slots[count] = slot
+        count += is_set(allowed, slot)
+    return slots[:count]

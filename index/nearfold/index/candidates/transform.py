@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 
 from nearfold.index.arrays import Floats, Vectors
 from nearfold.index.jit import kernel, read_only
-from nearfold.index.kernels.distance import products
 from nearfold.index.kernels.metric import Metric, lengths
+from nearfold.index.kernels.panels import PackedMatrix, Panels, products
 from nearfold.index.projection import LinearProjection, Projection
 
 _FARTHEST = 1e6  # Coordinates are clipped here, so that no infinity or NaN ever reaches FAISS.
+
+_Affine = tuple[bool, Floats, float, Panels, Vectors]  # The arguments of `_apply`.
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,21 +65,20 @@ class IndexTransform:
             query_matrix = np.linalg.lstsq(images, centred, rcond=1e-6)[0].T @ rotation
         return cls(metric, projection, origin, scale, _single(matrix.T), _single(query_matrix.T))
 
-    @property
+    @cached_property
     def codes(self) -> int:
         return len(self.matrix) // 2
 
     def apply(self, vectors: Vectors) -> Vectors:
         """The points of stored vectors."""
-        to_unit = self.metric is Metric.COSINE
         if not isinstance(self.projection, LinearProjection):
-            vectors, to_unit = self.projection.transform(self.metric.for_projection(vectors)), False
-        return _apply(read_only(vectors), to_unit, self.origin, self.scale, self.matrix)
+            vectors = self.projection.transform(self.metric.for_projection(vectors))
+        return _apply(read_only(vectors), *self._for_rows)
 
     def apply_to_queries(self, queries: Vectors) -> Vectors:
-        if self.metric is not Metric.DOT:
+        if self._for_queries is None:
             return self.apply(queries)
-        return _apply(read_only(queries), True, np.zeros(queries.shape[1]), 1.0, self.query_matrix)
+        return _apply(read_only(queries), *self._for_queries)
 
     def discarded(self, vectors: Vectors) -> Floats:
         """The squared length of each stored vector's part that the projection cannot see."""
@@ -86,6 +87,19 @@ class IndexTransform:
         kept = centred @ self._basis
         lost: Floats = np.vecdot(centred, centred) - np.vecdot(kept, kept)
         return lost.clip(min=0)
+
+    @cached_property
+    def _for_rows(self) -> _Affine:
+        to_unit = self.metric is Metric.COSINE and isinstance(self.projection, LinearProjection)
+        return to_unit, self.origin, self.scale, *PackedMatrix.of(self.matrix)
+
+    @cached_property
+    def _for_queries(self) -> _Affine | None:
+        """None if a query must first go through a projection that is not linear."""
+        if self.metric is Metric.DOT:
+            origin = np.zeros(self.query_matrix.shape[1])
+            return True, origin, 1.0, *PackedMatrix.of(self.query_matrix)
+        return self._for_rows if isinstance(self.projection, LinearProjection) else None
 
     @cached_property
     def _basis(self) -> Vectors:
@@ -111,6 +125,6 @@ def _standardize(vectors: Vectors, to_unit: bool, origin: Floats, scale: float) 
 
 @kernel
 def _apply(
-    vectors: Vectors, to_unit: bool, origin: Floats, scale: float, matrix: Vectors
+    vectors: Vectors, to_unit: bool, origin: Floats, scale: float, panels: Panels, steps: Vectors
 ) -> Vectors:
-    return products(_standardize(vectors, to_unit, origin, scale), matrix)
+    return products(_standardize(vectors, to_unit, origin, scale), panels, steps)

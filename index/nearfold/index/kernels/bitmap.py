@@ -22,12 +22,13 @@ class Bitmap:
     and may repeat; those outside the range are never members.
     """
 
-    __slots__ = ("_count", "_slots", "_words", "length")
+    __slots__ = ("__weakref__", "_bitmap", "_count", "_slots", "_words", "length")
 
     def __init__(self, words: Words, length: int) -> None:
         """Takes over `words`, whose bits from `length` on must be zero."""
         self.length = length
         self._words = words
+        self._bitmap: PackedBits | None = None
         self._count: int | None = None
         self._slots: Slots | None = None
 
@@ -52,9 +53,9 @@ class Bitmap:
     @property
     def bitmap(self) -> PackedBits:
         """A read-only view, padded with zero bits to a multiple of 8 bytes."""
-        bitmap = self._words.view(np.uint8)
-        bitmap.flags.writeable = False
-        return bitmap
+        if self._bitmap is None:
+            self._bitmap = read_only(self._words.view(np.uint8))
+        return self._bitmap
 
     @property
     def slots(self) -> Slots:
@@ -68,7 +69,7 @@ class Bitmap:
 
     def contains(self, slots: Slots) -> Flags:
         """Which of `slots` are members, in the same shape."""
-        return _members(self._words.view(np.uint8), _flat(slots)).reshape(slots.shape)
+        return _members(self.bitmap, _flat(slots)).reshape(slots.shape)
 
     def including(self, slots: Slots) -> Bitmap:
         return Bitmap(_assigned(self._words, self.length, _flat(slots), True), self.length)

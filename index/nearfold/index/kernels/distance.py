@@ -1,4 +1,4 @@
-"""Exact distances on full vectors, and matrix products.
+"""Exact distances on full vectors.
 
 Every distance that a user sees comes from `row_distance`, so it does not depend on how the item
 was found. Its sums are in float64, where float32 inputs can neither overflow nor vanish.
@@ -20,7 +20,6 @@ from nearfold.index.kernels.rows import Rows
 L2, COSINE, DOT = range(3)
 METRIC_CODES = {Metric.L2: L2, Metric.COSINE: COSINE, Metric.DOT: DOT}
 _FLOATS_PER_LINE = 16  # Of the CPU's cache.
-_ROWS_FOR_BLAS = 8  # BLAS first repacks the other matrix, which takes as long as this many rows.
 _VALUES_AHEAD = 4096  # Prefetched this early, rows come as fast as if they lay side by side.
 _ROWS_AHEAD = (2, 16)  # The fewest and the most rows to prefetch.
 
@@ -43,6 +42,14 @@ def _prefetch(_context: Any, _address: Any) -> Any:
         builder.call(function, [builder.inttoptr(arguments[0], pointer), read, into_l2, data])
 
     return types.void(types.intp), generate
+
+
+@kernel
+def prefetch_row(vectors: Vectors, slot: int) -> None:
+    """Asks for a row of (n, dim) vectors to be brought into the cache, and does not wait."""
+    start = np.intp(vectors.ctypes.data) + slot * vectors.strides[0]
+    for column in range(0, vectors.shape[1] + _FLOATS_PER_LINE - 1, _FLOATS_PER_LINE):
+        _prefetch(start + 4 * column)
 
 
 @kernel
@@ -79,7 +86,7 @@ def measure_rows(metric: int, vectors: Vectors, queries: Vectors, slots: Slots) 
     dim, count = queries.shape[1], slots.shape[1]
     query, distances = np.empty(dim), np.empty((len(queries), count))
     ahead = min(max(_ROWS_AHEAD[0], _VALUES_AHEAD // dim), _ROWS_AHEAD[1])
-    flat, address, fetched, coming = slots.reshape(-1), np.intp(vectors.ctypes.data), 0, 0
+    flat, fetched, coming = slots.reshape(-1), 0, 0
     for row in range(len(queries)):
         square = widen_query(queries, row, query)
         own = row % len(slots)
@@ -87,27 +94,10 @@ def measure_rows(metric: int, vectors: Vectors, queries: Vectors, slots: Slots) 
             while coming < ahead and fetched < len(flat):
                 if flat[fetched] >= 0:
                     coming += 1
-                    for column in range(0, dim + _FLOATS_PER_LINE - 1, _FLOATS_PER_LINE):
-                        _prefetch(address + 4 * (flat[fetched] * dim + column))
+                    prefetch_row(vectors, flat[fetched])
                 fetched += 1
             distances[row, i] = np.inf
             if slots[own, i] >= 0:
                 coming -= 1
                 distances[row, i] = row_distance(metric, query, square, vectors, slots[own, i])
     return distances
-
-
-@kernel
-def products(rows: Vectors, others: Vectors) -> Vectors:
-    """`rows @ others.T` within a kernel: (n, dim) and (m, dim) give (n, m)."""
-    result: Vectors = np.empty((len(rows), len(others)), np.float32)
-    if len(rows) >= _ROWS_FOR_BLAS:
-        np.dot(rows, others.T, result)
-        return result
-    for other in range(len(others)):
-        for row in range(len(rows)):
-            total = np.float32(0)
-            for i in range(rows.shape[1]):
-                total += rows[row, i] * others[other, i]
-            result[row, other] = total
-    return result

@@ -4,8 +4,7 @@ The kernels take the heaps as `slots` and `distances`, both (q, k) for q queries
 the `text` and `starts` of `Ids`.
 """
 
-from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -16,8 +15,7 @@ from nearfold.index.kernels.ids import Ids, Text
 from nearfold.index.kernels.rows import Rows
 
 
-@dataclass(frozen=True)
-class Neighbours:
+class Neighbours(NamedTuple):
     """For each query, up to k slots and their distances. Slot -1, at infinity, fills a short row.
 
     Rows are heaps, worst first, while offers are made to them; `sort` then puts the best first.
@@ -28,7 +26,7 @@ class Neighbours:
 
     @classmethod
     def none(cls, queries: int, k: int) -> Self:
-        return cls(np.full((queries, k), -1), np.full((queries, k), np.inf))
+        return cls(*empty_heaps(queries, k))
 
     def offer(self, ids: Ids, slots: Slots, distances: Floats) -> None:
         """Offers each heap its row of `distances` (q, m). `slots` is (q, m) or (1, m)."""
@@ -60,6 +58,11 @@ def best(ids: Ids, slots: Slots, scores: Floats, k: int) -> Ints:
     order = slots.argsort(kind="stable")
     positions: Ints = order[np.searchsorted(slots, found.slots[0], sorter=order)]
     return positions
+
+
+@kernel
+def empty_heaps(queries: int, k: int) -> tuple[Slots, Floats]:
+    return np.full((queries, k), -1), np.full((queries, k), np.inf)
 
 
 @kernel

@@ -18,6 +18,7 @@ from nearfold.index.arrays import Ints, Slots, Vectors
 from nearfold.index.errors import DamagedError, NotFoundError
 from nearfold.index.jit import kernel, read_only
 from nearfold.index.kernels.bitmap import Bitmap
+from nearfold.index.kernels.distance import prefetch_row
 from nearfold.index.kernels.ids import Text, appended, gather
 from nearfold.index.kernels.rows import Rows
 from nearfold.index.limits import MAX_DIM
@@ -31,6 +32,7 @@ Checksums = NDArray[np.uint64]
 
 # Part of the storage format.
 KEYS = np.frombuffer(hashlib.shake_128(b"nearfold").digest(4 * MAX_DIM), "<u4") | np.uint32(1)
+_ROWS_AHEAD = 8  # By the end of a large batch, its first hits have left the cache.
 _PER_ROW = 125  # Four rows fill a page. None overflows: a zeroed overflow page would go unnoticed.
 
 
@@ -89,7 +91,9 @@ def gather_checked(
 ) -> Text | None:
     """`gather`, or None if a slot is negative or `failing`. It saves a search a kernel call."""
     words = vectors.view(np.uint32)
-    for slot in slots:
+    for i, slot in enumerate(slots):
+        if i + _ROWS_AHEAD < len(slots):
+            prefetch_row(vectors, slots[i + _ROWS_AHEAD])
         if slot < 0 or _checksum(words, slot) != checksums[slot]:
             return None
     return gather(text, starts, slots)
