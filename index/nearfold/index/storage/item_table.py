@@ -65,20 +65,12 @@ def changed(table: apsw.Connection, since: int, *, only_gone: bool = False) -> I
     return integers(table.execute(query, (since, only_gone)).get)
 
 
-def after(table: apsw.Connection, last_id: str, limit: int, *, among: Ints | range) -> Ints:
-    """The serials of the first `limit` ids after `last_id`, in order of id.
-
-    An array of serials is looked up and sorted. For a range, the index of ids is walked.
-    """
-    bound: tuple[apsw.SQLiteValue, ...]
-    if isinstance(among, range):
-        source, bound = "items WHERE +serial >= ? AND +serial < ? AND", (among.start, among.stop)
-    else:
-        source, bound = f"{_BY_SERIAL} WHERE", (apsw.carray(among),)
+def after(table: apsw.Connection, last_id: str, limit: int, below: int) -> Ints:
+    """The first `limit` serials under `below` whose ids come after `last_id`, in order of id."""
     found = table.execute(
         "SELECT json_group_array(serial) FROM"
-        f" (SELECT serial FROM {source} items.id > ? ORDER BY items.id LIMIT ?)",
-        (*bound, last_id, limit),
+        " (SELECT serial FROM items WHERE +serial < ? AND id > ? ORDER BY id LIMIT ?)",
+        (below, last_id, limit),
     ).get
     return integers(found)
 

@@ -32,7 +32,6 @@ from nearfold.index.storage.view import View
 from nearfold.rules import MAX_PAYLOAD_BYTES as MAX_PAYLOAD_BYTES
 
 _PAYLOADS_PER_READ = MAX_REPLY_BYTES // MAX_PAYLOAD_BYTES - 1
-_SORT_WHEN_RARER_THAN = 1 / 16  # Below this share, sorting the matches beats walking every id.
 _RENEWAL_SECONDS = 0.025  # A writer's checkpoint waits for up to two renewals.
 _SECONDS_PER_CHANGE = 2e-6  # About what an undo log takes to compare one item.
 _BYTES_PER_COPY = 4 << 20
@@ -114,14 +113,16 @@ class ReadTransaction:
 
     def after(self, last_id: str, among: Bitmap, limit: int) -> Slots:
         """The first `limit` slots of `among` whose ids come after `last_id`, in order of id."""
-        page, step = np.empty(0, np.int64), limit + 64
+        page = np.empty(0, np.int64)
         if not among.count:
             return page
-        if among.count < _SORT_WHEN_RARER_THAN * self.rows.live.count:
-            return self._after(last_id, limit, self.view.slot_map.serials(among.slots))
+        # About this many ids are walked before `limit` match. Sorting one costs about as much.
+        walked = limit * self.rows.live.count // among.count
+        if among.count <= walked:
+            return self._first_by_id(among.slots, last_id, limit)
         while True:
             checkpoint()
-            slots = self._after(last_id, step, self._serials)
+            slots = self._walk(last_id, step := walked + 64)
             page = np.concatenate([page, slots[among.contains(slots)]])
             if len(page) >= limit or len(slots) < step:
                 return page[:limit]
@@ -193,15 +194,21 @@ class ReadTransaction:
             unchanged = iter(read(self._connection, serials[~saved]))
         return [next(old if is_saved else unchanged) for is_saved in saved.tolist()]
 
-    def _after(self, last_id: str, limit: int, among: Ints | range) -> Slots:
+    def _walk(self, last_id: str, limit: int) -> Slots:
+        """The slots of the first `limit` ids after `last_id`, read from the index of ids."""
         with self._lock:
-            serials = item_table.after(self._connection, last_id, limit, among=among)
+            serials = item_table.after(self._connection, last_id, limit, self._serials.stop)
             if not self._undo:
                 return self.view.slot_map.slots(serials)
-            saved = item_table.after(self._undo.table, last_id, limit, among=among)
+            saved = item_table.after(self._undo.table, last_id, limit, self._serials.stop)
         slots = self.view.slot_map.slots(np.union1d(serials, saved))
+        return self._first_by_id(slots, last_id, limit)
+
+    def _first_by_id(self, slots: Slots, last_id: str, limit: int) -> Slots:
+        """As `_walk`, among `slots`, by the ids in memory. Python orders them as SQLite does."""
         ids = self.rows.ids.take(slots)
-        return slots[sorted(range(len(ids)), key=ids.__getitem__)[:limit]]
+        later = [row for row, item in enumerate(ids) if item > last_id]
+        return slots[sorted(later, key=ids.__getitem__)[:limit]]
 
 
 class _UndoLog:
