@@ -7,7 +7,7 @@ from unittest.mock import patch
 import pytest
 from numba.core.dispatcher import Dispatcher
 
-from nearfold.index.jit import _inputs
+from nearfold.index.jit import _inputs, compiling
 
 SOURCES = {
     "__init__": "",
@@ -80,3 +80,11 @@ def test_no_kernel_of_the_engine_has_a_key_that_differs_between_processes():
     assert len(kernels) > 30
     for each in kernels:
         assert " at 0x" not in repr([*_inputs(each.py_func)]), each
+
+
+def test_compiling_reports_a_kernel_but_not_its_callees_nor_one_from_the_cache(run):
+    reported = []
+    with compiling(reported.append):
+        run()
+        run()
+    assert reported == ["outer"]

@@ -1,15 +1,17 @@
 """Compiles inner loops with Numba, and caches them on disk."""
 
+import gc
 import hashlib
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from enum import EnumType
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core import event
 from numba.core.caching import FunctionCache
 from numpy.typing import NDArray
 
@@ -17,7 +19,8 @@ _Function = TypeVar("_Function", bound=Callable[..., object])
 _Array = TypeVar("_Array", bound=NDArray[Any])
 
 _FAST_MATH = "reassoc", "contract"  # Sums may be reordered; infinities and NaN keep their meaning.
-_OPTIONS = {"nogil": True, "error_model": "numpy"}
+_ALLOCATIONS_PER_COLLECTION = 200_000
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def kernel(function: _Function) -> _Function:
@@ -26,6 +29,36 @@ def kernel(function: _Function) -> _Function:
     with suppress(RuntimeError):  # No cache folder is writable, so each process compiles.
         dispatcher._cache = _Cache(function)
     return cast(_Function, dispatcher)
+
+
+@contextmanager
+def compiling(report: Callable[[str], None]) -> Iterator[None]:
+    """Speeds up a block that may compile, and reports each kernel's name as its turn comes.
+
+    The compiler makes millions of objects, which the garbage collector would walk again and again.
+    """
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    try:
+        with event.install_listener("numba:compile", _Progress(report)):
+            yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+class _Progress(event.Listener):  # type: ignore[misc]
+    """Reports the kernels that Python calls, and not those that they call."""
+
+    def __init__(self, report: Callable[[str], None]) -> None:
+        self._report, self._depth = report, 0
+
+    def on_start(self, started: Any) -> None:
+        if not self._depth:
+            self._report(started.data["dispatcher"].py_func.__name__.strip("_"))
+        self._depth += 1
+
+    def on_end(self, _: Any) -> None:
+        self._depth -= 1
 
 
 class _Cache(FunctionCache):  # type: ignore[misc]

@@ -13,10 +13,12 @@ from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from io import FileIO
 from pathlib import Path
 
+from nearfold.index.candidates.precompile import compile_rerank
 from nearfold.index.collection.cache import is_large
 from nearfold.index.collection.local import LocalCollection
 from nearfold.index.database import Database
 from nearfold.index.errors import DamagedError, NotFoundError
+from nearfold.index.jit import compiling
 from nearfold.index.maintenance.planner import Maintenance
 from nearfold.index.storage.catalog import Entry
 from nearfold.index.storage.data_folder import DataFolder
@@ -161,9 +163,13 @@ def _rotated(order: deque[str], count: int) -> list[str]:
 
 def main(config: Config) -> None:
     os.nice(NICENESS)
-    maintainer = Maintainer(Database(DataFolder(Path(config.data))), StatsFiles(config.runtime))
+    database = Database(DataFolder(Path(config.data)))
+    maintainer, periodic = Maintainer(database, StatsFiles(config.runtime)), Periodic()
     report_ready()
-    maintainer.run(Periodic())
+    with periodic.attempt("compiling"), compiling(lambda _: None):
+        if config.workers == 1 and database.entries():  # It stands in for an odd worker.
+            compile_rerank()
+    maintainer.run(periodic)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,15 @@
 """The background work of a process that searches a data folder: a worker or a shard host."""
 
 import gc
+import logging
 import threading
 from collections.abc import Callable
 from functools import partial
 
+from nearfold.index.candidates.precompile import compile_rerank
 from nearfold.index.database import Database
 from nearfold.index.feedback import Method
+from nearfold.index.jit import compiling
 from nearfold.index.query.marks import Mark
 from nearfold.index.query.search import search_from
 from nearfold.index.values.options import IDS_ONLY, Include, SearchOptions
@@ -15,6 +18,8 @@ from nearfold.server.config import Config
 from nearfold.server.periodic import Periodic
 
 _WARMED = 32  # Collections.
+
+_log = logging.getLogger(__name__)
 
 
 def keep_up(
@@ -28,13 +33,22 @@ def keep_up(
     monitoring.join()
 
 
-def warm_up(database: Database, periodic: Periodic) -> None:
-    """Opens the largest collections and loads the compiled code, so that callers need not wait."""
-    for collection in database.collections(min(_WARMED, database.cache.capacity)):
-        with periodic.attempt(f'opening "{collection.name}"'):
-            for item in collection.scroll(None, IDS_ONLY, 1, "")[0].ids:
-                search_from(collection, Mark(item), (), Method(), SearchOptions(), Include())
+def warm_up(database: Database, periodic: Periodic, worker: int = 0) -> None:
+    """Opens the largest collections and loads the compiled code, so that callers need not wait.
+
+    With nothing compiled, odd workers start from the second half of a search. Each then finds the
+    other half in the cache.
+    """
     gc.freeze()  # Spares each full collection a walk over everything that has been imported.
+    with compiling(partial(_log.info, "first start: compiling %s, for later starts too")):
+        for collection in database.collections(min(_WARMED, database.cache.capacity)):
+            with periodic.attempt(f'opening "{collection.name}"'):
+                if worker % 2 and collection.store.view().state.generation:
+                    compile_rerank()
+                for item in collection.scroll(None, IDS_ONLY, 1, "")[0].ids:
+                    search_from(collection, Mark(item), (), Method(), SearchOptions(), Include())
+    gc.collect()
+    gc.freeze()
 
 
 def _refresh(database: Database, periodic: Periodic) -> None:

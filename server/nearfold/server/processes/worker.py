@@ -62,7 +62,12 @@ def serve(config: Config) -> None:
             )
         return
     with closing(Database(DataFolder(Path(config.data)))) as database:
-        _serve(database, config, partial(warm_up, database), partial(keep_up, database, config))
+        _serve(
+            database,
+            config,
+            partial(warm_up, database, worker=config.worker),
+            partial(keep_up, database, config),
+        )
 
 
 def _joined(config: Config) -> AbstractContextManager[Cluster]:
