@@ -8,22 +8,25 @@ import argparse
 import asyncio
 import inspect
 import json
+import os
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from http.client import HTTPConnection
+from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
 from unittest.mock import patch
 
 import numpy as np
+import orjson
 from google.protobuf import json_format
 from google.protobuf.message_factory import GetMessageClass
 
 from benchmarks.common import print_markdown
-from nearfold.client import AsyncClient, Client
+from nearfold.client import AsyncClient, Client, Collection
 from nearfold.client.link import Link
 from nearfold.index.database import Database
 from nearfold.index.storage.data_folder import DataFolder
@@ -36,6 +39,7 @@ NAME = "bench"
 SIZES = {"small": (3000, 64), "large": (300_000, 256)}
 _SPARE = 2000  # Vectors that are not stored: queries, and what is written while timing.
 _SECONDS, _REPEATS = 0.4, (3, 200)
+_NEARFOLD = str(Path(sys.executable).with_name("nearfold"))
 _METHODS = {GetMessageClass(method.output_type): method for method in all_methods()}
 
 
@@ -175,15 +179,46 @@ class Interfaces:
                 raise RuntimeError(reply)
 
 
+def scroll_page_ms(items: Collection) -> float:
+    """The median time for a page of up to 1,000 whole items, under a filter that passes 1%."""
+    times = []
+    for _ in range(30):
+        pages = items.scroll_pages({"price": {"$lt": 10}})
+        ends = [perf_counter(), *(perf_counter() for _ in pages)]
+        times += [after - before for before, after in pairwise(ends)]
+    return 1000 * float(np.median(times))
+
+
+def save_wide(path: Path, vectors: np.ndarray, payloads: list[dict]) -> None:
+    """Saves a CSV with a column for each dimension, and three of payload."""
+    names = ["id", *(f"x{at}" for at in range(vectors.shape[1])), "kind", "price", "title"]
+    with path.open("w") as file:
+        print(*names, sep=",", file=file)
+        for row, payload in enumerate(payloads):
+            values = orjson.dumps(vectors[row], option=orjson.OPT_SERIALIZE_NUMPY).decode()[1:-1]
+            print(row, values, *map(payload.get, names[-3:]), sep=",", file=file)
+
+
+def first_start(data: Path, query: np.ndarray) -> tuple[float, float]:
+    """The seconds until a server with nothing compiled is ready, and until its first answer."""
+    with TemporaryDirectory() as cache, patch.dict(os.environ, NUMBA_CACHE_DIR=cache):
+        began = perf_counter()
+        with Server(data, workers=2, http="127.0.0.1:0") as server, Client(server.address) as nf:
+            ready = perf_counter()
+            nf.collection(NAME).search(query)
+            return ready - began, perf_counter() - began
+
+
 def commands(address: str, folder: Path) -> Iterator[tuple[str, str]]:
     """Whole commands, start-up included. Each copy is dropped, or its build would slow the next."""
 
     def run(*words: object) -> str:
-        command = [Path(sys.executable).with_name("nearfold"), *words, "--server", address]
+        command = [_NEARFOLD, *words, "--server", address]
         began = perf_counter()
         subprocess.run(list(map(str, command)), check=True, capture_output=True)
         return f"{perf_counter() - began:.2f}"
 
+    yield "--help", run("--help", "list")
     yield "list", run("list")
     yield "search", run("search", NAME, "--like", 5)
     yield "evaluate", run("evaluate", NAME)
@@ -194,6 +229,8 @@ def commands(address: str, folder: Path) -> Iterator[tuple[str, str]]:
         yield f"export .{suffix}", run("export", NAME, folder / f"items.{suffix}")
         yield f"import .{suffix}", run("import", "copy", folder / f"items.{suffix}")
         run("drop", "copy", "--yes")
+    yield "import .csv, a column for each dimension", run("import", "copy", folder / "wide.csv")
+    run("drop", "copy", "--yes")
 
 
 def measure(rows: int, dim: int, folder: Path, parts: list[str]) -> None:
@@ -217,17 +254,22 @@ def measure(rows: int, dim: int, folder: Path, parts: list[str]) -> None:
                     ),
                 )
         if "commands" in parts:
+            print(f"A page of a 1% scroll: {scroll_page_ms(items):.1f} ms\n")
+            save_wide(folder / "wide.csv", vectors, payloads)
             print_markdown(["Command", "Seconds"], commands(server.address, folder))
     began = perf_counter()
     with Server(folder / "data") as server, Client(server.address) as client:
         client.collection(NAME).search(vectors[0])
         print(f"Restart to first answer: {perf_counter() - began:.1f} s\n")
+    if "start" in parts:
+        ready, answered = first_start(folder / "data", vectors[0])
+        print(f"With nothing compiled: ready in {ready:.1f} s, first answer in {answered:.1f} s\n")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.features", description=__doc__)
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
-    parts = ["calls", "commands"]
+    parts = ["calls", "commands", "start"]
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     arguments = parser.parse_args()
     for size in arguments.sizes:

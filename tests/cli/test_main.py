@@ -4,6 +4,8 @@ import sys
 
 import numpy as np
 
+from nearfold.cli.main import COMMANDS, command
+
 _WATCHED = """
 import sys
 from nearfold.cli.main import app
@@ -40,3 +42,21 @@ def test_the_shell_can_complete_a_command(nearfold, monkeypatch):
     monkeypatch.setenv("COMP_WORDS", "nearfold imp")
     monkeypatch.setenv("COMP_CWORD", "1")
     assert nearfold().out.split() == ["import"]
+
+
+def test_the_list_of_commands_loads_none_of_them():
+    script = _WATCHED.replace('"faiss"', '"numpy", "grpc"')
+    ran = subprocess.run([sys.executable, "-c", script, "--help"], capture_output=True, text=True)
+    assert ran.stdout.endswith("loaded: []\n"), ran.stderr
+
+
+def test_each_summary_is_the_first_line_of_its_commands_help():
+    for name, (_, summary) in COMMANDS.items():
+        assert command(name).help.splitlines()[0] == summary
+
+
+def test_the_shell_can_complete_a_flag(nearfold, monkeypatch):
+    monkeypatch.setenv("_NEARFOLD_COMPLETE", "complete_bash")
+    monkeypatch.setenv("COMP_WORDS", "nearfold import --vec")
+    monkeypatch.setenv("COMP_CWORD", "2")
+    assert nearfold().out.split() == ["--vector-columns"]

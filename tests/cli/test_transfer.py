@@ -4,7 +4,7 @@ from base64 import b64decode
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
@@ -12,6 +12,7 @@ from nearfold.cli.files import source
 from nearfold.cli.files.source import Row, in_batches
 from nearfold.cli.files.writing import write
 from nearfold.client import Client, Collection, UnavailableError
+from nearfold.client.inputs import JsonTexts
 from tests.cli.files.reading import read
 
 RAW = (np.random.default_rng(0).normal(size=(40, 3)) * [1, 1000, 0] + [0, 1e5, 7]).astype("f4")
@@ -203,6 +204,7 @@ _ITEMS = st.dictionaries(
 
 @settings(max_examples=15)
 @given(_ITEMS)
+@example({"a": ([float(np.float32(7.0385307e-26)), -0.0], {})})
 def test_any_items_survive_every_export(tmp_path_factory, info, items):
     folder = tmp_path_factory.mktemp("export")
     rows = [Row("", key, np.float32(vector), payload) for key, (vector, payload) in items.items()]
@@ -214,6 +216,13 @@ def test_any_items_survive_every_export(tmp_path_factory, info, items):
         )
 
 
+def test_a_payload_that_was_sent_on_several_lines_is_exported_on_one(nearfold, create, tmp_path):
+    items = create(1)
+    items.upsert(["a"], [[1]], JsonTexts(['\t{\r\n "text": "a\\nb"\n}']))
+    nearfold("export", items.name, tmp_path / "out.jsonl")
+    assert read(tmp_path / "out.jsonl") == (["a"], [[1]], [{"text": "a\nb"}])
+
+
 def test_a_spreadsheet_takes_no_exported_cell_for_a_formula_or_a_number(nearfold, create, tmp_path):
     items = create(1)
     items.upsert([*AWKWARD_IDS, "17", "img-9"], -np.ones((14, 1)), [{"text": "=A1"}] * 14)
@@ -221,7 +230,7 @@ def test_a_spreadsheet_takes_no_exported_cell_for_a_formula_or_a_number(nearfold
     with (tmp_path / "out.csv").open(encoding="utf-8-sig", newline="") as file:
         _, *rows = csv.reader(file)
     assert {row[0] for row in rows} == {"17", "img-9", *(f"'{each}" for each in AWKWARD_IDS)}
-    assert {(row[1], row[2]) for row in rows} == {("[-1]", '{"text":"=A1"}')}
+    assert {(row[1], row[2]) for row in rows} == {("[-1.0]", '{"text":"=A1"}')}
 
 
 def test_an_export_replaces_a_file_only_when_forced_and_whole(nearfold, create, tmp_path):

@@ -10,9 +10,9 @@ from contextlib import redirect_stdout
 from unittest import mock
 
 import pytest
-import typer
 
-from nearfold.cli.main import app, main
+from nearfold.cli.main import command as load_command
+from nearfold.cli.main import main
 
 NOT_RUN = {
     r"nearfold (serve|demo)\b": "starts another server; tests/cli runs both",
@@ -90,7 +90,7 @@ class Shell:
 
 
 def _parse(name, *arguments):
-    typer.main.get_command(app).commands[name].make_context(name, list(arguments))
+    load_command(name).make_context(name, list(arguments))
 
 
 def _nearfold(name, *arguments):

@@ -8,7 +8,7 @@ from functools import cache
 import pytest
 import typer
 
-from nearfold.cli.main import app
+from nearfold.cli.main import COMMANDS, app, command
 from tests.docs.pages import PAGES, ROOT, Page
 from tests.docs.runner import commands
 
@@ -30,9 +30,10 @@ def shell_text(page):
 def nearfold_flags():
     """The flags of each command. Those of the program itself are under the empty name."""
     program = typer.main.get_command(app)
+    named = {name: command(name) for name in COMMANDS}
     return {
-        name: {"--help"} | {flag for p in command.params for flag in p.opts + p.secondary_opts}
-        for name, command in {"": program, "COMMAND": program, **program.commands}.items()
+        name: {"--help"} | {flag for p in each.params for flag in p.opts + p.secondary_opts}
+        for name, each in {"": program, "COMMAND": program, **named}.items()
     }
 
 

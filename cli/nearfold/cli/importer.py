@@ -1,6 +1,5 @@
 """Puts a source into a collection: one pass checks it all, and only then a second writes it."""
 
-import json
 import shlex
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -9,13 +8,15 @@ from enum import StrEnum
 from itertools import chain, compress
 from typing import IO, Annotated, Any, Literal
 
+import msgspec
 import numpy as np
 
 from nearfold.cli.files.checking import Spread, checked, numbered
-from nearfold.cli.files.source import Batch, Source
+from nearfold.cli.files.source import Batch, Source, prefetched
 from nearfold.cli.options import ShardsOption, option
 from nearfold.cli.output import UserError, tracked
 from nearfold.client import AlreadyExistsError, Client, Collection, Info, NearfoldError, Upserted
+from nearfold.client.inputs import JsonTexts
 
 _COMPARED_ROWS = 16  # Enough of a file's first rows to know it again.
 
@@ -78,7 +79,9 @@ def run(
     metric = info.metric if info else options.metric or source.settings.get("metric", usual)
 
     with tempfile.TemporaryFile() as spool:
-        with tracked("Checking", checked(source.batches(), metric), source.count) as batches:
+        with tracked(
+            "Checking", checked(prefetched(source.batches()), metric), source.count
+        ) as batches:
             if (first := next(batches, None)) is None:
                 raise UserError(" ".join(["it has no rows to import.", *source.notes[1:4]]))
             dim = first.vectors.shape[1]
@@ -112,7 +115,7 @@ def run(
         again = _spooled(spool, dim) if source.costly else source.batches()
         # Bare row numbers were chosen for an empty collection, and are no one else's to replace.
         claims = options.id_prefix is None and not first.ids and not occupied
-        with tracked("Writing", again, count) as batches:
+        with tracked("Writing", prefetched(again), count) as batches:
             done = _write(collection, batches, prefix, count, options.existing, claims)
     return Outcome(**vars(done), created=not info, numbered_after=None if first.ids else prefix)
 
@@ -174,7 +177,7 @@ def _write(
     try:
         for ids, batch in numbered(batches, prefix):
             rule: Any = "error" if existing is Existing.FAIL or (claims and not done) else existing
-            payloads = batch.payloads if any(batch.payloads) else None
+            payloads: Any = JsonTexts(batch.payloads) if {*batch.payloads} != {"{}"} else None
             total += collection.upsert(ids, batch.vectors, payloads, existing=rule)
             done += len(ids)
     except AlreadyExistsError as error:
@@ -197,13 +200,13 @@ def _write(
 
 def _spool(file: IO[bytes], batch: Batch) -> None:
     """Appends a checked batch to a temporary file, so that a slow source is read only once."""
-    file.write(json.dumps([batch.places, batch.ids, batch.payloads]).encode() + b"\n")
-    file.write(batch.vectors.tobytes())
+    file.write(msgspec.json.encode([batch.places, batch.ids, batch.payloads]) + b"\n")
+    file.write(np.ascontiguousarray(batch.vectors).data)
 
 
 def _spooled(file: IO[bytes], dim: int) -> Iterator[Batch]:
     file.seek(0)
     while head := file.readline():
-        places, ids, payloads = json.loads(head)
+        places, ids, payloads = msgspec.json.decode(head)
         values = np.frombuffer(file.read(4 * len(places) * dim), np.float32)
         yield Batch(places, ids, values.reshape(-1, dim), payloads)

@@ -1,35 +1,87 @@
-"""Gathers the commands. Each imports what it needs only when it runs, so that all start quickly."""
+"""Gathers the commands. Only the one that runs is imported, so that all start quickly."""
+
+import atexit
+import gc
+from importlib import import_module
+from typing import Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
-from nearfold.cli import demo, manage, search, serve, transfer
-from nearfold.cli.evaluate import evaluate
-from nearfold.cli.load.command import load
-from nearfold.cli.output import UserError, errors
-from nearfold.client import NearfoldError
+COMMANDS = {
+    "demo": (
+        "demo:demo",
+        "Store labelled data, search it, play feedback from its labels, and measure it all.",
+    ),
+    "serve": ("serve:serve", "Run the service until it is interrupted."),
+    "import": (
+        "transfer:import_",
+        "Store the vectors of a file, or the textures of a folder of images.",
+    ),
+    "export": (
+        "transfer:export",
+        "Write a collection to a file that imports as the same collection.",
+    ),
+    "search": ("search:search", "Find the items nearest to a stored item, a vector or an image."),
+    "list": ("manage:list_", "List the collections and aliases."),
+    "info": ("manage:info", "Show a collection's settings and size, and the state of its index."),
+    "drop": ("manage:drop", "Remove a collection with its items and sessions, for good."),
+    "snapshot": ("manage:snapshot", "Save a collection as of one commit, while writes go on."),
+    "restore": (
+        "manage:restore",
+        "Create a collection from a snapshot. It appears whole or not at all.",
+    ),
+    "evaluate": (
+        "evaluate:evaluate",
+        "Measure a collection's searches against exact search, and its feedback against labels.",
+    ),
+    "load": (
+        "load.command:load",
+        "Put a server under load, and report its throughput, latency, errors and recall.",
+    ),
+}
+"""Each command's function, and its line in `nearfold --help`."""
 
-app = typer.Typer(
-    help="Similarity search that learns from feedback and measures its own answers.",
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-)
-app.command()(demo.demo)
-app.command()(serve.serve)
-app.command("import")(transfer.import_)
-app.command()(transfer.export)
-app.command()(search.search)
-app.command("list")(manage.list_)
-app.command()(manage.info)
-app.command()(manage.drop)
-app.command()(manage.snapshot)
-app.command()(manage.restore)
-app.command()(evaluate)
-app.command()(load)
+
+def command(name: str) -> Any:
+    """Imports a command, and returns it with its flags."""
+    module, _, function = COMMANDS[name][0].partition(":")
+    alone = typer.Typer(add_completion=False)
+    alone.command(name)(getattr(import_module(f"{__package__}.{module}"), function))
+    return typer.main.get_command(alone)
+
+
+class _LazyGroup(TyperGroup):
+    """Lists the commands by their summaries, and imports one only when it is named."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        for name, (_, summary) in COMMANDS.items():
+            self.add_command(TyperCommand(name, help=summary))
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if args[0] in COMMANDS:
+            self.add_command(command(args[0]))
+        return super().resolve_command(ctx, args)
+
+
+app = typer.Typer(cls=_LazyGroup, no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+@app.callback()
+def _program() -> None:
+    """Similarity search that learns from feedback and measures its own answers."""
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # Spares the exit a walk over all that has been imported.
     try:
         app(prog_name="nearfold")
-    except (UserError, NearfoldError) as error:
+    except Exception as error:
+        from nearfold.cli.output import UserError, errors
+        from nearfold.client import NearfoldError
+
+        if not isinstance(error, UserError | NearfoldError):
+            raise
         errors.print(f"error: {error}")
         raise SystemExit(1) from None

@@ -10,8 +10,6 @@ from typing import Annotated
 import typer
 from rich.filesize import decimal
 
-from nearfold.cli.files.formats import errors_naming
-from nearfold.cli.files.layout import listed
 from nearfold.cli.options import (
     CollectionArgument,
     ForceOption,
@@ -22,7 +20,7 @@ from nearfold.cli.options import (
     connects,
     option,
 )
-from nearfold.cli.output import UserError, console, print_result, print_table
+from nearfold.cli.output import UserError, console, errors_naming, listed, print_result, print_table
 from nearfold.client import Info, NotFoundError
 
 

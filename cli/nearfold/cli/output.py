@@ -1,8 +1,9 @@
 """What commands print."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence, Sized
-from contextlib import contextmanager
+from collections.abc import Generator, Iterable, Iterator, Sequence, Sized
+from contextlib import closing, contextmanager
+from pathlib import Path
 from typing import TypeVar
 
 from rich import box
@@ -59,8 +60,13 @@ def print_result(as_json: bool, text: str, **facts: object) -> None:
 
 
 @contextmanager
-def tracked(verb: str, batches: Iterable[_Batch], total: int | None) -> Iterator[Iterator[_Batch]]:
-    """The batches, with a progress bar of their rows that is drawn only on a terminal."""
+def tracked(
+    verb: str, batches: Generator[_Batch, None, None], total: int | None
+) -> Iterator[Iterator[_Batch]]:
+    """The batches, with a progress bar of their rows that is drawn only on a terminal.
+
+    It closes them, so that no thread goes on reading ahead after an error.
+    """
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
     columns = verb, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
@@ -72,4 +78,23 @@ def tracked(verb: str, batches: Iterable[_Batch], total: int | None) -> Iterator
                 yield batch
                 bar.advance(task, len(batch))
 
-        yield counted()
+        with closing(batches):
+            yield counted()
+
+
+def listed(names: Sequence[str]) -> str:
+    shown = [f"{name!r:.40}" for name in names]
+    if len(shown) > 8:
+        return f"{', '.join(shown[:5])} ... {shown[-1]} ({len(shown)} in all)"
+    return ", ".join(shown) or "none"
+
+
+@contextmanager
+def errors_naming(path: Path) -> Iterator[None]:
+    """Makes whatever goes wrong with a file in the block a `UserError` that names it."""
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror or error}") from None
+    except UserError as error:
+        raise type(error)(f"{path}: {error}") from None

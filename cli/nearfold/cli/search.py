@@ -13,7 +13,7 @@ from rich.table import Table
 
 from nearfold.cli.files import gabor
 from nearfold.cli.files.checking import checked, numbered
-from nearfold.cli.files.formats import errors_naming, opened, reader
+from nearfold.cli.files.formats import opened, reader
 from nearfold.cli.files.source import ReadOptions
 from nearfold.cli.options import (
     CollectionArgument,
@@ -24,7 +24,7 @@ from nearfold.cli.options import (
     filter_of,
     option,
 )
-from nearfold.cli.output import UserError, console
+from nearfold.cli.output import UserError, console, errors_naming
 from nearfold.client import Collection, Hit, Hits
 
 _SHOWN_FIELDS = 4
@@ -121,7 +121,7 @@ def _search_file(
     items: Collection, file: Path, options: dict[str, Any]
 ) -> Iterator[tuple[str | None, Hits]]:
     info = items.info()
-    with opened(file, ReadOptions(dimensions=info.columns or ())) as source:
+    with opened(file, ReadOptions(dimensions=info.columns or (), dim=info.dim)) as source:
         for names, batch in numbered(checked(source.batches(), info.metric), ""):
             yield from zip(names, items.search_batch(batch.vectors, **options), strict=True)
 

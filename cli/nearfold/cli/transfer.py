@@ -10,8 +10,8 @@ import numpy as np
 import typer
 
 from nearfold.cli import importer
-from nearfold.cli.files.formats import errors_naming, opened
-from nearfold.cli.files.source import ReadOptions, Row, in_batches
+from nearfold.cli.files.formats import opened
+from nearfold.cli.files.source import Batch, ReadOptions, composed, prefetched
 from nearfold.cli.importer import (
     ImportOptions,
     Outcome,
@@ -28,10 +28,11 @@ from nearfold.cli.options import (
     connects,
     filter_of,
 )
-from nearfold.cli.output import UserError, print_result, tracked
+from nearfold.cli.output import UserError, errors_naming, print_result, tracked
 from nearfold.client import Client, NotFoundError
 
 _RACES = 3  # An import can lose the collection, then the bare row numbers, then its prefix.
+_PAGE_SIZE = 10_000  # The most that a server allows.
 
 
 @connects
@@ -85,9 +86,9 @@ def _import(
             info = nf.collection(name).info()
         except NotFoundError:
             info = None
-        dimensions = info.columns or () if info else ()
-        with opened(file, replace(reading, dimensions=dimensions)) as source:
-            return importer.run(nf, name, info, source, file.name, options), source.notes
+        known = replace(reading, dimensions=info.columns or (), dim=info.dim) if info else reading
+        with opened(file, known) as source:
+            return importer.run(nf, name, info, source, composed(file.name), options), source.notes
 
     for _ in range(_RACES):
         with suppress(OvertakenError):
@@ -118,13 +119,14 @@ def export(
         info = nf.collection(collection).info()
         items = nf.collection(info.name)
 
-        def rows() -> Iterator[Row]:
+        def pages() -> Iterator[Batch]:
             nonlocal count
-            for item in items.scroll(matching):
-                count += 1
-                yield Row(item.id, item.id, np.asarray(item.vector), item.payload or {})
+            for page in items.scroll_pages(matching, page_size=_PAGE_SIZE):
+                if page.ids:
+                    count += len(page.ids)
+                    yield Batch(page.ids, page.ids, np.asarray(page.vectors), page.payload_texts)
 
-        with tracked("Exporting", in_batches(rows()), items.count(matching)) as batches:
+        with tracked("Exporting", prefetched(pages()), items.count(matching)) as batches:
             files = [*map(str, write(file, info, batches))]
     said = f"Wrote {count:,} items: {' and '.join(files)}"
     print_result(as_json, said, collection=info.name, count=count, files=files)

@@ -126,6 +126,7 @@ class Collection:
     get = _blocking(AsyncCollection.get)
     count = _blocking(AsyncCollection.count)
     scroll = _iterating(AsyncCollection.scroll)
+    scroll_pages = _iterating(AsyncCollection.scroll_pages)
     search = _blocking(AsyncCollection.search)
     search_batch = _blocking(AsyncCollection.search_batch)
     start_session = _opening(AsyncCollection.start_session, Session)

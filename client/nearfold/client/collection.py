@@ -159,6 +159,23 @@ class AsyncCollection:
         page_size: int | None = None,
     ) -> AsyncGenerator[Item, None]:
         """Yields every matching item, in order of id, fetching a page at a time."""
+        pages = self.scroll_pages(
+            where, with_payloads=with_payloads, with_vectors=with_vectors, page_size=page_size
+        )
+        async with aclosing(pages):
+            async for page in pages:
+                for item in page.items():
+                    yield item
+
+    async def scroll_pages(
+        self,
+        where: Where | None = None,
+        *,
+        with_payloads: WithPayloads = True,
+        with_vectors: bool = True,
+        page_size: int | None = None,
+    ) -> AsyncGenerator[Columns, None]:
+        """As `scroll`, but yields each page whole: its `ids`, `vectors` and `payloads`."""
         request = items_pb2.ScrollRequest(
             collection=(await self.info()).name,  # Or a switch of an alias would mix two.
             filter=filter_of(where),
@@ -167,8 +184,7 @@ class AsyncCollection:
         inputs.fill(request, page_size=page_size)
         while True:
             reply = await self._link.call(request, items_pb2.ScrollResponse)
-            for item in Columns(reply.items).items():
-                yield item
+            yield Columns(reply.items)
             if not reply.next_page_token:
                 return
             request.page_token = reply.next_page_token

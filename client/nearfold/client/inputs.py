@@ -41,6 +41,10 @@ class RaggedError(InvalidArgumentError):
     """Rows differ in length. Only the collection can tell which of them is wrong."""
 
 
+class JsonTexts(list[str]):
+    """Payloads that are JSON text already, and are sent as they are."""
+
+
 def invalid(name: str, value: object, needed: str) -> InvalidArgumentError:
     return InvalidArgumentError(f"{name} is {reprlib.repr(value)}; it must be {needed}")
 
@@ -182,6 +186,8 @@ def json_texts(what: str, payloads: Iterable[Payload | None], ids: list[str]) ->
         raise InvalidArgumentError(
             f"there are {len(ids)} ids but {len(given)} objects; give one {what} for each"
         )
+    if isinstance(payloads, JsonTexts):
+        return list(payloads)
     texts = []
     for row, payload in enumerate(given):
         try:

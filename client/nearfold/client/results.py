@@ -91,6 +91,11 @@ class Columns:
         payloads: list[dict[str, Any]] = json.loads(f"[{','.join(self._items.payloads[:])}]")
         return payloads
 
+    @property
+    def payload_texts(self) -> list[str]:
+        """The payloads as JSON text. Empty when they were not asked for."""
+        return self._items.payloads[:]
+
     @cached_property
     def vectors(self) -> NDArray[np.float32] | None:
         return vectors_from(self._items.vectors) if self._items.HasField("vectors") else None

@@ -1,3 +1,5 @@
+import json
+
 from nearfold.cli.files.checking import checked
 from nearfold.cli.files.formats import opened
 from nearfold.cli.files.source import ReadOptions
@@ -10,5 +12,5 @@ def read(path, **options):
     return (
         [each for batch in batches for each in batch.ids or ()],
         [vector for batch in batches for vector in batch.vectors.tolist()],
-        [payload for batch in batches for payload in batch.payloads],
+        [json.loads(payload) for batch in batches for payload in batch.payloads],
     )

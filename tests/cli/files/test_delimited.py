@@ -1,5 +1,16 @@
-import pytest
+from unittest.mock import patch
 
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from nearfold.cli.files import records
+from nearfold.cli.files.cells import NumberFormat
+from nearfold.cli.files.formats import opened
+from nearfold.cli.files.heading import Heading
+from nearfold.cli.files.records import Body
+from nearfold.cli.files.source import ReadOptions
 from nearfold.cli.output import UserError
 from tests.cli.files.reading import read
 
@@ -123,3 +134,138 @@ def test_a_payload_column_has_one_type_even_if_its_odd_cell_comes_late(table):
 def test_what_cannot_be_read_in_just_one_way_is_refused_with_its_cause(table, text, message):
     with pytest.raises(UserError, match=f"table.csv: .*{message}"):
         table(text)
+
+
+def numbers(rows, columns):
+    return np.random.default_rng(0).normal(size=(rows, columns)).round(3)
+
+
+def text_of(*columns, header=None):
+    rows = zip(*(np.asarray(column).tolist() for column in columns), strict=True)
+    return "".join(",".join(map(str, row)) + "\n" for row in [*filter(None, [header]), *rows])
+
+
+V = numbers(12, 4)
+LIST = [f'"{row}"' for row in numbers(12, 8).tolist()]
+BOX = ['"[1, 2, 3, 4]"'] * 12
+SERIES = ["x0", "x1", "x2", "x3"]
+
+
+@pytest.mark.parametrize("header", ["x0,x1,x2,x3", "a,b,c,d", "0,1,2,3", "title\nx0,x1,x2,x3"])
+@pytest.mark.parametrize("comments", ["# ", "#"])
+def test_a_header_that_numpy_wrote_as_a_comment_loses_no_column(tmp_path, header, comments):
+    np.savetxt(tmp_path / "a.csv", V, delimiter=",", header=header, comments=comments)
+    assert read(tmp_path / "a.csv") == ([], V.astype("f4").tolist(), [{}] * 12)
+
+
+@pytest.mark.parametrize(
+    ("index", "kept"),
+    [(range(300), False), (range(1, 301), True), ([*range(299), 500], True)],
+)
+def test_an_index_gives_the_ids_unless_it_only_numbers_the_rows(table, index, kept):
+    ids, _, payloads = table(text_of(index, *numbers(300, 4).T, header=["", *SERIES]))
+    assert (ids, payloads) == ([*map(str, index)] if kept else [], [{}] * 300)
+
+
+DOUBTS = {
+    "ids": text_of(range(1001, 1013), *V.T),
+    "ids as floats": text_of(np.arange(12.0) % 5, *V.T),
+    "labels": text_of(*V.T, [0, 1] * 6),
+    "prices": text_of(*V.T, [99.5, 19.5] * 6),
+    "ids beside integers": text_of(range(12), *(V.T * 9).astype(int)),
+    "labels beside pixels": text_of([0, 9] * 6, *(abs(V.T) * 200).astype(int)),
+    "labels under numbers": text_of(*V.T, [0, 1] * 6, header=range(5)),
+    "a named price": text_of(*V.T, header=["a", "b", "c", "price"]),
+    "a year as a float": text_of(*V.T, [2020.0] * 12, header=[*"abcd", "built"]),
+    "a series without its head": text_of(*V.T, header=["% x0", *SERIES[1:]]),
+    "a series of years": text_of(*V.T, header=["w", "in2019", "in2020", "in2021"]),
+    "a box beside a series": text_of(BOX, *V.T, header=["box", *SERIES]),
+    "a box beside text": text_of(BOX, ["AAAA"] * 12, header=["box", "embedding"]),
+    "tokens": text_of([f'"{[*range(20)]}"'] * 12, ["a"] * 12, header=["tokens", "text"]),
+    "a vector between spaces": text_of(*V.T[:2], ["0.5 1.5 2.5"] * 12, header=["w", "h", "data"]),
+    "two indexes": text_of(range(1, 13), range(5, 17), LIST, header=["", "Unnamed: 0", "v"]),
+}
+
+
+@pytest.mark.parametrize("name", DOUBTS)
+def test_a_column_that_may_be_no_part_of_the_vector_stops_the_import(table, name):
+    with pytest.raises(UserError, match=r"--(vector-columns|id-column)"):
+        table(DOUBTS[name])
+
+
+def test_a_doubt_is_settled_by_a_flag_or_by_the_collection(table):
+    assert table(DOUBTS["labels"], vector_columns="1..4")[1] == V.astype("f4").tolist()
+    assert np.shape(table(DOUBTS["labels"], dim=5)[1]) == (12, 5)
+    assert np.shape(table(text_of(LIST, *V.T[:2], header=["clip", "w", "h"]))[1]) == (12, 8)
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [
+        ("['a', 'b']", ["a", "b"]),
+        ("['a' 'b'\n 'c']", ["a", "b", "c"]),
+        ('["a", null]', ["a", None]),
+        ("[1 -2]", [1, -2]),
+        ("('a', 1)", ["a", 1]),
+        ("{'a': {1: True}}", {"a": {"1": True}}),
+        ("[]", []),
+    ],
+)
+def test_lists_and_objects_in_cells_are_stored_as_such(table, cell, value):
+    quoted = cell.replace('"', '""')
+    assert table(f'x0,x1,tags\n1,2,"{quoted}"\n3,4,\n', vector_columns="x*")[2] == [
+        {"tags": value},
+        {},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("cells", "remarked"),
+    [
+        (["00501", "02134"], True),
+        (["$5", "$6"], True),
+        (["[1]", "[citation needed]"], True),
+        (["1", "true"], True),
+        (["2024-01-31", "(a) b (c)"], False),
+    ],
+)
+def test_text_that_looks_like_something_else_gets_a_remark(tmp_path, cells, remarked):
+    (path := tmp_path / "a.csv").write_text(text_of(*V[:2].T, cells, header=[*SERIES, "c"]))
+    assert read(path, vector_columns="x*")[2] == [{"c": cell} for cell in cells]
+    with opened(path, ReadOptions(vector_columns="x*")) as source:
+        assert any("Kept 'c' as text" in note for note in source.notes) == remarked
+
+
+_CELLS = st.sampled_from(["a", "", " b", '"c,d"', '"e\r\n\nf"', '"g""h"', ' "i,j"', '5" k', '"l"m'])
+_ROWS = st.builds("{},{},{}".format, st.sampled_from(["1.5", " 2", '"3"', "?"]), _CELLS, _CELLS)
+_LINES = st.tuples(
+    _ROWS | st.sampled_from(["", " ", ",,", "1,a"]), st.sampled_from(["\n", "\r\n", "\r"])
+)
+
+
+@settings(max_examples=150)
+@given(st.lists(_LINES, max_size=5), st.integers(1, 60))
+def test_arrow_and_the_standard_library_agree_wherever_a_block_ends(tmp_path_factory, rows, size):
+    path = tmp_path_factory.getbasetemp() / "blocks.csv"
+    path.write_bytes("".join(map("".join, rows)).encode())
+    body = Body(path, "utf-8", ",", Heading({"x": 0, "a": 1, "b": 2}, 1, []), 3, NumberFormat())
+
+    def rows_read():
+        try:
+            return [
+                row
+                for block in body.blocks(["a", "b"], ["x"])
+                for row in zip(
+                    block.lines,
+                    block.numbers.tolist(),
+                    *(map(str.strip, cells) for cells in block.texts.values()),
+                    strict=True,
+                )
+            ]
+        except UserError as error:
+            return str(error)
+
+    with patch.object(Body, "_in_bulk", return_value=None):
+        expected = rows_read()
+    with patch.object(records, "BLOCK_CHARACTERS", size):
+        assert rows_read() == expected

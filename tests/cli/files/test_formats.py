@@ -166,6 +166,73 @@ def test_narrow_floats_in_a_payload_are_read_as_they_print(tmp_path, narrow):
         named=pa.array([[("k", score)], None], pa.map_(pa.string(), kind)),
     )
     assert read(tmp_path / "a.parquet")[2] == [
-        {"score": 0.7, "box": {"wide": float(score), "sides": [0.7, None]}, "named": [["k", 0.7]]},
+        {"score": 0.7, "box": {"wide": float(score), "sides": [0.7, None]}, "named": {"k": 0.7}},
         {},
     ]
+
+
+def data_frame(path, index, **columns):
+    """Saves a table as pandas does. `index` names a column, or describes a range."""
+    noted = json.dumps({"index_columns": [index], "columns": []})
+    table = pa.table(columns).replace_schema_metadata({"pandas": noted})
+    pq.write_table(table, path, row_group_size=4)
+
+
+def span(name, start, stop, step=1):
+    return {"kind": "range", "name": name, "start": start, "stop": stop, "step": step}
+
+
+@pytest.mark.parametrize(
+    ("index", "columns", "ids"),
+    [
+        (span("id", 1, 8), {}, range(1, 8)),
+        (span(None, 0, 14, 2), {}, range(0, 14, 2)),
+        (span(None, 0, 7), {}, []),
+        (span(None, 5, 500), {}, []),
+        (span(None, 1, 8), {"id": IDS}, IDS),
+        ("sku", {"sku": range(7, 0, -1)}, range(7, 0, -1)),
+        ("__index_level_0__", {"__index_level_0__": [*range(6), 9]}, [*range(6), 9]),
+    ],
+)
+def test_the_index_of_a_data_frame_gives_the_ids(tmp_path, index, columns, ids):
+    data_frame(tmp_path / "a.parquet", index, **dict(zip("abc", VECTORS.T, strict=True)), **columns)
+    assert read(tmp_path / "a.parquet") == ([*map(str, ids)], VECTORS.tolist(), [{}] * 7)
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.jsonl"])
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"box": [0.5, 1.5, 2.5, 3.5], "response": {"data": [{"embedding": [0.5] * 8}]}},
+        {"price": 1.5, "weight": 2.5, "clip": str([0.5] * 8)},
+        {"width": 1.5, "weight": 2.5, "frames": [[0.5] * 8]},
+        {"width": 1.5, "weight": 2.5, "text_embedding": None},
+        {"features": [1, 2], "x0": 0.5, "x1": 1.5, "x2": 2.5},
+    ],
+)
+def test_no_other_field_stands_in_for_a_vector_that_is_not_read(tmp_path, name, row):
+    jsonl(tmp_path / "a.jsonl", [row])
+    pq.write_table(pa.Table.from_pylist([row]), tmp_path / "a.parquet")
+    with pytest.raises(UserError, match="--vector-columns"):
+        read(tmp_path / name)
+
+
+@pytest.mark.parametrize("late", [{"id": 1}, {"embedding": [0.5]}])
+def test_an_id_or_a_vector_that_first_comes_late_is_not_taken_for_payload(tmp_path, late):
+    jsonl(tmp_path / "a.jsonl", [{"w": 0.5, "h": 1.5}] * 200 + [{"w": 0.5, "h": 1.5} | late])
+    with pytest.raises(UserError, match="missing from the first 200 rows"):
+        read(tmp_path / "a.jsonl")
+
+
+def test_maps_become_objects_at_any_depth_and_numbers_in_text_get_a_remark(tmp_path):
+    maps = pa.array([[[(7, "a")], []]], pa.list_(pa.map_(pa.int8(), pa.string())))
+    parquet(path := tmp_path / "a.parquet", vector=[[1.0]], maps=maps, year=["2020"])
+    assert read(path)[2] == [{"maps": [{"7": "a"}, {}], "year": "2020"}]
+    with formats.opened(path, ReadOptions()) as opened:
+        assert opened.notes[-1].startswith("Kept 'year' as text")
+
+
+def test_the_first_of_several_bad_lines_is_named(tmp_path):
+    (tmp_path / "a.jsonl").write_text("[1, 2]\n" * 201 + '[1, "2"]\n[1\n')
+    with pytest.raises(UserError, match='line 202 has "2"'):
+        read(tmp_path / "a.jsonl")

@@ -3,6 +3,7 @@ import pytest
 from PIL import Image
 
 from nearfold.cli.files import gabor, images
+from tests.cli.files.reading import read
 
 
 def stripes(frequency, degrees):
@@ -33,3 +34,11 @@ def test_an_image_is_described_as_it_is_seen(tmp_path):
     Image.fromarray(np.rot90(grey)).save(tmp_path / "turned.png", exif=exif)
     described = [images.texture(images.load(path)) for path in tmp_path.iterdir()]
     assert np.ptp(described, axis=0).max() == 0
+
+
+def test_accents_that_a_mac_decomposed_are_stored_as_they_are_typed(tmp_path):
+    (folder := tmp_path / "cafe\u0301").mkdir()
+    for name in ("a.png", "e\u0301.png"):
+        Image.new("L", (8, 8)).save(folder / name)
+    ids, _, payloads = read(tmp_path, ignore=["*/\xe9.png"])
+    assert (ids, payloads[0]["label"]) == (["caf\xe9/a.png"], "caf\xe9")

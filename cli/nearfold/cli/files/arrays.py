@@ -13,9 +13,17 @@ from typing import Any
 import numpy as np
 from numpy.lib.format import open_memmap
 
-from nearfold.cli.files.layout import listed
-from nearfold.cli.files.source import Batch, ReadOptions, Source, as_id, as_json, rows_per_batch
-from nearfold.cli.output import UserError
+from nearfold.cli.files.inference import VECTOR_NAME
+from nearfold.cli.files.source import (
+    Batch,
+    ReadOptions,
+    Source,
+    as_id,
+    as_json,
+    payload_text,
+    rows_per_batch,
+)
+from nearfold.cli.output import UserError, listed
 from nearfold.client.inputs import as_printed
 
 _TEXMEX_VALUES: dict[str, np.dtype[Any]] = {".fvecs": np.dtype("<f4"), ".bvecs": np.dtype("u1")}
@@ -55,7 +63,7 @@ def of_arrays(arrays: Mapping[str, Any], options: ReadOptions) -> Source:
     ]
     label_names = _values(arrays["label_names"][:]) if "label_names" in arrays else None
 
-    def payload(place: str, values: Mapping[str, Any]) -> dict[str, Any]:
+    def payload(place: str, values: Mapping[str, Any]) -> str:
         made = {key: as_json(value, place, key) for key, value in values.items()}
         if "labels" in made:
             label = made.pop("labels")
@@ -64,7 +72,7 @@ def of_arrays(arrays: Mapping[str, Any], options: ReadOptions) -> Source:
                     raise UserError(f"{place} has the label {label}, which 'label_names' lacks")
                 label = label_names[label]
             made["label"] = label
-        return made
+        return payload_text(made, place)
 
     def batches() -> Iterator[Batch]:
         for start in range(0, count, step := rows_per_batch(dim)):
@@ -91,7 +99,8 @@ def _matrix_name(arrays: Mapping[str, Any], asked: str | None) -> str:
     if found := [name for name in usual if name in arrays]:
         return found[0]
     matrices = [name for name, array in arrays.items() if len(array.shape) == 2]
-    if asked or len(matrices) != 1:
+    named = [name for name in arrays if VECTOR_NAME.fullmatch(name)]
+    if asked or len(matrices) != 1 or (named and matrices[0] not in named):
         raise UserError(f"its arrays are {listed([*arrays])}; pick one with --vector-columns")
     return matrices[0]
 

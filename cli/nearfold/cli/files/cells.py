@@ -1,26 +1,29 @@
 """What the text of a CSV cell means."""
 
+import json
 import re
+from ast import literal_eval
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from io import StringIO
+from math import isfinite
+from tokenize import NL, STRING, TokenError, generate_tokens
 from typing import Any, Self
+from warnings import catch_warnings
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from nearfold.cli.files.layout import Kind
+from nearfold.cli.files.columns import MINUS, Kind
 from nearfold.cli.output import UserError
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none"})
 
-_MINUS = "\N{MINUS SIGN}"
-_WHOLE = re.compile(rf"[-+{_MINUS}]?\d+")
-_NUMBER = re.compile(rf"[-+{_MINUS}]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+_BRACKETS = ("[]", "()", "{}")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is a thousand or so, or one or so.
-# Such as $5, (5), 1 234 and 5 cm, but not the date 31.01.2024.
-_DECORATED = re.compile(r"(?!\d+\.\d\d?\.)\W{0,2}\d[\d.,'\s]*[^\d\s]{0,4}")
 _CODE = re.compile(r"\+.*|-?0\d.*|-?\d{20,}")  # As a number, it would lose digits or its sign.
-_OPENS_LIST = re.compile(rf"[\[({{]\s*[-+{_MINUS}]?\.?\d")
 
 # An export writes an id bare only if no spreadsheet would take it for a formula, a date or a truth
 # value, or would change its digits.
@@ -40,24 +43,40 @@ def unescaped_id(cell: str) -> str:
     return cell[1:] if cell.startswith("'") else cell.strip()
 
 
-def kind_of(cell: str) -> Kind:
-    if _WHOLE.fullmatch(cell):
-        return Kind.WHOLE
-    if _NUMBER.fullmatch(cell):
-        return Kind.REAL
-    if _OPENS_LIST.match(cell) and (cell[0] == "[" or "," in cell):
-        return Kind.LIST
-    return Kind.DOUBTFUL if _DECORATED.fullmatch(cell) else Kind.OTHER
-
-
-def list_of(cell: str, place: str) -> list[str]:
-    """The values of a list as JSON, Python, NumPy or PostgreSQL prints it."""
+def vector_of(column: str, cell: str, place: str) -> NDArray[np.float64]:
+    """A list of numbers as JSON, Python, NumPy or PostgreSQL prints it."""
     cell = cell.strip()
-    if cell[:1] + cell[-1:] not in ("[]", "()", "{}"):
+    if cell[:1] + cell[-1:] not in _BRACKETS:
         raise UserError(f"{place} has {cell!r:.40} for its vector, which needs a list like [1, 2]")
     if "..." in cell:
         raise UserError(f"{place} has a vector cut short with '...'; save it with .tolist()")
+    return NumberFormat().vector(_members(cell), [column], place)
+
+
+def _members(cell: str) -> list[str]:
     return cell[1:-1].split("," if "," in cell else None)
+
+
+def _structure(cell: str) -> Any:
+    """A list or an object as JSON, Python, NumPy or PostgreSQL prints it, or else the text."""
+    with suppress(ValueError, RecursionError):
+        return msgspec.json.decode(cell)
+    if Kind.of_text(cell) is Kind.LIST:
+        numbers = [NumberFormat().value(member.strip()) for member in _members(cell)]
+        if {int, float}.issuperset(map(type, numbers)):
+            return numbers
+    with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError, TokenError):
+        words: list[str] = []
+        before = None
+        for token in generate_tokens(StringIO(cell).readline):
+            if token.type != NL:  # NumPy puts no commas between strings, which Python would join.
+                words += [",", token.string] if token.type == before == STRING else [token.string]
+                before = token.type
+        with catch_warnings(action="ignore"):
+            value = literal_eval(" ".join(words))
+        if isinstance(value, list | tuple | dict):
+            return json.loads(json.dumps(value, allow_nan=False))
+    return cell
 
 
 @dataclass(frozen=True)
@@ -72,7 +91,7 @@ class NumberFormat:
         votes = {".": 0, ",": 0}
         unclear = None
         for line, cell in cells:
-            if _NUMBER.fullmatch(cell) and not _WHOLE.fullmatch(cell):
+            if Kind.of_text(cell) is Kind.REAL:
                 mark = "," if "," in cell else "."
                 if _GROUPED.fullmatch(cell) and (mark == "," or delimiter == ";"):
                     unclear = unclear or (line, cell)
@@ -101,20 +120,22 @@ class NumberFormat:
         return np.array(values)
 
     def value(self, cell: str) -> Any:
-        """A number or truth value where the cell plainly is one, and otherwise the text."""
+        """The number, truth value, list or object that a cell plainly is, or else its text."""
+        if cell[:1] + cell[-1:] in _BRACKETS:
+            return _structure(cell)
         if cell.lower() in ("true", "false"):
             return cell.lower() == "true"
-        if not _NUMBER.fullmatch(cell) or _CODE.fullmatch(cell):
+        if (kind := Kind.of_text(cell)) not in (Kind.WHOLE, Kind.REAL) or _CODE.fullmatch(cell):
             return cell
-        if _WHOLE.fullmatch(cell):
+        if kind is Kind.WHOLE:
             return int(self._plain(cell))
         number = self._number(cell)
-        return number if number is not None and np.isfinite(number) else cell
+        return number if number is not None and isfinite(number) else cell
 
     def _plain(self, cell: str) -> str:
         if self.decimal == ",":  # A point is then no part of a number, and must not pass as one.
             cell = cell.replace(".", "?").replace(",", ".")
-        return cell.replace(_MINUS, "-")
+        return cell.replace(MINUS, "-")
 
     def _number(self, cell: str) -> float | None:
         try:

@@ -1,7 +1,7 @@
 """The pass over a file that comes before anything is written."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
 
@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearfold import rules
-from nearfold.cli.files.settings import json_text
 from nearfold.cli.files.source import Batch
 from nearfold.cli.output import UserError
 from nearfold.client.inputs import as_float32
+
+_CACHE_KIB = 32 << 10
 
 
 def numbered(batches: Iterable[Batch], prefix: str) -> Iterator[tuple[list[str], Batch]]:
@@ -24,38 +25,40 @@ def numbered(batches: Iterable[Batch], prefix: str) -> Iterator[tuple[list[str],
         start = stop
 
 
-def checked(batches: Iterable[Batch], metric: str) -> Iterator[Batch]:
+def checked(batches: Iterable[Batch], metric: str) -> Generator[Batch, None, None]:
     """The batches as float32. Refuses a row that a server would, and an id that comes twice."""
-    with closing(sqlite3.connect("")) as seen:  # A temporary file, so that memory stays bounded.
+    # A temporary file, so that memory stays bounded. Any thread's garbage collection may close it.
+    with closing(sqlite3.connect("", check_same_thread=False)) as seen:
+        seen.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
         seen.execute("CREATE TABLE seen (id TEXT PRIMARY KEY, place TEXT) WITHOUT ROWID")
         for batch in batches:
             if fault := _fault(batch, vectors := as_float32(batch.vectors), metric):
                 raise UserError(f"the {fault.part} of {batch.places[fault.row]} {fault.problem}")
-            for identity, place in zip(batch.ids or (), batch.places, strict=False):
-                try:
-                    seen.execute("INSERT INTO seen VALUES (?, ?)", (identity, place))
-                except sqlite3.IntegrityError:
-                    (first,) = seen.execute("SELECT place FROM seen WHERE id = ?", [identity])
-                    raise UserError(
-                        f"{place} repeats the id {identity!r:.80} of {first[0]}; mend it, pick"
-                        " another --id-column, or number the rows with --id-column ''"
-                    ) from None
+            if batch.ids:
+                _refuse_repeats(seen, batch.ids, batch.places)
             yield replace(batch, vectors=vectors)
+
+
+def _refuse_repeats(seen: sqlite3.Connection, ids: list[str], places: list[str]) -> None:
+    before = seen.total_changes
+    try:
+        seen.executemany("INSERT INTO seen VALUES (?, ?)", zip(ids, places, strict=True))
+    except sqlite3.IntegrityError:
+        row = seen.total_changes - before
+        (first,) = seen.execute("SELECT place FROM seen WHERE id = ?", [ids[row]]).fetchone()
+        raise UserError(
+            f"{places[row]} repeats the id {ids[row]!r:.80} of {first}; mend it, pick another"
+            " --id-column, or number the rows with --id-column ''"
+        ) from None
 
 
 def _fault(batch: Batch, vectors: NDArray[np.float32], metric: str) -> rules.Fault | None:
     if not vectors.shape[1]:
         return rules.Fault("vector", 0, "is empty")
-    texts = []
-    for row, payload in enumerate(batch.payloads):
-        try:
-            texts.append(json_text(payload) if payload else "")
-        except (ValueError, RecursionError) as error:
-            return rules.Fault("payload", row, f"cannot be stored: {error}")
     advice = "remove it, or use --metric l2"
     return (
         rules.value_fault(batch.vectors, vectors, metric == "cosine", advice)
-        or rules.payload_fault("payload", texts)
+        or rules.payload_fault("payload", batch.payloads)
         or rules.id_fault(batch.ids or ())
     )
 

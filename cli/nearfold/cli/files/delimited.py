@@ -1,62 +1,73 @@
 """CSV and TSV: a column for each dimension, or one column of lists."""
 
-import csv
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import replace
+from functools import partial
+from itertools import islice, repeat
 from pathlib import Path
+from typing import Any
 
 import clevercsv
 import numpy as np
 
-from nearfold.cli.files import settings
-from nearfold.cli.files.cells import MISSING, NumberFormat, kind_of, list_of, unescaped_id
-from nearfold.cli.files.heading import Heading, Line
-from nearfold.cli.files.layout import PAYLOAD_JSON, SAMPLE_ROWS, Kind, Layout, payload_of
-from nearfold.cli.files.source import ReadOptions, Row, Source, as_id, in_batches
+from nearfold.cli.files import lists, settings
+from nearfold.cli.files.cells import MISSING, NumberFormat, unescaped_id, vector_of
+from nearfold.cli.files.columns import SAMPLE_ROWS, Column, looks_typed
+from nearfold.cli.files.heading import Heading
+from nearfold.cli.files.layout import PAYLOAD_JSON, Layout, payload_of
+from nearfold.cli.files.records import Block, Body, records
+from nearfold.cli.files.source import Batch, ReadOptions, Row, Source, as_id, in_batches
 from nearfold.cli.files.text import lines
 from nearfold.cli.output import UserError
 
 _DIALECT_LINES = 20  # Enough to get past a title, and few enough to be quick on wide rows.
-_LONGEST_CELL = 8 << 20  # Above any payload or vector. It stops a stray quote eating the file.
-# A list's commas would outvote the delimiter, and CleverCSV refuses a NUL.
-_WITHIN_A_CELL = re.compile(r"\[[-+\d.,eE ]*\]|\x00")
-_TOTAL = re.compile(r"(grand )?(totals?|sum)\W*", re.IGNORECASE)
+# The commas and quotes of a list or an object would mislead CleverCSV, and it refuses a NUL.
+_WITHIN_A_CELL = re.compile(r'"[\[{](?:[^"]++|"")*+"|\[[-+\d.,eE ]*\]|\x00')
+_TOTAL = re.compile(r" *(grand )?(totals?|sum)\W*", re.IGNORECASE)
+_TOTAL_COLUMNS = 3  # The word stands in one of the first few.
+_SAME_TYPE: dict[type, type] = {int: float, dict: list}
 
 
 def read(path: Path, suffix: str, options: ReadOptions, _cleanup: ExitStack) -> Source:
     delimiter = options.delimiter or (_delimiter(path, options) if suffix == ".csv" else "\t")
-    file = _File(path, options.encoding, delimiter)
-    sample = [(line, [*map(str.strip, cells)]) for line, cells in islice(file.rows(), SAMPLE_ROWS)]
+    every = records(lines(path, options.encoding), delimiter)
+    stripped = ((line, [*map(str.strip, cells)]) for line, cells in every)
+    sample = [*islice((row for row in stripped if any(row[1])), SAMPLE_ROWS)]
     if not sample:
         raise UserError("it has no rows")
     heading = Heading.find(sample, options.header)
-    body = [(line, cells) for line, cells in sample if line >= heading.first_line]
+    sample = [(line, cells) for line, cells in sample if line >= heading.first_line]
+    body = Body(path, options.encoding, delimiter, heading, len(sample[0][1]), NumberFormat())
 
-    def column(name: str) -> list[tuple[int, str]]:
+    def filled(name: str) -> list[tuple[int, str]]:
         at = heading.columns[name]
-        filled = ((line, cells[at]) for line, cells in body if at < len(cells))
-        return [(line, cell) for line, cell in filled if cell.lower() not in MISSING]
+        present = ((line, cells[at]) for line, cells in sample if at < len(cells))
+        return [(line, cell) for line, cell in present if cell.lower() not in MISSING]
 
-    kinds = {
-        name: Kind.of_column(kind_of(cell) for _, cell in column(name)) for name in heading.columns
-    }
+    columns = {name: Column.of_cells([c for _, c in filled(name)]) for name in heading.columns}
     try:
-        layout = Layout.choose(kinds, options)
+        layout = Layout.choose(columns, options, partial(_numbers_rows, body))
     except UserError as error:
         raise UserError(f"{error} (read with --delimiter {delimiter!r})") from None
-    numbers = (cell for name in (*layout.vector, *layout.payload) for cell in column(name))
+    numbers = (cell for name in (*layout.vector, *layout.payload) for cell in filled(name))
     number_format = (
         NumberFormat(options.decimal) if options.decimal else NumberFormat.of(numbers, delimiter)
     )
-    table = _Table(file, heading, layout, number_format)
-    count, typed, remarks = table.survey()
+    body = replace(body, number_format=number_format)
+    count, typed, remarks = _survey(body, [n for n in layout.payload if n != PAYLOAD_JSON])
     titles = [f"Skipped line {line}, above the table." for line in heading.title_lines]
+
+    def batches() -> Iterator[Batch]:
+        rows = _rows(body, layout, typed)
+        if layout.is_list:
+            return lists.parsed(rows, partial(vector_of, layout.vector[0]))
+        return in_batches(rows)
+
     return Source(
-        batches=lambda: in_batches(table.rows(typed)),
+        batches=batches,
         count=count,
         notes=[*titles, *layout.notes(), *remarks],
         settings={"columns": layout.dimension_names()} | settings.beside(path),
@@ -73,100 +84,81 @@ def _delimiter(path: Path, options: ReadOptions) -> str:
     return dialect.delimiter or ","  # With one column, there is none.
 
 
-@dataclass(frozen=True)
-class _File:
-    path: Path
-    encoding: str
-    delimiter: str
-
-    def rows(self) -> Iterator[Line]:
-        """The rows that are not blank."""
-        csv.field_size_limit(_LONGEST_CELL)
-        text = lines(self.path, self.encoding)
-        reader = csv.reader(text, delimiter=self.delimiter, skipinitialspace=True, strict=True)
-        line = 1
-        try:
-            for cells in reader:
-                if any(map(str.strip, cells)):
-                    yield line, cells
-                line = reader.line_num + 1
-        except csv.Error as error:
-            raise UserError(f"line {line} has a misplaced or unclosed quote: {error}") from None
+def _numbers_rows(body: Body, name: str) -> bool:
+    cells = (cell for block in body.blocks([name]) for cell in block.texts[name])
+    return all(cell.strip() == str(row) for row, cell in enumerate(cells))
 
 
-@dataclass(frozen=True)
-class _Table:
-    file: _File
-    heading: Heading
-    layout: Layout
-    number_format: NumberFormat
+def _survey(body: Body, names: list[str]) -> tuple[int | None, set[str], list[str]]:
+    """The count of rows, the columns that are not text, and remarks on those that nearly are not.
 
-    def survey(self) -> tuple[int, set[str], list[str]]:
-        """Counts the rows, and finds the payload columns of only numbers or only truth values.
-
-        A column has one type from top to bottom, or a filter would miss some of its rows.
-        """
-        types: defaultdict[str, Counter[type]] = defaultdict(Counter)
-        first_text: dict[str, str] = {}
-        count = 0
-        for place, cells in self._body():
-            count += 1
-            for name, cell in self._fields(cells):
+    A column has one type from top to bottom, or a filter would miss some of its rows.
+    """
+    if not names:
+        return None, set(), []
+    types: defaultdict[str, Counter[type]] = defaultdict(Counter)
+    lookalikes: Counter[str] = Counter()
+    first_text: dict[str, str] = {}
+    count = 0
+    for block in body.blocks(names):
+        count += len(block.lines)
+        for name in names:
+            cells = [*map(str.strip, block.texts[name])]
+            for cell, times in Counter(cells).items():
                 if cell.lower() not in MISSING:
-                    kind = type(self.number_format.value(cell))
-                    types[name][float if kind is int else kind] += 1
+                    kind = type(body.number_format.value(cell))
+                    types[name][_SAME_TYPE.get(kind, kind)] += times
+                    lookalikes[name] += times * (kind is not str or looks_typed(cell))
                     if kind is str and name not in first_text:
-                        first_text[name] = f"{place} has {cell!r:.40}"
-        typed = {name for name, seen in types.items() if len(seen) == 1 and str not in seen}
-        remarks = [
-            f"Kept {name!r} as text, since {cause}."
-            for name, cause in first_text.items()
-            if types[name][float] >= types[name][str]
-        ]
-        return count, typed, remarks
+                        first_text[name] = f"line {block.lines[cells.index(cell)]} has {cell!r:.40}"
+    typed = {name for name, seen in types.items() if len(seen) == 1 and str not in seen}
+    remarks = [
+        f"Kept {name!r} as text, since {first_text.get(name, 'its cells differ in type')}."
+        for name, seen in types.items()
+        if name not in typed and 2 * lookalikes[name] >= seen.total()
+    ]
+    return count, typed, remarks
 
-    def rows(self, typed: set[str]) -> Iterator[Row]:
-        layout, columns = self.layout, self.heading.columns
-        dimensions = [columns[name] for name in layout.vector]
-        id_text = unescaped_id if PAYLOAD_JSON in columns else str.strip
-        total = np.zeros(len(dimensions))
-        for place, cells in self._body():
-            if layout.is_list:
-                values = list_of(cells[dimensions[0]], place)
-                vector = NumberFormat().vector(values, layout.vector, place)
+
+def _rows(body: Body, layout: Layout, typed: set[str]) -> Iterator[Row]:
+    columns = body.heading.columns
+    numbers = [] if layout.is_list else layout.vector
+    leading = [name for name in islice(columns, _TOTAL_COLUMNS) if name not in layout.vector]
+    wanted = {layout.id, *leading, *layout.payload, *layout.vector}.difference(numbers)
+    id_text = unescaped_id if PAYLOAD_JSON in columns else str.strip
+    total = np.zeros(len(numbers))
+    for block in body.blocks([name for name in columns if name in wanted], numbers):
+        places = [f"line {line}" for line in block.lines]
+        vectors: Any = block.numbers
+        if layout.is_list:
+            vectors = block.texts[layout.vector[0]]
+        else:
+            with np.errstate(all="ignore"):
+                _refuse_totals(block, leading, total)
+                total += block.numbers.sum(axis=0)
+        ids: Any = repeat(None)
+        if layout.id is not None:
+            ids = map(as_id, map(id_text, block.texts[layout.id]), places)
+        fields: list[dict[str, Any]] = [{} for _ in places]
+        for name in layout.payload:
+            cells = [*map(str.strip, block.texts[name])]
+            if name in typed:
+                distinct = (cell for cell in set(cells) if cell.lower() not in MISSING)
+                values = {cell: body.number_format.value(cell) for cell in distinct}
             else:
-                values = [cells[at] for at in dimensions]
-                vector = self.number_format.vector(values, layout.vector, place)
-                if any(map(_TOTAL.fullmatch, cells[:3])) and np.allclose(vector, total, 0.01):
-                    raise UserError(f"{place} is a total of the rows above it; remove it")
-                with np.errstate(all="ignore"):
-                    total += vector
-            fields = {
-                name: self.number_format.value(cell) if name in typed else cell
-                for name, cell in self._fields(cells)
-                if name not in typed or cell.lower() not in MISSING
-            }
-            identity = (
-                None if layout.id is None else as_id(id_text(cells[columns[layout.id]]), place)
-            )
-            yield Row(place, identity, vector, payload_of(fields, place))
+                values = {cell: cell for cell in cells if cell}
+            for row, cell in zip(fields, cells, strict=True):
+                if cell in values:
+                    row[name] = values[cell]
+        yield from map(Row, places, ids, vectors, map(payload_of, fields, places))
 
-    def _fields(self, cells: list[str]) -> Iterator[tuple[str, str]]:
-        for name in self.layout.payload:
-            if cell := cells[self.heading.columns[name]].strip():
-                yield name, cell
 
-    def _body(self) -> Iterator[tuple[str, list[str]]]:
-        width = max(self.heading.columns.values()) + 1
-        unnamed = set(range(width)).difference(self.heading.columns.values())
-        for line, cells in self.file.rows():
-            if line < self.heading.first_line:
-                continue
-            if len(cells) < width or any(map(str.strip, cells[width:])):
-                raise UserError(f"the table has {width} columns, but line {line} has {len(cells)}")
-            for at in unnamed:
-                if cells[at].strip():
-                    raise UserError(
-                        f"line {line} has a value in column {at + 1}, which has no name"
-                    )
-            yield f"line {line}", cells
+def _refuse_totals(block: Block, leading: list[str], above: np.ndarray) -> None:
+    """Refuses a row of totals. `above` is the sum of the rows before the block."""
+    for name in leading:
+        for row, cell in enumerate(block.texts[name]):
+            if _TOTAL.fullmatch(cell):
+                total = above + block.numbers[:row].sum(axis=0)
+                if np.allclose(block.numbers[row], total, 0.01):
+                    line = block.lines[row]
+                    raise UserError(f"line {line} is a total of the rows above it; remove it")

@@ -8,7 +8,7 @@ from pathlib import Path
 from types import ModuleType
 
 from nearfold.cli.files.source import ReadOptions, Source
-from nearfold.cli.output import UserError
+from nearfold.cli.output import UserError, errors_naming
 
 _READERS = {
     **dict.fromkeys([".npy", ".npz", ".fvecs", ".bvecs"], "arrays"),
@@ -17,7 +17,7 @@ _READERS = {
     **dict.fromkeys([".jsonl", ".ndjson"], "jsonl"),
     **dict.fromkeys([".csv", ".tsv", ".tab"], "delimited"),
 }
-_NEEDS = {"hdf5": "h5py", "parquet": "pyarrow", "images": "PIL"}
+_NEEDS = {"hdf5": "h5py", "images": "PIL"}
 """The library behind each reader that is an extra of the same name."""
 
 
@@ -25,17 +25,6 @@ def reader(name: str) -> ModuleType:
     if name in _NEEDS and not find_spec(_NEEDS[name]):
         raise UserError(f'this needs the {name} extra: pip install "nearfold[{name}]"')
     return import_module(f"{__package__}.{name}")
-
-
-@contextmanager
-def errors_naming(path: Path) -> Iterator[None]:
-    """Makes whatever goes wrong with a file in the block a `UserError` that names it."""
-    try:
-        yield
-    except OSError as error:
-        raise UserError(f"{path}: {error.strerror or error}") from None
-    except UserError as error:
-        raise type(error)(f"{path}: {error}") from None
 
 
 @contextmanager

@@ -1,19 +1,20 @@
 """Finds where a CSV table begins, and what its columns are called."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import multimode
 from typing import Self
 
-from nearfold.cli.files.cells import kind_of
-from nearfold.cli.files.layout import Kind, listed
-from nearfold.cli.output import UserError
+from nearfold.cli.files.columns import Kind
+from nearfold.cli.output import UserError, listed
 
 Line = tuple[int, list[str]]
 """A row's cells, with the number of the line on which it starts."""
 
 _DATA = (Kind.WHOLE, Kind.REAL, Kind.LIST)
+_COMMENT = re.compile(r"^#+\s*+(?!of\b|$)")  # As `np.savetxt` begins a header. Not "# of rooms".
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Heading:
     columns: dict[str, int]
     """Each column's name, in lower case, and its position."""
     first_line: int
-    """Rows from this line on are data."""
+    """The line on which the first row of data starts."""
     title_lines: list[int]
 
     @classmethod
@@ -32,6 +33,9 @@ class Heading:
         usual = max(multimode(_filled(cells) for _, cells in sample))
         start = next(at for at, (_, cells) in enumerate(sample) if not _is_title(cells, usual))
         (line, top), body = sample[start], [cells for _, cells in sample[start + 1 :]]
+        if header is not False and _COMMENT.match(top[0]):
+            uncommented = [_COMMENT.sub("", top[0]), *top[1:]]
+            top = uncommented if header or _is_header(line, uncommented, body) else top
         titles = [number for number, _ in sample[:start]]
         if not (_is_header(line, top, body) if header is None else header):
             return cls({str(at + 1): at for at, cell in enumerate(top) if cell}, line, titles)
@@ -44,7 +48,7 @@ class Heading:
                 raise UserError(f"line {line} gives column {at + 1} no name; name or remove it")
         if twice := [name for name, n in Counter(name for name, _ in named).items() if n > 1]:
             raise UserError(f"line {line} has more than one column called {listed(twice)}")
-        return cls(dict(named), line + 1, titles)
+        return cls(dict(named), sample[start + 1][0], titles)
 
 
 def _filled(cells: Sequence[str]) -> int:
@@ -53,18 +57,18 @@ def _filled(cells: Sequence[str]) -> int:
 
 def _is_title(cells: Sequence[str], usual: int) -> bool:
     """Whether a row is a title, or a name and its value. A short row of data never is."""
-    if _filled(cells) >= usual or kind_of(next(filter(None, cells))) in _DATA:
+    if _filled(cells) >= usual or Kind.of_text(next(filter(None, cells))) in _DATA:
         return False
     return _filled(cells) <= 2 and (_filled(cells) == 1 or bool(cells[0]))
 
 
 def _is_header(line: int, top: Sequence[str], body: Sequence[Sequence[str]]) -> bool:
-    data = [cell for cell in top if kind_of(cell) in _DATA]
+    data = [cell for cell in top if Kind.of_text(cell) in _DATA]
     if not data:
         return True
     counting = any(data == [str(first + at) for at in range(len(data))] for first in (0, 1))
     if counting:  # As pandas names the columns of an array.
-        fractions = any(kind_of(cell) is Kind.REAL for cells in body for cell in cells)
+        fractions = any(Kind.of_text(cell) is Kind.REAL for cells in body for cell in cells)
         if fractions or not top[0] or "id" in map(str.lower, top):
             return True
     elif len(data) == _filled(top):

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from nearfold.cli.files import gabor
-from nearfold.cli.files.source import ReadOptions, Row, Source, in_batches
+from nearfold.cli.files.source import ReadOptions, Row, Source, composed, in_batches
 from nearfold.cli.output import UserError
 
 _FORMATS = {"AVIF", "BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP"}
@@ -33,7 +33,7 @@ def read(folder: Path, _suffix: str, options: ReadOptions, _cleanup: ExitStack) 
             except UserError as error:
                 notes.append(f"Skipped {name!r}: {error}")
             else:
-                yield Row(repr(name), name, texture(picture), payload(name, picture))
+                yield Row(repr(name), composed(name), texture(picture), payload(name, picture))
 
     return Source(
         batches=lambda: in_batches(rows(), _BATCH),
@@ -86,7 +86,7 @@ def payload(name: str, picture: Image.Image) -> dict[str, str]:
     small.thumbnail(_THUMBNAIL)
     small.save(encoded, "WEBP", quality=70)
     image = f"data:image/webp;base64,{base64.b64encode(encoded.getvalue()).decode()}"
-    label = name.rpartition("/")[0]
+    label = composed(name).rpartition("/")[0]
     return {"label": label, "image": image} if label else {"image": image}
 
 

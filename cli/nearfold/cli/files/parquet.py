@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -10,39 +11,50 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nearfold.cli.files import settings
-from nearfold.cli.files.layout import PAYLOAD_JSON, Kind, Layout, payload_of
-from nearfold.cli.files.source import Batch, ReadOptions, Row, Source, as_id, as_json, in_batches
+from nearfold.cli.files.columns import SAMPLE_ROWS, Column, Kind
+from nearfold.cli.files.layout import PAYLOAD_JSON, Layout, payload_of
+from nearfold.cli.files.source import (
+    BATCH_ROWS,
+    Batch,
+    ReadOptions,
+    Source,
+    as_id,
+    as_json,
+    payload_text,
+    rows_per_batch,
+    uneven,
+)
 from nearfold.cli.output import UserError
 from nearfold.client.inputs import as_printed
 
 _SETTINGS = b"nearfold"
-_READ_ROWS = 1024
 _BUFFER_BYTES = 1 << 20  # Without a buffer, a whole row group is read at once.
 
 
 def read(path: Path, _suffix: str, options: ReadOptions, cleanup: ExitStack) -> Source:
     with _arrow_errors():
         stream = cleanup.enter_context(path.open("rb"))
-        file = pq.ParquetFile(stream, buffer_size=_BUFFER_BYTES, pre_buffer=False)
-        schema = file.schema_arrow
-    if len(set(schema.names)) < len(schema.names):
-        raise UserError("two of its columns have the same name")
-    layout = Layout.choose({column.name: _kind(column.type) for column in schema}, options)
-    for name in () if layout.is_list else layout.vector:
-        if _kind(kind := schema.field(name).type) not in (Kind.WHOLE, Kind.REAL):
-            raise UserError(f"{name!r} holds {kind}, but a dimension needs numbers")
+        file = _File(pq.ParquetFile(stream, buffer_size=_BUFFER_BYTES, pre_buffer=False))
+        columns = file.sample(options)
+        layout = Layout.choose(columns, options, file.numbers_rows, file.indexes)
+        for name in () if layout.is_list else layout.vector:
+            if columns[name].kind not in (Kind.WHOLE, Kind.REAL):
+                kind = file.schema.field(name).type
+                raise UserError(f"{name!r} holds {kind}, but a dimension needs numbers")
 
-    def rows() -> Iterator[Row]:
-        start, used = 0, [name for name in schema.names if name not in layout.left_out]
+    def batches() -> Iterator[Batch]:
+        used = [name for name in columns if name not in layout.left_out]
         with _arrow_errors():
-            for table in file.iter_batches(_READ_ROWS, columns=used):
-                yield from _rows(table, start, layout)
-                start += len(table)
+            dim = len(layout.vector)
+            if layout.is_list and (first := next(file.tables(layout.vector, 1), None)):
+                dim = int(_lengths(first[1][0])[0])
+            for rows, table in file.tables(used, rows_per_batch(dim)):
+                yield _batch(table, [f"row {row}" for row in rows], layout, dim)
 
-    saved = (schema.metadata or {}).get(_SETTINGS)
+    saved = (file.schema.metadata or {}).get(_SETTINGS)
     return Source(
-        batches=lambda: in_batches(rows()),
-        count=file.metadata.num_rows,
+        batches=batches,
+        count=file.count,
         notes=layout.notes(),
         settings=settings.decoded(saved) if saved else {"columns": layout.dimension_names()},
     )
@@ -51,11 +63,88 @@ def read(path: Path, _suffix: str, options: ReadOptions, cleanup: ExitStack) -> 
 def write(path: Path, batches: Iterable[Batch], dim: int, saved: bytes) -> None:
     columns = {"id": pa.string(), "vector": pa.list_(pa.float32(), dim), PAYLOAD_JSON: pa.string()}
     schema = pa.schema(columns, metadata={_SETTINGS: saved})
-    with path.open("wb") as stream, pq.ParquetWriter(stream, schema) as writer:
+    # Looking for repeats among a vector's values takes most of the time, and finds few.
+    options: dict[str, Any] = {"use_dictionary": [PAYLOAD_JSON], "write_statistics": ["id"]}
+    with path.open("wb") as stream, pq.ParquetWriter(stream, schema, **options) as writer:
         for batch in batches:
             vectors = pa.FixedSizeListArray.from_arrays(pa.array(batch.vectors.ravel()), dim)
-            payloads = [*map(settings.json_text, batch.payloads)]
-            writer.write_batch(pa.record_batch([batch.ids, vectors, payloads], schema=schema))
+            writer.write_batch(pa.record_batch([batch.ids, vectors, batch.payloads], schema=schema))
+
+
+class _File:
+    """A Parquet file's columns, with any index that pandas has kept in the metadata alone."""
+
+    def __init__(self, file: Any) -> None:
+        self._file, self.schema, self.count = file, file.schema_arrow, file.metadata.num_rows
+        if len(set(self.schema.names)) < len(self.schema.names):
+            raise UserError("two of its columns have the same name")
+        self.indexes: list[str] = []
+        self._ranges: dict[str, range] = {}
+        try:
+            for index in (self.schema.pandas_metadata or {}).get("index_columns", ()):
+                if isinstance(index, str):
+                    self.indexes.append(index)
+                else:
+                    self._add_range(index)
+        except (KeyError, TypeError, AttributeError):
+            raise UserError("what pandas noted of its index is damaged") from None
+
+    def _add_range(self, index: dict[str, Any]) -> None:
+        values = range(index["start"], index["stop"], index["step"])
+        name = "" if index["name"] is None else str(index["name"])
+        # As in pandas, a range that does not fit is left over from before the table was cut.
+        fits = len(values) == self.count and name not in self.schema.names
+        if fits and (name or values != range(self.count)):
+            self.indexes.append(name)
+            self._ranges[name] = values
+
+    def tables(self, names: list[str], size: int) -> Iterator[tuple[range, Any]]:
+        """The columns, `size` rows at a time, with the numbers of those rows."""
+        start, stored = 0, [name for name in names if name not in self._ranges]
+        for table in self._file.iter_batches(size, columns=stored, use_threads=False):
+            rows = range(start, start := start + len(table))
+            for name in self._ranges.keys() & names:
+                table = table.append_column(name, pa.array(self._ranges[name][rows.start : start]))
+            yield rows, table
+
+    def sample(self, options: ReadOptions) -> dict[str, Column]:
+        kinds = {field.name: _kind(field.type) for field in self.schema}
+        kinds |= dict.fromkeys(self._ranges, Kind.WHOLE)
+        wanted = [name for name in kinds if not options.ignores(name)]
+        values = {
+            name: _values(table[name]) if kinds[name] is Kind.OTHER else table[name].to_pylist()
+            for _, table in islice(self.tables(wanted, SAMPLE_ROWS), 1)
+            for name in wanted
+        }
+        return {name: Column.of_values(values.get(name, ()), kind) for name, kind in kinds.items()}
+
+    def numbers_rows(self, name: str) -> bool:
+        return name not in self._ranges and all(
+            _values(table[name]) == [*rows] for rows, table in self.tables([name], BATCH_ROWS)
+        )
+
+
+def _batch(table: Any, places: list[str], layout: Layout, dim: int) -> Batch:
+    columns = [table[name] for name in layout.vector]
+    if layout.is_list:
+        lengths = _lengths(columns[0])
+        for at in np.flatnonzero(lengths != dim):
+            raise uneven(places[at], lengths[at], "row 0", dim)
+        vectors = _numbers(columns[0].flatten()).reshape(len(table), dim)
+    else:
+        vectors = np.array([*map(_numbers, columns)]).T
+    ids = None if layout.id is None else [*map(as_id, _values(table[layout.id]), places)]
+    fields: list[dict[str, Any]] = [{} for _ in places]
+    for name in layout.payload:
+        for row, value, place in zip(fields, _values(table[name]), places, strict=True):
+            if type(value) in (str, int) or (value := as_json(value, place, name)) is not None:
+                row[name] = value
+    payloads = [*map(payload_text, map(payload_of, fields, places), places)]
+    return Batch(places, ids, vectors, payloads)
+
+
+def _lengths(lists: Any) -> np.ndarray:
+    return np.asarray(lists.value_lengths().fill_null(0))
 
 
 @contextmanager
@@ -74,22 +163,6 @@ def _kind(kind: Any) -> Kind:
     return Kind.REAL if pa.types.is_floating(kind) or pa.types.is_decimal(kind) else Kind.OTHER
 
 
-def _rows(table: Any, start: int, layout: Layout) -> Iterator[Row]:
-    columns = [table[name] for name in layout.vector]
-    if layout.is_list:
-        lengths = columns[0].value_lengths().fill_null(0).to_numpy()
-        vectors = np.split(_numbers(columns[0].flatten()), lengths.cumsum()[:-1])
-    else:
-        vectors = list(np.column_stack([*map(_numbers, columns)]))
-    ids = None if layout.id is None else table[layout.id].to_pylist()
-    fields = {name: _values(table[name]) for name in layout.payload}
-    for at, vector in enumerate(vectors):
-        place = f"row {start + at}"
-        values = {name: as_json(column[at], place, name) for name, column in fields.items()}
-        kept = {name: value for name, value in values.items() if value is not None}
-        yield Row(place, ids and as_id(ids[at], place), vector, payload_of(kept, place))
-
-
 def _numbers(column: Any) -> np.ndarray:
     """A column as an array. A missing value becomes NaN, so that its row is refused."""
     values = column.to_numpy(zero_copy_only=False)
@@ -99,33 +172,32 @@ def _numbers(column: Any) -> np.ndarray:
 def _values(column: Any) -> Any:
     if pa.types.is_timestamp(column.type):  # Python's datetime stops at microseconds.
         column = column.cast(pa.timestamp("us", column.type.tz), safe=False)
+    if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+        return column.to_numpy(zero_copy_only=False).tolist()  # It makes no Arrow scalars.
     values = column.to_pylist()
-    return [*map(narrow, values)] if (narrow := _narrowing(column.type)) else values
+    convert = _conversion(column.type)
+    return values if convert is _same else [*map(convert, values)]
 
 
-def _narrowing(kind: Any) -> Callable[[Any], Any] | None:
-    """A function that applies `as_printed` within a value of this type. None if none is needed."""
+def _conversion(kind: Any) -> Callable[[Any], Any]:
+    """The function that makes a value's maps dictionaries, and its narrow floats `as_printed`."""
+    if isinstance(kind, pa.BaseExtensionType):
+        return _conversion(kind.storage_type)
+    if pa.types.is_dictionary(kind):
+        return _conversion(kind.value_type)
     if pa.types.is_float32(kind) or pa.types.is_float16(kind):
         narrow = np.float32 if pa.types.is_float32(kind) else np.float16
         return lambda value: None if value is None else as_printed(narrow(value))
-    if isinstance(kind, pa.BaseExtensionType):
-        return _narrowing(kind.storage_type)
-    if pa.types.is_dictionary(kind):
-        return _narrowing(kind.value_type)
-    inner = [_narrowing(kind.field(at).type) for at in range(kind.num_fields)]
-    if not any(inner):
-        return None
-
-    def within(value: Any) -> Any:
-        if value is None:
-            return None
-        if not pa.types.is_struct(kind):  # A list, or a map, which is a list of pairs.
-            return [*map(inner[0] or _same, value)]
-        members = value.values() if isinstance(value, dict) else value
-        made = [(each or _same)(member) for each, member in zip(inner, members, strict=True)]
-        return dict(zip(value, made, strict=True)) if isinstance(value, dict) else made
-
-    return within
+    if pa.types.is_map(kind):
+        item = _conversion(kind.item_type)
+        return lambda pairs: None if pairs is None else {key: item(each) for key, each in pairs}
+    inner = [_conversion(kind.field(at).type) for at in range(kind.num_fields)]
+    if all(each is _same for each in inner):
+        return _same
+    if pa.types.is_struct(kind):
+        members = {field.name: each for field, each in zip(kind, inner, strict=True)}
+        return lambda value: value and {name: members[name](value[name]) for name in value}
+    return lambda values: values and [*map(inner[0], values)]
 
 
 def _same(value: Any) -> Any:

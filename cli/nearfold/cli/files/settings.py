@@ -1,6 +1,5 @@
 """A collection's settings, as an export saves them."""
 
-import json
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -8,8 +7,6 @@ import msgspec
 
 from nearfold.cli.output import UserError
 from nearfold.client import Info
-
-json_text = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
 
 class _Saved(TypedDict, total=False):

@@ -5,12 +5,17 @@ from pathlib import Path
 
 from nearfold.cli.output import UserError
 
+_BUFFER_BYTES = 1 << 20
 
-def lines(path: Path, encoding: str) -> Iterator[str]:
-    """Yields each line with its ending, and refuses one that is not in the encoding."""
+
+def lines(path: Path, encoding: str, newline: str | None = "") -> Iterator[str]:
+    """Yields each line with its ending, and refuses one that is not in the encoding.
+
+    `newline` is as for `open`. None is quicker, where no ending can be part of a value.
+    """
     number = 1
     try:
-        with path.open(encoding=encoding, errors="surrogateescape", newline="") as file:
+        with path.open("r", _BUFFER_BYTES, encoding, "surrogateescape", newline) as file:
             for line in file:
                 if not line.isascii():
                     line.encode()

@@ -1,20 +1,25 @@
 """Writes items out in a form that an import reads back as the same collection."""
 
-import csv
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+
+import numpy as np
+import orjson
 
 from nearfold.cli.files import settings
 from nearfold.cli.files.cells import escaped_id
 from nearfold.cli.files.formats import reader
 from nearfold.cli.files.layout import PAYLOAD_JSON
-from nearfold.cli.files.settings import json_text
 from nearfold.cli.files.source import Batch
 from nearfold.cli.output import UserError
 from nearfold.client import Info
 from nearfold.client.files import drafted
 
 _SUFFIXES = (".parquet", ".jsonl", ".csv", ".tsv")
+_BUFFER_BYTES = 1 << 20
+# The one float32 whose shortest digits give its neighbour, if they are first read as a float64.
+_SHORTEST, _LONGER = b"7.038531e-26", b"7.0385307e-26"
 
 
 def write(path: Path, info: Info, batches: Iterable[Batch]) -> list[Path]:
@@ -25,32 +30,39 @@ def write(path: Path, info: Info, batches: Iterable[Batch]) -> list[Path]:
         if suffix == ".parquet":
             reader("parquet").write(draft, batches, info.dim, settings.encoded(info))
             return [path]
-        if suffix == ".jsonl":
-            _write_lines(draft, batches)
-        else:
-            _write_table(draft, batches, "," if suffix == ".csv" else "\t")
+        with draft.open("wb", _BUFFER_BYTES) as file:
+            if suffix == ".jsonl":
+                file.writelines(_json_lines(batches))
+            else:
+                file.writelines(_table(batches, b"," if suffix == ".csv" else b"\t"))
         with drafted(settings.companion(path)) as companion:
             companion.write_bytes(settings.encoded(info))
     return [path, settings.companion(path)]
 
 
-def _texts(batches: Iterable[Batch]) -> Iterator[tuple[str, str, str]]:
-    """Each item's id, and its vector and payload as JSON. Nine digits fix a float32."""
+def _texts(batches: Iterable[Batch]) -> Iterator[tuple[str, bytes, bytes]]:
+    """Each item's id, and its vector and payload as JSON on one line."""
     for batch in batches:
-        template = f"[{','.join(['%.9g'] * batch.vectors.shape[1])}]"
-        vectors = (template % tuple(vector.tolist()) for vector in batch.vectors)
-        yield from zip(batch.ids or (), vectors, map(json_text, batch.payloads), strict=True)
+        vectors = [orjson.dumps(row, option=orjson.OPT_SERIALIZE_NUMPY) for row in batch.vectors]
+        for row in np.flatnonzero((abs(batch.vectors) == np.float32(float(_LONGER))).any(axis=1)):
+            vectors[row] = vectors[row].replace(_SHORTEST, _LONGER)
+        # A payload is stored as it was sent, which may be with line breaks between its members.
+        payloads = (text.encode().translate(None, b"\r\n").strip() for text in batch.payloads)
+        yield from zip(batch.ids or (), vectors, payloads, strict=True)
 
 
-def _write_lines(path: Path, batches: Iterable[Batch]) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        for identity, vector, payload in _texts(batches):
-            file.write(f'{{"id":{json_text(identity)},"vector":{vector},"payload":{payload}}}\n')
+def _json_lines(batches: Iterable[Batch]) -> Iterator[bytes]:
+    for identity, vector, payload in _texts(batches):
+        yield b'{"id":%b,"vector":%b,"payload":%b}\n' % (orjson.dumps(identity), vector, payload)
 
 
-def _write_table(path: Path, batches: Iterable[Batch], delimiter: str) -> None:
-    """Writes CSV. No cell can begin a formula: ids are escaped, and the rest open a bracket."""
-    with path.open("w", encoding="utf-8-sig", newline="") as file:  # Excel needs the mark.
-        writer = csv.writer(file, delimiter=delimiter, quoting=csv.QUOTE_ALL)
-        writer.writerow(["id", "vector", PAYLOAD_JSON])
-        writer.writerows((escaped_id(identity), *rest) for identity, *rest in _texts(batches))
+def _table(batches: Iterable[Batch], delimiter: bytes) -> Iterator[bytes]:
+    """The lines of a CSV. No cell can begin a formula: ids are escaped, and the rest are JSON.
+
+    Every cell is quoted. `csv.writer` would spend most of the time looking for quotes in vectors.
+    """
+    line = delimiter.join([b'"%b"'] * 3) + b"\r\n"
+    yield BOM_UTF8 + line % (b"id", b"vector", PAYLOAD_JSON.encode())  # Excel needs the mark.
+    for identity, vector, payload in _texts(batches):
+        name = escaped_id(identity).encode()
+        yield line % (name.replace(b'"', b'""'), vector, payload.replace(b'"', b'""'))
