@@ -40,15 +40,21 @@ class Target:
     at_least: float | None = None
     at_most: float | None = None
     ours: str = NEARFOLD
+    recalls: tuple[float | None, ...] = (*TARGET_RECALLS, None)
 
 
 TARGETS = (
+    Target("batch", "SymphonyQG", ("symphonyqg",), 1, recalls=(0.95,)),
+    Target("batch", "SymphonyQG", ("symphonyqg",), 2, recalls=(0.99,)),
+    Target("batch", "ScaNN", ("scann",)),
     Target("batch", "fastest HNSW", _HNSW, 3),
     Target("batch", "fastest FAISS on full vectors", _FULL, 2),
     Target("batch", "fastest FAISS after PCA", _PCA),
+    Target("single", "SymphonyQG", ("symphonyqg",)),
+    Target("single", "ScaNN", ("scann",)),
     Target("single", "fastest HNSW", _HNSW, 2),
-    Target("single", "fastest FAISS on full vectors", _FULL),
-    Target("single", "fastest FAISS after PCA", _PCA),
+    Target("single", "fastest FAISS on full vectors", _FULL, 1),
+    Target("single", "fastest FAISS after PCA", _PCA, 1),
     Target("server batch", "pipelined Redis", ("redis",), 2),
     Target("server batch", "our own engine", (OUR_ENGINE,), 0.7),
     Target("ingest", "Redis", ("redis",), 3),
@@ -96,7 +102,7 @@ def _ratios(results: Results) -> Iterator[str]:
         ours = [f for f in everything if (f.work, f.contender) == (target.work, target.ours)]
         bound = f"{target.at_least}x" if target.at_least else ""
         bound = f"at most {target.at_most}x" if target.at_most else bound
-        for recall in (*TARGET_RECALLS, None):
+        for recall in target.recalls:
             if any(figure.target_recall == recall for figure in ours):
                 cells = [verdict(target, recall, outcome.figures) for outcome in results.outcomes]
                 yield _row(_TITLES[target.work], target.against, recall or "", bound, *cells)

@@ -2,12 +2,14 @@ import numpy as np
 import pytest
 
 from benchmarks import datasets
-from benchmarks.speed import faiss_peers
+from benchmarks.speed import engine, faiss_peers
 from benchmarks.speed.peer import Setting
 from benchmarks.speed.problem import K, Problem
+from benchmarks.speed.race import recall_of
 from benchmarks.speed.results import Figure, Outcome, Results, merged
 from benchmarks.speed.sweep import frontier
 from benchmarks.speed.tables import Target, verdict
+from benchmarks.speed.timing import time_search
 
 
 @pytest.fixture(autouse=True)
@@ -63,6 +65,19 @@ def test_swept_re_rank_depths_give_the_recall_in_a_real_search(metric):
     recalls = [problem.recall(lists.tuned(each)(problem.queries)[1]) for each in settings]
     assert recalls
     assert recalls == pytest.approx([0.9] * len(recalls), abs=0.02)
+
+
+@pytest.mark.parametrize(("peer", "library"), [("symphonyqg", "rabitqlib"), ("scann", "scann")])
+@pytest.mark.parametrize("metric", ["l2", "cosine"])
+def test_a_swept_setting_reaches_its_recall_in_a_batch_and_one_by_one(peer, library, metric):
+    pytest.importorskip(library)
+    vectors = np.random.default_rng(0).normal(size=(530, 64)).astype(np.float32)
+    problem = Problem("random", metric, vectors[30:], vectors[:30])
+    variant = engine.PEERS[peer](problem)[0]
+    search = variant.tuned(frontier(problem, variant, (0.9,))[0.9][-1])
+    for work in ("batch", "single"):
+        _, answers = time_search(search, problem.peer_queries, work)
+        assert 0.89 <= recall_of(problem, variant, answers) < 0.97
 
 
 def figure(contender, cost, recall=0.96, work="batch"):
