@@ -25,7 +25,19 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 def kernel(function: _Function) -> _Function:
     """Compiles `function` on first use, caches it if it can, and runs it without the GIL."""
-    dispatcher = numba.njit(fastmath={*_FAST_MATH}, **_OPTIONS)(function)
+    return _compiled(function)
+
+
+def leaf_kernel(function: _Function) -> _Function:
+    """A `kernel` that allocates no array, and so need not count references to those it is given.
+
+    Each count is an atomic instruction, and together they can outweigh a short kernel's work.
+    """
+    return _compiled(function, _nrt=False)
+
+
+def _compiled(function: _Function, **options: object) -> _Function:
+    dispatcher = numba.njit(fastmath={*_FAST_MATH}, **_OPTIONS, **options)(function)
     with suppress(RuntimeError):  # No cache folder is writable, so each process compiles.
         dispatcher._cache = _Cache(function)
     return cast(_Function, dispatcher)

@@ -92,11 +92,8 @@ class Searcher:
     def _probes(self, queries: Vectors, params: SearchParams, listed: int) -> Probes | None:
         """The lists to probe, or None if scanning the `listed` allowed rows is cheaper."""
         assert self.generation
-        transform, lists, (count, dim) = (
-            self.generation.transform,
-            self.generation.lists,
-            queries.shape,
-        )
+        transform, lists = self.generation.transform, self.generation.lists
+        count, dim = queries.shape
         most = affordable_entries(
             listed, self.allowed.length, count, params.candidates, transform.codes, dim
         )

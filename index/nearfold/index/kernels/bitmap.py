@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -22,15 +24,10 @@ class Bitmap:
     and may repeat; those outside the range are never members.
     """
 
-    __slots__ = ("__weakref__", "_bitmap", "_count", "_slots", "_words", "length")
-
     def __init__(self, words: Words, length: int) -> None:
         """Takes over `words`, whose bits from `length` on must be zero."""
         self.length = length
         self._words = words
-        self._bitmap: PackedBits | None = None
-        self._count: int | None = None
-        self._slots: Slots | None = None
 
     @staticmethod
     def nothing(length: int) -> Bitmap:
@@ -44,28 +41,21 @@ class Bitmap:
     def of(slots: Slots, length: int) -> Bitmap:
         return Bitmap.nothing(length).including(slots)
 
-    @property
+    @cached_property
     def count(self) -> int:
-        if self._count is None:
-            self._count = int(_count_bits(self._words))
-        return self._count
+        return int(_count_bits(self._words))
 
-    @property
+    @cached_property
     def bitmap(self) -> PackedBits:
         """A read-only view, padded with zero bits to a multiple of 8 bytes."""
-        if self._bitmap is None:
-            self._bitmap = read_only(self._words.view(np.uint8))
-        return self._bitmap
+        return read_only(self._words.view(np.uint8))
 
-    @property
+    @cached_property
     def slots(self) -> Slots:
         """The members in rising order, read-only."""
-        if self._slots is None:
-            slots = np.empty(self.count, np.int64)
-            _list_bits(self._words, slots)
-            slots.flags.writeable = False
-            self._slots = slots
-        return self._slots
+        slots = np.empty(self.count, np.int64)
+        _list_bits(self._words, slots)
+        return read_only(slots)
 
     def contains(self, slots: Slots) -> Flags:
         """Which of `slots` are members, in the same shape."""

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from nearfold.index.arrays import Floats, Ints, Slots, Vectors
-from nearfold.index.jit import kernel, read_only
+from nearfold.index.jit import kernel, leaf_kernel, read_only
 from nearfold.index.kernels.distance import COSINE, L2, METRIC_CODES, row_distance, widen_query
 from nearfold.index.kernels.ids import Ids, Text
 from nearfold.index.kernels.rows import Rows
@@ -65,7 +65,7 @@ def empty_heaps(queries: int, k: int) -> tuple[Slots, Floats]:
     return np.full((queries, k), -1), np.full((queries, k), np.inf)
 
 
-@kernel
+@leaf_kernel
 def _id_follows(text: Text, starts: Ints, slot: int, other: int) -> bool:
     """Whether `slot`'s id sorts after `other`'s. UTF-8 bytes sort as their code points do."""
     if slot < 0 or other < 0:
@@ -77,7 +77,7 @@ def _id_follows(text: Text, starts: Ints, slot: int, other: int) -> bool:
     return bool(size > other_size)
 
 
-@kernel
+@leaf_kernel
 def _sift_down(
     slots: Slots,
     distances: Floats,
@@ -110,7 +110,7 @@ def _sift_down(
     slots[row, hole], distances[row, hole] = slot, distance
 
 
-@kernel
+@leaf_kernel
 def sort_heaps(slots: Slots, distances: Floats, text: Text, starts: Ints) -> None:
     """Sorts each heap in place, best first."""
     for row in range(len(slots)):
@@ -121,7 +121,7 @@ def sort_heaps(slots: Slots, distances: Floats, text: Text, starts: Ints) -> Non
             slots[row, last], distances[row, last] = worst
 
 
-@kernel
+@leaf_kernel
 def offer_to_heaps(
     slots: Slots, distances: Floats, text: Text, starts: Ints, offered: Slots, measured: Floats
 ) -> None:
