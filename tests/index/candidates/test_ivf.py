@@ -1,9 +1,12 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import faiss
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from nearfold.index.candidates import ivf
 from nearfold.index.candidates.encoder import Quantizer
 from nearfold.index.candidates.fastscan import FastScanLists
 from nearfold.index.candidates.ivf import IvfIndex, distinct
@@ -75,6 +78,32 @@ def test_a_row_is_in_its_nearest_list_and_half_are_in_one_other():
 def test_the_codes_alone_find_most_neighbours(metric):
     found = best(filled(STORED, metric == "l2"), QUERIES, 10)
     assert recall(metric, QUERIES, STORED, found, 10) > 0.6
+
+
+@pytest.mark.parametrize("cached_bytes", [0, 1 << 30], ids=["list by list", "query by query"])
+def test_candidates_are_the_same_in_any_batch(cached_bytes, monkeypatch):
+    monkeypatch.setattr(ivf, "_CACHED_BYTES", cached_bytes)
+    lists = filled(STORED).recounted()
+
+    def found(queries):
+        probes, _ = lists.select_lists(queries, EVERYTHING, 2.0)
+        return lists.search(probes, EVERYTHING, 20, lists.coverage)
+
+    assert np.array_equal(found(QUERIES), np.vstack([found(query[None]) for query in QUERIES]))
+
+
+def test_a_search_sees_neither_the_filter_of_the_last_nor_that_of_another_thread():
+    lists = filled(STORED)
+    bitmaps = [Bitmap.of(np.arange(0, len(STORED), step), len(STORED)) for step in (1, 2, 3, 5)]
+
+    def found(allowed):
+        probes, _ = lists.select_lists(QUERIES[:20], allowed, 2.0)
+        return lists.search(probes, allowed, 10, lists.coverage)
+
+    alone = [found(allowed) for allowed in bitmaps]
+    assert all(allowed.contains(slots).all() for allowed, slots in zip(bitmaps, alone, strict=True))
+    with ThreadPoolExecutor(3) as pool:
+        assert np.array_equal([*pool.map(found, bitmaps * 25)], alone * 25)
 
 
 def test_codes_tell_apart_the_rows_of_clusters_that_lie_far_from_each_other():

@@ -22,7 +22,7 @@ MAX_ASSIGNMENTS = 2  # The most inverted lists that can hold one row.
 _SAMPLED_MEMBERS = 8192  # Over all lists: testing them costs about as much as `select_lists`.
 _FEWEST_SAMPLED = 8
 _QUERY_BY_QUERY = 11  # The FastScan kernel that scans each query's lists in the order given.
-_CACHED_BYTES = 16 << 20  # Codes past this size come from memory. Then it pays to use
+_CACHED_BYTES = 4 << 20  # Codes past this size are far from the core. Then it pays to use
 _LIST_BY_LIST = 13  # the kernel that reads a list once for several queries,
 _QUERIES_PER_READ = 12  # and this is the most that it can take.
 
