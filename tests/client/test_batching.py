@@ -202,3 +202,18 @@ def test_concurrent_callers_see_their_own_writes_and_errors_and_reach_every_work
                 return nf._inner._link.channels.workers == 2
 
             eventually(reaches_both)
+        assert len(nf._inner._link.channels._open) == 2
+
+
+def test_a_batch_whose_task_is_cancelled_before_it_starts_holds_up_no_later_search(echo):
+    async def main():
+        async with AsyncClient(echo.address) as nf:
+            start(nf, *"abc")
+            await asyncio.sleep(0)
+            others = asyncio.all_tasks() - {asyncio.current_task()}
+            for task in others:
+                task.cancel()
+            await asyncio.wait(others)
+            assert await asyncio.wait_for(ids_of(start(nf, *"def")), 60) == [*"def"]
+
+    asyncio.run(main())

@@ -7,6 +7,7 @@ call that is slow stops counting after a moment, so it holds up nothing behind i
 
 import math
 from contextlib import suppress
+from functools import partial
 from threading import Lock
 from time import monotonic
 from typing import Any
@@ -22,7 +23,7 @@ from nearfold.v1 import SEARCH_COUNT
 from nearfold.v1 import search_pb2 as pb
 
 MAX_WAIT_SECONDS = 0.003
-"""A batch waits at most this long to leave, and a call keeps its worker busy for this long."""
+"""The longest that a batch waits to leave. A call in flight for longer holds no batch back."""
 _MIN_BATCH, _MAX_BATCH = 8, 128  # Outside these, a split or a join gains nothing.
 _MAX_REQUEST_BYTES = 128 << 10
 
@@ -41,6 +42,7 @@ class _Batch:
     """Searches that leave together. `turn` is set, at `turn_at`, when they may."""
 
     turn_at = 0.0
+    finished = False
     task: Any = None
 
     def __init__(self, turn: Signal) -> None:
@@ -90,7 +92,8 @@ class Batcher:
     async def _await_outcome(self, search: _Search, batch: _Batch) -> Hits:
         try:
             if batch.searches[0] is search:
-                batch.task = await self._transport.detach(self._lead(batch))
+                finish = partial(self._finish, batch)
+                batch.task = await self._transport.detach(self._lead(batch), finish)
             await search.signal.wait()
         finally:
             with self._lock:
@@ -109,25 +112,32 @@ class Batcher:
         return search.outcome
 
     async def _lead(self, batch: _Batch) -> None:
-        """Waits for the batch's turn, sends it, and wakes its callers however that ends."""
-        try:
-            try:
-                await batch.turn.wait(MAX_WAIT_SECONDS)
-            finally:
-                with self._lock:
-                    self._forming.remove(batch)
-                    if not batch.turn_at:
-                        self._take_turn(batch)
-            with suppress(NearfoldError):  # The client is closed, as each will find out alone.
-                await self._send([search for search in batch.searches if not search.gone])
-        finally:
-            with self._lock:
+        """Waits for the batch's turn, and sends it."""
+        await batch.turn.wait(MAX_WAIT_SECONDS)
+        with self._lock:
+            self._forming.remove(batch)
+            if not batch.turn_at:
+                self._take_turn(batch)
+        with suppress(NearfoldError):  # The client is closed, as each will find out alone.
+            await self._send([search for search in batch.searches if not search.gone])
+            self._finish(batch)
+            await self._channels.seek_worker()
+
+    def _finish(self, batch: _Batch) -> None:
+        """Wakes the batch's callers, whether or not it was sent."""
+        with self._lock:
+            if batch.finished:
+                return
+            batch.finished = True
+            if batch in self._forming:
+                self._forming.remove(batch)
+            if batch.turn_at:
                 self._in_flight.remove(batch.turn_at)
-                self._give_turns()  # First, so that the server has work while these callers run.
-                for search in batch.searches:
-                    search.woken = not search.gone
-                    self._returning += search.woken
-                    search.signal.set()
+            self._give_turns()  # First, so that the server has work while these callers run.
+            for search in batch.searches:
+                search.woken = not search.gone
+                self._returning += search.woken
+                search.signal.set()
 
     async def _send(self, searches: list[_Search]) -> None:
         if not searches:
@@ -142,10 +152,10 @@ class Batcher:
             reply = await self._transport.result(call)
         except grpc.RpcError as failure:
             late = failure.code() is grpc.StatusCode.DEADLINE_EXCEEDED
-            for search in searches:
+            for search in searches if failure.code() is not grpc.StatusCode.UNIMPLEMENTED else ():
                 search.outcome = None if late and search.deadline > deadline else failure
             return
-        self._channels.note_worker(channel, reply.worker, reply.workers)
+        self._channels.note_worker(channel, reply)
         for outcome in reply.outcomes:
             if outcome.HasField("found"):
                 found = Hits.of_batch(outcome.found.hits, outcome.found.counts)
@@ -182,7 +192,10 @@ class Batcher:
         self._in_flight.append(batch.turn_at)
 
     def _is_full(self, batch: _Batch) -> bool:
-        """The callers are split, so that the client works on one part while workers do the rest."""
+        """Whether the batch has its share of the callers.
+
+        With one batch for all of them, the client and the server would each idle half the time.
+        """
         share = max(self._callers / (self._channels.workers + 1), _MIN_BATCH)
         return len(batch.searches) >= min(share, _MAX_BATCH)
 

@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import cycle
 from threading import Lock
 from typing import Any
 
+import grpc
 from google.protobuf.message import Message
 
 from nearfold.client.addresses import is_loopback
@@ -14,7 +16,9 @@ from nearfold.client.inputs import as_int, as_text
 from nearfold.client.rpcs import stubs_on
 from nearfold.client.tls import Tls
 from nearfold.client.transports import Transport
+from nearfold.v1.search_pb2 import SearchManyResponse
 
+_PROBE_SECONDS = 1.0
 _TRIES_PER_WORKER = 8  # A connection reaches a random worker. These miss one about once in 3,000.
 _OPTIONS: list[tuple[str, Any]] = [
     ("grpc.max_receive_message_length", -1),  # The server bounds its replies.
@@ -50,7 +54,7 @@ class Channel:
 class Channels:
     """They open on first use, so after a fork or in a running event loop.
 
-    Under concurrent searches, more are opened until every worker of the server has one.
+    Concurrent searches add one for each worker of the server that has none.
     """
 
     def __init__(
@@ -72,6 +76,7 @@ class Channels:
         self._open: list[Channel] = []
         self._rotation: Iterator[Channel] | None = None
         self._closed = False
+        self._server_workers = self._tries = 0
 
     def next(self) -> Channel:
         if rotation := self._rotation:
@@ -82,19 +87,34 @@ class Channels:
             self._open = self._open or [self._connect() for _ in range(self._count)]
             return next(self._rotate())
 
-    def note_worker(self, channel: Channel, worker: int, workers: int) -> None:
-        """Learns where a connection leads, and opens another if some worker has none."""
-        if channel.worker == worker:
+    def note_worker(self, channel: Channel, reply: SearchManyResponse) -> None:
+        """Learns which worker a connection leads to, and how many the server has."""
+        if channel.worker != reply.worker:
+            with self._lock:
+                channel.worker, self._server_workers = reply.worker, reply.workers
+                if not self._closed:
+                    self._rotate()
+
+    async def seek_worker(self) -> None:
+        """If a worker has no connection, opens one more, and keeps it if it leads to such a one."""
+        if self.workers >= self._server_workers:
             return
         with self._lock:
-            if not self._closed:
-                channel.worker = worker
-                reached = {each.worker for each in self._open}
-                self.workers = len(reached - {None})
-                lacking = None not in reached and self.workers < workers
-                if lacking and len(self._open) < self._count + _TRIES_PER_WORKER * workers:
-                    self._open.append(self._connect())
-                self._rotate()
+            if self._closed or self._tries >= _TRIES_PER_WORKER * self._server_workers:
+                return
+            self._tries += 1
+            channel = self._connect()
+        try:
+            with suppress(grpc.RpcError):
+                call = channel.start(b"", SearchManyResponse, _PROBE_SECONDS)
+                channel.worker = (await self.transport.result(call)).worker
+                with self._lock:
+                    if not self._closed and all(it.worker != channel.worker for it in self._open):
+                        self._open.append(channel)
+                        self._rotate()
+        finally:
+            if channel not in self._open:
+                await self.transport.result(channel.close())
 
     async def close(self) -> None:
         with self._lock:
@@ -108,6 +128,7 @@ class Channels:
         for channel in self._open:
             key = channel if channel.worker is None else channel.worker
             by_worker.setdefault(key, []).append(channel)
+        self.workers = max(1, len({channel.worker for channel in self._open} - {None}))
         turns, groups = range(max(map(len, by_worker.values()))), by_worker.values()
         self._rotation = cycle([group[turn % len(group)] for turn in turns for group in groups])
         return self._rotation

@@ -39,6 +39,8 @@ class Link:
 
     async def search(self, request: SearchRequest) -> Hits:
         """As `call`. The search may share its call with others that are waiting."""
+        if request.relevant or request.irrelevant:  # Fitting to marks would hold those up.
+            return Hits.of((await self.call(request, SearchResponse)).hits)
         attempt = partial(self._batcher.search, request.SerializeToString())
         return await self._retrying(attempt, SearchResponse, self.timeout)
 

@@ -45,9 +45,11 @@ class Asyncio:
 
     signal = _FutureSignal
 
-    async def detach(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None] | None:
-        """Runs work that others depend on, so that it goes on if this caller is cancelled."""
-        return asyncio.create_task(work)
+    async def detach(self, work: Coroutine[Any, Any, None], then: Callable[[], None]) -> Any:
+        """Runs work in a task that outlives this caller, and calls `then` however that ends."""
+        task = asyncio.create_task(work)
+        task.add_done_callback(lambda _: then())
+        return task
 
     async def result(self, started: Any) -> Any:
         """The result of something that was called on a channel."""
@@ -71,8 +73,11 @@ class Blocking:
     channels: Any = grpc
     signal = _LockSignal
 
-    async def detach(self, work: Coroutine[Any, Any, None]) -> None:
-        await work
+    async def detach(self, work: Coroutine[Any, Any, None], then: Callable[[], None]) -> Any:
+        try:
+            await work
+        finally:
+            then()
 
     async def result(self, started: Any) -> Any:
         return started

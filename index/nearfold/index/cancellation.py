@@ -1,8 +1,8 @@
 """Lets long work be stopped, or paced, between its steps, without a parameter on every call."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 
 from nearfold.index.errors import CancelledError
@@ -10,15 +10,18 @@ from nearfold.index.errors import CancelledError
 _wanted: ContextVar[Callable[[], bool]] = ContextVar("wanted", default=lambda: True)
 
 
-@contextmanager
-def only_while(wanted: Callable[[], bool]) -> Iterator[None]:
+class only_while:
     """Makes work in this block ask `wanted` at each checkpoint. It may sleep before it answers."""
-    outer = _wanted.get()  # No reset token: a generator may be closed on another thread.
-    _wanted.set(wanted)
-    try:
-        yield
-    finally:
-        _wanted.set(outer)
+
+    def __init__(self, wanted: Callable[[], bool]) -> None:
+        self._inner = wanted
+
+    def __enter__(self) -> None:
+        self._outer = _wanted.get()  # No reset token: a generator may be closed on another thread.
+        _wanted.set(self._inner)
+
+    def __exit__(self, *_: object) -> None:
+        _wanted.set(self._outer)
 
 
 def current_condition() -> Callable[[], bool]:

@@ -1,6 +1,6 @@
 """The failures that the engine reports to its callers. Each message names the cause."""
 
-from nearfold.rules import quoted as quoted
+from nearfold.rules import quoted
 
 
 class EngineError(Exception):

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from nearfold.index.cancellation import checkpoint
 from nearfold.index.errors import CancelledError
 from nearfold.index.limits import reserve_memory
-from nearfold.index.sharding.transport import Policy
+from nearfold.index.sharding.transport import RequestPolicy
 from nearfold.server.cluster.base import LARGE_REPLY_BYTES, Receiver, remote
 from tests.server.wire import eventually
 
@@ -21,7 +21,7 @@ def test_a_call_stops_at_its_deadline():
         while True:
             checkpoint()
 
-    _, reply = answer(Receiver(object), remote(work_for_ever).under(Policy(timeout=0.01)))
+    _, reply = answer(Receiver(object), remote(work_for_ever).under(RequestPolicy(timeout=0.01)))
     assert isinstance(reply, CancelledError)
 
 

@@ -324,3 +324,12 @@ def test_a_queue_and_the_metrics_count_the_searches_that_a_call_carries(serve):
     release.set()
     assert sorted(call.code().name for call in calls) == ["OK", "OK", "OK", "RESOURCE_EXHAUSTED"]
     assert sum(CALLS["Search"]["SHED"].counts) == shed_before + 20
+
+
+def test_the_connection_with_the_most_searches_queued_is_the_one_that_is_shed():
+    backlog = admission._Backlog(1024)
+    calls = [SimpleNamespace(peer="a", weight=128) for _ in range(7)]
+    calls += [SimpleNamespace(peer="b", weight=1) for _ in range(200)]
+    assert [dropped.peer for call in calls for dropped in backlog.push(call)] == ["a"]
+    assert [backlog.pop().peer for _ in range(4)] == [*"abab"]
+    assert len(backlog) == 4 * 128 + 198

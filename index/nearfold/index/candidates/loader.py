@@ -5,6 +5,7 @@ import threading
 import time
 from dataclasses import dataclass
 
+from nearfold.index.cancellation import before_slow_step
 from nearfold.index.candidates.generation import Generation, index_more
 from nearfold.index.candidates.trial import extend_coverage
 from nearfold.index.storage.collection_store import CollectionStore
@@ -43,6 +44,8 @@ class GenerationLoader:
     def for_view(self, view: View) -> Loaded:
         """The generation for a view. Any of its epoch will do, so only the first is waited for."""
         if self._lacks_first(view):
+            if view.state.generation:
+                before_slow_step()
             with self._switching:
                 if self._lacks_first(view):
                     self._loaded = self._load(view)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nearfold.index.arrays import Vectors
-from nearfold.index.collection.reader import Reader, Schema
+from nearfold.index.collection.reader import CollectionContext, Reader
 from nearfold.index.errors import InvalidInputError
 from nearfold.index.filters import Exists, Filter
 from nearfold.index.filters.tree import fields_matched_when_missing
@@ -25,7 +25,7 @@ from nearfold.index.values.validation import (
     check_range,
 )
 from nearfold.index.values.writes import Delete, Existing, Patch, Upsert, Write, Writer
-from nearfold.rules import quoted as quoted
+from nearfold.rules import quoted
 
 _PAGE_BYTES = 3 << 20  # Keeps a page within the 4 MiB that gRPC clients accept by default.
 
@@ -55,7 +55,7 @@ class Info:
     """Each shard's node and its number of items."""
 
 
-class BaseCollection(Schema, ABC):
+class BaseCollection(CollectionContext, ABC):
     """A collection's writes and builds, and the way to its readers.
 
     It is safe to call from many threads. Every call sees all writes that have returned.

@@ -65,7 +65,7 @@ class LocalCollection(BaseCollection):
         wait_until(partial(self.has_built, self.ask_for_build(queries)), _BUILD_POLL_SECONDS)
 
     def ask_for_build(self, queries: GivenVectors = ()) -> int:
-        """Returns the request's number, which is the ticket that `has_built` takes."""
+        """Returns the build's number, which `has_built` takes."""
         check_range("the number of queries", len(queries), 0, MAX_CALIBRATION_QUERIES)
         checked = self.checked(queries)
         with self.store.write() as commit:
@@ -76,12 +76,12 @@ class LocalCollection(BaseCollection):
             commit.state = state
         return state.builds_asked
 
-    def has_built(self, ticket: int) -> bool:
-        """Whether the ticket's build is over, and its index in use. Raises if the build failed."""
+    def has_built(self, build: int) -> bool:
+        """Whether that build is over, and its index in use. Raises if the build failed."""
         done = self.store.view().state.builds_done
         last = TaskStatus.read(self.store.folder)
-        if done < ticket:
-            if last.error and last.builds_asked >= ticket:
+        if done < build:
+            if last.error and last.builds_asked >= build:
                 raise NotReadyError(f'{last.task} "{self.name}" failed: {last.error}')
             return False
         if last.builds_asked == done and not last.error:
@@ -90,11 +90,11 @@ class LocalCollection(BaseCollection):
         return True
 
     def ensure_index(self) -> None:
-        if ticket := self.ask_for_missing_index():
-            wait_until(partial(self.has_built, ticket), _BUILD_POLL_SECONDS)
+        if build := self.ask_for_missing_index():
+            wait_until(partial(self.has_built, build), _BUILD_POLL_SECONDS)
 
     def ask_for_missing_index(self) -> int | None:
-        """Asks for a build if there is no index and can be one. Returns its ticket, or None."""
+        """Asks for a build if there is no index and can be one. Returns its number, or None."""
         self.generation.refresh()
         view = self.store.view()
         ready = self.generation.for_view(view).generation and not view.state.has_newer_projection

@@ -28,7 +28,7 @@ _STATS_TURNOVER = 0.1  # The share of the items that may change before statistic
 _VECTORS_PER_READ = MAX_REPLY_BYTES // (4 * MAX_DIM)
 
 
-class Schema:
+class CollectionContext:
     """What a collection's readers share: its identity, its settings and its cached statistics."""
 
     def __init__(self, uid: str, name: str, settings: Settings) -> None:
@@ -53,7 +53,7 @@ class Reader(ABC):
     missing: tuple[int, ...] = ()
     """The shards that it has skipped because they are down."""
 
-    def __init__(self, schema: Schema) -> None:
+    def __init__(self, schema: CollectionContext) -> None:
         self.schema = schema
 
     def __enter__(self) -> Self:

@@ -12,8 +12,7 @@ import msgspec
 
 from nearfold.index.errors import InvalidInputError
 from nearfold.index.filters.keys import KEY_BYTES, Scalar, key_of
-from nearfold.rules import MAX_PAYLOAD_DEPTH as MAX_PAYLOAD_DEPTH
-from nearfold.rules import quoted as quoted
+from nearfold.rules import MAX_PAYLOAD_DEPTH, quoted
 
 Path = tuple[str, ...]  # A field's name, split at its dots.
 Member = tuple[dict[str, Any], str]  # An object of a decoded payload, and one of its keys.

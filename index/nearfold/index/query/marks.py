@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nearfold.index.arrays import Vectors
-from nearfold.index.collection.reader import Reader, Schema
+from nearfold.index.collection.reader import CollectionContext, Reader
 from nearfold.index.errors import InvalidInputError, InvalidRowError, missing_item
 from nearfold.index.feedback import Evidence, Method, fit
 from nearfold.index.limits import MAX_EXAMPLES, MAX_MARKS
@@ -41,7 +41,7 @@ def key_of(mark: StoredMark) -> MarkKey:
     return mark.vector if mark.id is None else mark.id
 
 
-def vectors_of(collection: Schema, marks: Sequence[StoredMark]) -> Vectors:
+def vectors_of(collection: CollectionContext, marks: Sequence[StoredMark]) -> Vectors:
     joined = b"".join([mark.vector for mark in marks])
     return np.frombuffer(joined, np.float32).reshape(-1, collection.settings.dim)
 
@@ -91,7 +91,7 @@ def resolve(
     return list(resolved.values())
 
 
-def _own_vector(mark: Mark, collection: Schema) -> Vectors | None:
+def _own_vector(mark: Mark, collection: CollectionContext) -> Vectors | None:
     """The mark's vector, unless that is another collection's item, perhaps of another model."""
     return mark.vector if mark.id is None or mark.source in ("", collection.uid) else None
 

@@ -21,7 +21,7 @@ from nearfold.index.storage.session_store import (
 from nearfold.index.values.options import Include, SearchOptions
 from nearfold.index.values.results import Hits
 from nearfold.index.values.validation import check_range
-from nearfold.rules import MAX_ID_BYTES as MAX_ID_BYTES
+from nearfold.rules import MAX_ID_BYTES
 
 DEFAULT_TTL = 7 * 24 * 3600.0
 _LONGEST_TTL = 1e10

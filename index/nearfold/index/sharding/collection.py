@@ -83,9 +83,9 @@ class ShardedCollection(BaseCollection):
         self._build_on(self.shards.numbers[_FITTER + 1 :], ask)
 
     def _build_on(self, numbers: Sequence[int], ask: Request[int | None]) -> None:
-        """Gets a ticket from each shard, and waits here, where that takes none of their threads."""
-        tickets = zip(numbers, self.shards.run(dict.fromkeys(numbers, ask)), strict=True)
-        pending = {number: requests.HasBuilt(ticket) for number, ticket in tickets if ticket}
+        """Asks each shard for a build, and waits here, where that takes none of their threads."""
+        builds = zip(numbers, self.shards.run(dict.fromkeys(numbers, ask)), strict=True)
+        pending = {number: requests.HasBuilt(build) for number, build in builds if build}
 
         def all_built() -> bool:
             for number, built in zip([*pending], self.shards.run(pending), strict=True):

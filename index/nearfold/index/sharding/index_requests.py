@@ -24,7 +24,7 @@ class Describe(Request[Info]):
 
 @dataclass(frozen=True)
 class AskForBuild(Request[int | None]):
-    """Gets the ticket of a new build."""
+    """Gets the number of a new build."""
 
     policy = LONG
     queries: GivenVectors
@@ -35,7 +35,7 @@ class AskForBuild(Request[int | None]):
 
 @dataclass(frozen=True)
 class AskForMissingIndex(Request[int | None]):
-    """Gets the ticket of a first build, or None if none is needed."""
+    """Gets the number of a first build, or None if none is needed."""
 
     policy = LONG
 
@@ -46,10 +46,10 @@ class AskForMissingIndex(Request[int | None]):
 @dataclass(frozen=True)
 class HasBuilt(Request[bool]):
     policy = LONG
-    ticket: int
+    build: int
 
     def run(self, shard: Shard) -> bool:
-        return shard.collection.has_built(self.ticket)
+        return shard.collection.has_built(self.build)
 
 
 @dataclass(frozen=True)

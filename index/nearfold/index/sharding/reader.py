@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nearfold.index.arrays import Ints, Vectors
-from nearfold.index.collection.reader import Reader, Schema
+from nearfold.index.collection.reader import CollectionContext, Reader
 from nearfold.index.errors import UnavailableError
 from nearfold.index.fidelity.stages import Answers, Found
 from nearfold.index.filters.tree import Filter
@@ -24,7 +24,7 @@ from nearfold.index.values.results import Hits, Items
 class ShardedReader(Reader):
     """With `allow_partial` it skips shards that are down, and from then on does not ask them."""
 
-    def __init__(self, schema: Schema, shards: Transport, allow_partial: bool) -> None:
+    def __init__(self, schema: CollectionContext, shards: Transport, allow_partial: bool) -> None:
         super().__init__(schema)
         self._shards, self._allow_partial = shards, allow_partial
 

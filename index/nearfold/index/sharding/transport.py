@@ -24,7 +24,7 @@ class Shard:
 
 
 @dataclass(frozen=True)
-class Policy:
+class RequestPolicy:
     """How a request is run."""
 
     timeout: float = 600.0
@@ -35,16 +35,16 @@ class Policy:
     """Whether it stops when its caller stops waiting."""
 
 
-SHORT = Policy()
-LONG = Policy(timeout=24 * 3600.0, long=True)
+SHORT = RequestPolicy()
+LONG = RequestPolicy(timeout=24 * 3600.0, long=True)
 """For a request that may load an index, or scan a shard many times over."""
-UNCANCELLABLE = Policy(cancellable=False)
+UNCANCELLABLE = RequestPolicy(cancellable=False)
 
 
 class Request(ABC, Generic[T]):
     """A message to a shard: a frozen dataclass of plain values, whose answer is a `T`."""
 
-    policy: ClassVar[Policy] = SHORT
+    policy: ClassVar[RequestPolicy] = SHORT
 
     @abstractmethod
     def run(self, shard: Shard) -> T:

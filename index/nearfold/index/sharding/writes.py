@@ -65,7 +65,7 @@ def _tickets(
                 tickets[number], is_first = shards.one(number, join)
                 while not is_first:
                     checkpoint()
-                    is_first = shards.one(number, Wait(tickets[number]))
+                    is_first = shards.one(number, AwaitTurn(tickets[number]))
             shards.run({n: Check(tickets[n], part) for n, part in parts.items()})
         else:
             joined = shards.attempt(dict.fromkeys(parts, join))
@@ -96,7 +96,7 @@ class Join(Request[tuple[str, bool]]):
 
 
 @dataclass(frozen=True)
-class Wait(Request[bool]):
+class AwaitTurn(Request[bool]):
     """Asks whether a ticket is first. It waits briefly: the write ahead may need its thread."""
 
     ticket: str

@@ -15,7 +15,7 @@ from nearfold.index.errors import (
 )
 from nearfold.index.storage.disk.commit_marker import CommitWatch
 from nearfold.index.storage.disk.sqlite import Sqlite
-from nearfold.rules import quoted as quoted
+from nearfold.rules import quoted
 
 SCHEMA = """
 CREATE TABLE collections(uid TEXT PRIMARY KEY, name TEXT NOT NULL UNIQUE) STRICT;

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from time import monotonic
 
 import apsw
 
@@ -19,6 +20,7 @@ from nearfold.index.storage.disk.reserve import DiskReserve
 from nearfold.index.storage.disk.sqlite import Sqlite
 from nearfold.index.storage.integrity import checksums_of, write_checksums
 from nearfold.index.storage.migration import migrate
+from nearfold.index.storage.reads import OptimisticRead
 from nearfold.index.storage.schema import State
 from nearfold.index.storage.task_status import TaskStatus
 from nearfold.index.storage.transaction import ReadTransaction
@@ -26,6 +28,7 @@ from nearfold.index.storage.vector_file import VectorFile, vector_path
 from nearfold.index.storage.view import View
 from nearfold.index.values.settings import Settings
 
+_QUIET_SECONDS = 0.25  # An optimistic read that meets a commit is wasted: at most one this often.
 _DATABASE = "record.db"
 
 
@@ -46,6 +49,7 @@ class CollectionStore:
         self.reserve = reserve
         self.sqlite = Sqlite(folder / _DATABASE, f'collection "{name}"', reserve)
         self._advancing = threading.Lock()
+        self._quiet_at = 0.0
         self._watch = CommitWatch(self.sqlite.marker_path)
         with ExitStack() as on_failure:
             on_failure.callback(self.sqlite.close)
@@ -85,6 +89,7 @@ class CollectionStore:
             columns = view.columns.pin()
             if connection.execute("BEGIN; SELECT seq FROM state").get != view.seq:
                 with self._advancing:
+                    self._quiet_at = monotonic() + _QUIET_SECONDS
                     columns = self._view.columns.pin()
                     epoch = self._view.state.epoch
                     view = self._view = self._begin_newest(connection, self._view)
@@ -99,6 +104,14 @@ class CollectionStore:
                 transaction.close()
             else:
                 self.sqlite.give_back(connection)
+
+    def read_optimistically(self) -> OptimisticRead | None:
+        """A cheaper way to read, or None if there have been commits lately, or is one now."""
+        view = self._view
+        columns = view.columns.pin()
+        if monotonic() < self._quiet_at or not self._watch.still_at(view.seq):
+            return None
+        return OptimisticRead(self.sqlite, self._watch, view, columns)
 
     def view(self) -> View:
         """The newest view, for work that needs no payload."""

@@ -17,7 +17,7 @@ from nearfold.index.kernels.bitmap import Bitmap
 from nearfold.index.kernels.ids import decoded
 from nearfold.index.storage.integrity import StoredRows, failing, gather_checked
 from nearfold.index.storage.view import View
-from nearfold.rules import quoted as quoted
+from nearfold.rules import quoted
 
 _BYTES_PER_STEP = 64 << 20
 _EXACT_CHECK_BYTES = 4 << 20  # Checking takes nearly as long as scanning: this much, 0.3 ms.

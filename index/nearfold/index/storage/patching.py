@@ -9,10 +9,7 @@ import msgspec
 from nearfold.index.cancellation import checkpoint
 from nearfold.index.errors import InvalidInputError
 from nearfold.index.filters.paths import Member, Path, members_at
-from nearfold.rules import MAX_PAYLOAD_BYTES as MAX_PAYLOAD_BYTES
-from nearfold.rules import MAX_PAYLOAD_DEPTH as MAX_PAYLOAD_DEPTH
-from nearfold.rules import is_too_deep
-from nearfold.rules import quoted as quoted
+from nearfold.rules import MAX_PAYLOAD_BYTES, MAX_PAYLOAD_DEPTH, is_too_deep, quoted
 
 _Object = dict[str, Any]
 

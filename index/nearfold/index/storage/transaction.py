@@ -13,7 +13,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from functools import cache
 from typing import TypeVar
 
 import apsw
@@ -21,17 +21,14 @@ import numpy as np
 
 from nearfold.index.arrays import Ints, Slots
 from nearfold.index.cancellation import checkpoint
-from nearfold.index.filters import Filter
 from nearfold.index.filters.cache import PinnedColumns
 from nearfold.index.kernels.bitmap import Bitmap
-from nearfold.index.limits import MAX_REPLY_BYTES
 from nearfold.index.storage import item_table
 from nearfold.index.storage.disk.sqlite import Sqlite
+from nearfold.index.storage.reads import Reads
 from nearfold.index.storage.schema import read_part, read_state
 from nearfold.index.storage.view import View
-from nearfold.rules import MAX_PAYLOAD_BYTES as MAX_PAYLOAD_BYTES
 
-_PAYLOADS_PER_READ = MAX_REPLY_BYTES // MAX_PAYLOAD_BYTES - 1
 _RENEWAL_SECONDS = 0.025  # A writer's checkpoint waits for up to two renewals.
 _SECONDS_PER_CHANGE = 2e-6  # About what an undo log takes to compare one item.
 _BYTES_PER_COPY = 4 << 20
@@ -43,17 +40,14 @@ _log = logging.getLogger(__name__)
 _renewable: set["ReadTransaction"] = set()
 
 
-class ReadTransaction:
+class ReadTransaction(Reads):
     """Reads as of the view's commit. It takes over a borrowed connection that is on that commit."""
 
     def __init__(
         self, sqlite: Sqlite, connection: apsw.Connection, view: View, columns: PinnedColumns
     ) -> None:
-        self.view = view
-        self.rows = view.rows
-        self.seq = view.seq
-        self.length = view.state.length
-        self._sqlite, self._connection, self._columns = sqlite, connection, columns
+        super().__init__(view, columns)
+        self._sqlite, self._connection = sqlite, connection
         self._position = view.seq, view.state.epoch  # The commit that the connection is on.
         self._undo: _UndoLog | None = None
         self._opened_at = self._renew_at = time.monotonic()
@@ -72,13 +66,7 @@ class ReadTransaction:
         with self._lock:
             return read_part(self._connection, name)
 
-    def matching(self, where: Filter | None) -> Bitmap:
-        """The live items that pass the filter."""
-        live = self.rows.live
-        return live if where is None else self._columns.match(where, self) & live
-
     def find(self, ids: Sequence[str]) -> Slots:
-        """Each id's slot, or -1 where it is not stored."""
         with self._lock:
             slots = item_table.find(self._connection, ids)
             if self._undo:
@@ -88,28 +76,13 @@ class ReadTransaction:
         slots[stored] = self.view.slot_map.slots(slots[stored])
         return slots
 
-    def payloads_of(self, slots: Slots, most: int = MAX_REPLY_BYTES) -> list[str]:
-        """The JSON payloads of live slots. Raises `InvalidInputError` past `most` bytes."""
-        return self._column(partial(item_table.payloads, most=most), slots)
-
-    def payload_sizes(self, slots: Slots) -> Ints:
-        return np.array(self._column(item_table.payload_sizes, slots), np.int64)
-
     def payloads(self, since: int | None = None, start: int = 0) -> Iterator[tuple[int, str]]:
-        """Slots and payloads of live items: those from `start` on, and those patched `since`."""
         slots = np.arange(start, self.length)
         if since is not None:
             with self._lock:
                 compacted = self._position[1] != self.view.state.epoch
                 slots = np.union1d(self._changed(self._connection, since, compacted), slots)
         return self.each_payload(slots[self.rows.live.contains(slots)])
-
-    def each_payload(self, slots: Slots) -> Iterator[tuple[int, str]]:
-        """Live slots with their payloads, in bounded memory."""
-        for first in range(0, len(slots), _PAYLOADS_PER_READ):
-            checkpoint()
-            some = slots[first : first + _PAYLOADS_PER_READ]
-            yield from zip(some.tolist(), self.payloads_of(some), strict=True)
 
     def after(self, last_id: str, among: Bitmap, limit: int) -> Slots:
         """The first `limit` slots of `among` whose ids come after `last_id`, in order of id."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate, chain, pairwise
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -32,7 +32,7 @@ class Items:
         columns = zip(*(vars(piece).values() for piece in pieces), strict=True)
         return cls(*map(_joined, columns))
 
-    def take(self, positions: Sequence[int] | slice) -> Self:
+    def take(self, positions: Sequence[int]) -> Self:
         return type(self)(*[_taken(column, positions) for column in vars(self).values()])
 
     def rows(self, settings: Settings) -> Rows:
@@ -81,16 +81,11 @@ class Hits:
         items = Items.joined([piece.items for piece in pieces])
         return cls(items, counts, scores, distances, relevance, missing)
 
-    def take(self, positions: Sequence[int] | slice) -> Self:
+    def take(self, positions: Sequence[int]) -> Self:
         """Some of the hits, as those of one query."""
         scores, distances, relevance = [_taken(column, positions) for column in self._columns()]
         items = self.items.take(positions)
         return type(self)(items, [len(scores)], scores, distances, relevance, self.missing)
-
-    def by_query(self) -> list[Self]:
-        if len(self.counts) == 1:
-            return [self]
-        return [self.take(slice(*edges)) for edges in pairwise(accumulate(self.counts, initial=0))]
 
     def _columns(self) -> tuple[Floats, Floats, Floats | None]:
         return self.scores, self.distances, self.relevance
@@ -102,11 +97,9 @@ def _joined(columns: Sequence[Any]) -> Any:
     return None if columns[0] is None else np.concatenate(columns)
 
 
-def _taken(column: Any, positions: Sequence[int] | slice) -> Any:
+def _taken(column: Any, positions: Sequence[int]) -> Any:
     if column is None:
         return None
-    if isinstance(positions, slice):
-        return column[positions]
     if isinstance(column, list):
         return [column[position] for position in positions]
     return column[np.array(positions, np.int64)]

@@ -13,7 +13,7 @@ from nearfold.index.errors import InvalidInputError, InvalidRowError
 from nearfold.index.jit import kernel, read_only
 from nearfold.index.kernels.metric import Metric, lengths
 from nearfold.index.values.settings import Settings
-from nearfold.rules import quoted as quoted
+from nearfold.rules import quoted
 
 GivenVectors = Vectors | Sequence[Vectors]
 """A matrix, or rows that may differ in length."""

@@ -26,7 +26,7 @@ from nearfold.server.resources import raise_file_limit
 NAMESPACE = "nearfold"
 
 _THREADS = 16  # For short calls, and as many again for long ones.
-_POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.05
 _PING_SECONDS = 1.0  # How often an actor is pinged while a call waits for it.
 _SILENCE_SECONDS = 5.0  # An actor that leaves a ping unanswered for this long counts as down.
 _START_SECONDS = 60.0  # A long call waits this long for an actor's first answer.
@@ -155,6 +155,7 @@ class Actor:
             try:
                 size, reply = ray.get(submitted, timeout=_POLL_SECONDS)
             except GetTimeoutError:
+                meanwhile()
                 # Not `get` again: each that times out abandons the transfer of a large result.
                 while not ray.wait([submitted], timeout=_POLL_SECONDS, fetch_local=False)[0]:
                     meanwhile()

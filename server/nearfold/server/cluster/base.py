@@ -11,7 +11,7 @@ from typing import Any, Concatenate, Generic, ParamSpec
 from nearfold.index.cancellation import checkpoint, only_while
 from nearfold.index.errors import EngineError, UnavailableError
 from nearfold.index.limits import memory_gate
-from nearfold.index.sharding.transport import SHORT, Policy, T
+from nearfold.index.sharding.transport import SHORT, RequestPolicy, T
 from nearfold.server.cluster.placement import ShardLocation
 
 LARGE_REPLY_BYTES = 4 << 20
@@ -29,9 +29,9 @@ class RemoteCall(Generic[T]):
 
     method: Callable[..., T]
     arguments: tuple[object, ...]
-    policy: Policy = SHORT
+    policy: RequestPolicy = SHORT
 
-    def under(self, policy: Policy) -> "RemoteCall[T]":
+    def under(self, policy: RequestPolicy) -> "RemoteCall[T]":
         return replace(self, policy=policy)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from nearfold.index.errors import EngineError, UnavailableError
 from nearfold.index.monitor.findings import NONE, WINDOW_SAMPLES, Findings
-from nearfold.index.sharding.transport import Policy
+from nearfold.index.sharding.transport import RequestPolicy
 from nearfold.server.cluster.base import remote
 from nearfold.server.cluster.catalog import ClusterCatalog
 from nearfold.server.cluster.database import ClusterDatabase
@@ -80,7 +80,7 @@ class _HostStats:
             share = math.ceil(WINDOW_SAMPLES / len(placement.locations))
             for shard, location in enumerate(placement.locations):
                 samples[location][placement.name_of(shard)] = share
-        policy = Policy(timeout=_ANSWER_SECONDS)
+        policy = RequestPolicy(timeout=_ANSWER_SECONDS)
         calls = [
             (at, remote(ShardHost.figures, each).under(policy)) for at, each in samples.items()
         ]

@@ -47,33 +47,35 @@ class _Backlog:
     def __init__(self, capacity: int) -> None:
         self._capacity, self._length = capacity, 0
         self.by_peer: dict[str, deque[Call]] = {}
+        self._weights = Counter[str]()
 
     def __len__(self) -> int:
         return self._length
 
-    def push(self, call: Call) -> Call | None:
-        """Adds a call. Past the capacity, drops and returns the busiest connection's newest."""
-        own = self.by_peer.setdefault(call.peer, deque())
-        own.append(call)
-        full, self._length = self._length >= self._capacity, self._length + call.weight
-        if not full:
-            return None
-        longest = max(own, *self.by_peer.values(), key=len)
-        if longest[-1].weight < call.weight:  # Dropping that one would not make room for this.
-            longest = own
-        dropped = longest.pop()
-        self._length -= dropped.weight
-        if not longest:
-            del self.by_peer[dropped.peer]
+    def push(self, call: Call) -> list[Call]:
+        """Adds a call. Past the capacity, drops and returns the busiest connections' newest."""
+        most, dropped = max(self._length, self._capacity), []
+        was_full = self._length >= self._capacity
+        self.by_peer.setdefault(call.peer, deque()).append(call)
+        self._count(call, call.weight)
+        while was_full and self._length > most:
+            busiest = max(call.peer, *self._weights, key=self._weights.__getitem__)
+            dropped.append(self.by_peer[busiest].pop())
+            self._count(dropped[-1], -dropped[-1].weight)
         return dropped
 
     def pop(self) -> Call:
-        calls = self.by_peer.pop(next(iter(self.by_peer)))
+        peer = next(iter(self.by_peer))
+        self.by_peer[peer] = calls = self.by_peer.pop(peer)  # It goes to the back.
         call = calls.popleft()
-        if calls:
-            self.by_peer[call.peer] = calls
-        self._length -= call.weight
+        self._count(call, -call.weight)
         return call
+
+    def _count(self, call: Call, weight: int) -> None:
+        self._length += weight
+        self._weights[call.peer] += weight
+        if not self._weights[call.peer]:
+            del self._weights[call.peer], self.by_peer[call.peer]
 
 
 class AdmissionQueue(ThreadPoolExecutor):
@@ -95,7 +97,7 @@ class AdmissionQueue(ThreadPoolExecutor):
 
     def submit(self, work: Callable[..., Any], /, *args: Any, **__: Any) -> Future[Any]:
         """Starts or queues a call. One that is dropped runs here with no slot, and so is shed."""
-        call, dropped = Call(work, args), None
+        call, dropped = Call(work, args), []
         _ = self.free_slots or call.peer  # Not under the lock: its first use releases the GIL.
         with self._lock:
             if self.free_slots:
@@ -103,8 +105,8 @@ class AdmissionQueue(ThreadPoolExecutor):
                 self._hand_to_thread(self._start(call))
             else:
                 dropped = self._backlog.push(call)
-        if dropped:
-            _run(dropped)
+        for each in dropped:
+            _run(each)
         return _NO_FUTURE
 
     def pause(self, call: Call, wait: Wait) -> None:

@@ -13,7 +13,7 @@ from typing import Self
 
 import numpy as np
 
-from nearfold.index.cancellation import checkpoint, hurried, only_while
+from nearfold.index.cancellation import before_slow_step, checkpoint, hurried, only_while
 from nearfold.index.collection.base import BaseCollection
 from nearfold.index.database import AnyDatabase
 from nearfold.index.errors import CancelledError, InvalidInputError
@@ -106,6 +106,8 @@ def _search_one(
     marks, method = decode.judged(request), decode.method(request.method)
     if example.vector is not None and not marks:
         return search(collection, [example.vector], options, include)
+    if marks:
+        before_slow_step()  # The fit takes time cubic in their number.
     return search_from(collection, example, marks, method, options, include)
 
 

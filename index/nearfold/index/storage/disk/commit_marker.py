@@ -61,8 +61,8 @@ class CommitWatch:
         """The last commit's `seq`, or None if one is under way or the marker cannot tell."""
         if self._descriptor is None:
             return None
-        begun, done = _LAYOUT.unpack(os.pread(self._descriptor, _LAYOUT.size, 0).ljust(16, b"\0"))
-        return done if begun == done > 0 else None
+        marker = CommitMarker.read(self._descriptor)
+        return marker.done if marker.begun == marker.done > 0 else None
 
     def still_at(self, seq: int) -> bool:
         """Whether `seq` is surely the last commit. A writer marks its own before it commits."""
