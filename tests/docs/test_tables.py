@@ -8,6 +8,7 @@ from nearfold.index.filters import paths
 from nearfold.index.projection import WMDS
 from nearfold.server.gateway import app as gateway
 from nearfold.server.rpc import parsing
+from nearfold.server.rpc.methods import MAX_SEARCHES
 from nearfold.server.services import decode_filter
 from tests.docs.pages import PAGES
 
@@ -25,6 +26,7 @@ LIMITS = {
     "Entries in one list of a request": parsing.MAX_LIST_LENGTH,
     "k in a search": limits.MAX_K,
     "Queries times k in one call": limits.MAX_HITS,
+    "Searches in one `SearchMany`": MAX_SEARCHES,
     "Payload fields asked for": limits.MAX_PAYLOAD_FIELDS,
     "Items in a scroll page": limits.MAX_PAGE_SIZE,
     "Queries for `BuildIndex`": limits.MAX_CALIBRATION_QUERIES,
