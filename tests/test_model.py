@@ -22,6 +22,7 @@ from hypothesis.stateful import (
 )
 
 from nearfold.index.candidates.ivf import IvfIndex
+from nearfold.index.candidates.params import affordable_entries
 from nearfold.index.collection.snapshot import write_snapshot
 from nearfold.index.errors import AlreadyExistsError, InvalidInputError, NotFoundError
 from nearfold.index.kernels.metric import Metric
@@ -295,7 +296,10 @@ def test_the_engine_agrees_with_a_dictionary(kind):
     )
     # A scan of so few rows is cheaper than any index. Overpricing it sends searches through FAISS.
     with (
-        patch("nearfold.index.candidates.searcher.affordable_entries", lambda rows, *_: 1e4 * rows),
+        patch("nearfold.index.candidates.params.scan_cost", lambda rows, *_: 1e4 * rows),
+        patch(  # Past its cache, which holds true prices.
+            "nearfold.index.candidates.searcher.affordable_entries", affordable_entries.__wrapped__
+        ),
         patch.object(
             IvfIndex, "search_preassigned", autospec=True, side_effect=IvfIndex.search_preassigned
         ) as faiss_search,
