@@ -115,6 +115,7 @@ def test_a_payload_column_has_one_type_even_if_its_odd_cell_comes_late(table):
         (CLEAN.replace("1.5,", ""), "line 3 has 5"),
         (CLEAN.replace("b,1.5", '"b,1.5'), "line 3 has a misplaced or unclosed quote"),
         (CLEAN.replace("\nc,", "\n007,"), "line 4 repeats the id '007' of line 2"),
+        ("id,x\na\0b,1\na\0c,1\na\0b,1\n", "line 4 repeats the id .* of line 2"),
         (CLEAN.replace("\nc,", "\n,"), "line 4 has no id"),
         (CLEAN + "Total,4.5,0.75,12,,\n", "line 5 is a total"),
         (CLEAN.replace("x2", "X1"), "more than one column called 'x1'"),

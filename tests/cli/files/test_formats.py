@@ -117,6 +117,11 @@ def test_hdf5_names_its_metric(tmp_path):
             "line 2 has no id",
         ),
         ("a.jsonl", lambda path: path.write_text("[1]\n\n[2\n"), "line 3 is not one whole JSON"),
+        (
+            "a.jsonl",
+            lambda path: jsonl(path, [{"id": row % 10, "v": [1]} for row in range(12)]),
+            "line 11 repeats the id '0' of line 1",
+        ),
         ("a.xlsx", lambda path: path.write_text("x"), "--format"),
         ("a.csv", lambda path: None, "No such file"),
     ],

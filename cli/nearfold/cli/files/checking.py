@@ -1,10 +1,11 @@
 """The pass over a file that comes before anything is written."""
 
-import sqlite3
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
 
+import apsw
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -27,8 +28,7 @@ def numbered(batches: Iterable[Batch], prefix: str) -> Iterator[tuple[list[str],
 
 def checked(batches: Iterable[Batch], metric: str) -> Generator[Batch, None, None]:
     """The batches as float32. Refuses a row that a server would, and an id that comes twice."""
-    # A temporary file, so that memory stays bounded. Any thread's garbage collection may close it.
-    with closing(sqlite3.connect("", check_same_thread=False)) as seen:
+    with closing(apsw.Connection("")) as seen:  # A temporary file, so that memory stays bounded.
         seen.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
         seen.execute("CREATE TABLE seen (id TEXT PRIMARY KEY, place TEXT) WITHOUT ROWID")
         for batch in batches:
@@ -39,17 +39,21 @@ def checked(batches: Iterable[Batch], metric: str) -> Generator[Batch, None, Non
             yield replace(batch, vectors=vectors)
 
 
-def _refuse_repeats(seen: sqlite3.Connection, ids: list[str], places: list[str]) -> None:
-    before = seen.total_changes
-    try:
-        seen.executemany("INSERT INTO seen VALUES (?, ?)", zip(ids, places, strict=True))
-    except sqlite3.IntegrityError:
-        row = seen.total_changes - before
-        (first,) = seen.execute("SELECT place FROM seen WHERE id = ?", [ids[row]]).fetchone()
-        raise UserError(
-            f"{places[row]} repeats the id {ids[row]!r:.80} of {first}; mend it, pick another"
-            " --id-column, or number the rows with --id-column ''"
-        ) from None
+def _refuse_repeats(seen: apsw.Connection, ids: list[str], places: list[str]) -> None:
+    """Adds the ids to `seen`, in one statement so that SQLite works without the GIL."""
+    first = dict(zip(reversed(ids), reversed(places), strict=True))
+    insert = "INSERT OR IGNORE INTO seen SELECT key, value FROM json_each(?)"
+    seen.execute(insert, [msgspec.json.encode(first).decode()])
+    if seen.changes() == len(ids):
+        return
+    for identity, place in zip(ids, places, strict=True):
+        if (
+            earlier := seen.execute("SELECT place FROM seen WHERE id = ?", [identity]).get
+        ) != place:
+            raise UserError(
+                f"{place} repeats the id {identity!r:.80} of {earlier}; mend it, pick another"
+                " --id-column, or number the rows with --id-column ''"
+            )
 
 
 def _fault(batch: Batch, vectors: NDArray[np.float32], metric: str) -> rules.Fault | None:

@@ -135,7 +135,7 @@ def _rows(body: Body, layout: Layout, typed: set[str]) -> Iterator[Row]:
         else:
             with np.errstate(all="ignore"):
                 _refuse_totals(block, leading, total)
-                total += block.numbers.sum(axis=0)
+                total += block.numbers.sum(axis=0, dtype=float)
         ids: Any = repeat(None)
         if layout.id is not None:
             ids = map(as_id, map(id_text, block.texts[layout.id]), places)
@@ -158,7 +158,7 @@ def _refuse_totals(block: Block, leading: list[str], above: np.ndarray) -> None:
     for name in leading:
         for row, cell in enumerate(block.texts[name]):
             if _TOTAL.fullmatch(cell):
-                total = above + block.numbers[:row].sum(axis=0)
+                total = above + block.numbers[:row].sum(axis=0, dtype=float)
                 if np.allclose(block.numbers[row], total, 0.01):
                     line = block.lines[row]
                     raise UserError(f"line {line} is a total of the rows above it; remove it")

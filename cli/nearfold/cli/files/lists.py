@@ -44,7 +44,7 @@ def parsed(rows: Iterable[Row], parse_one: Parser) -> Iterator[Batch]:
         yield batch_of(group, np.array([*map(vector, group)]) if matrix is None else matrix)
 
 
-def _in_bulk(texts: list[Any], dim: int) -> NDArray[np.float64] | None:
+def _in_bulk(texts: list[Any], dim: int) -> NDArray[np.float32] | None:
     """The lists as a matrix, if all are like `[1,2]` or all like `[1, 2]`, with `dim` numbers."""
     lists = pa.array(texts, pa.large_binary())
     if not pc.all(pc.and_(pc.starts_with(lists, "["), pc.ends_with(lists, "]"))).as_py():
@@ -54,6 +54,7 @@ def _in_bulk(texts: list[Any], dim: int) -> NDArray[np.float64] | None:
     if (np.asarray(members.value_lengths()) != dim).any():
         return None
     try:
-        return np.asarray(members.flatten().cast(pa.float64())).reshape(len(texts), dim)
+        matrix = np.asarray(members.flatten().cast(pa.float32())).reshape(len(texts), dim)
     except pa.ArrowInvalid:
         return None
+    return matrix if np.isfinite(matrix).all() else None  # The error needs the value as written.

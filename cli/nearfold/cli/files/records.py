@@ -48,7 +48,7 @@ class Block:
     lines: list[int]
     """The line on which each row starts."""
     texts: dict[str, list[str]]
-    numbers: NDArray[np.float64]
+    numbers: NDArray[np.floating[Any]]
     """(rows, columns read as numbers)."""
 
 
@@ -102,7 +102,7 @@ class Body:
         places = {name: str(at) for name, at in self.heading.columns.items()}
         unnamed = {*map(str, range(self.width))}.difference(places.values())
         types = dict.fromkeys([*unnamed, *map(places.get, texts)], pa.string())
-        types |= dict.fromkeys(map(places.get, numbers), pa.float64())
+        types |= dict.fromkeys(map(places.get, numbers), pa.float32())
         try:
             table = self._parsed(memoryview(data)[:size], types)
         except (ValueError, KeyError):
@@ -110,10 +110,12 @@ class Body:
         cells = {name: table[places[name]].to_pylist() for name in texts}
         if len(table) != len(starts) or any(any(table[at].to_pylist()) for at in unnamed):
             return None
-        matrix = np.empty((len(numbers), len(table)))
+        matrix = np.empty((len(numbers), len(table)), np.float32)
         for row, name in zip(matrix, numbers, strict=True):
             row[:] = table[places[name]].to_numpy()
-        return Block([line + at for at in starts], cells, matrix.T), int(last_lines[-1]) + 1
+        if not np.isfinite(matrix).all():  # The error needs the value as written.
+            return None
+        return Block([line + at for at in starts], cells, matrix.T.copy()), int(last_lines[-1]) + 1
 
     def _parsed(self, data: memoryview, types: dict[Any, Any]) -> Any:
         names = [*map(str, range(self.width))]
