@@ -8,6 +8,8 @@ from typing import Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
+_ALLOCATIONS_PER_COLLECTION = 100_000
+
 COMMANDS = {
     "demo": (
         "demo:demo",
@@ -74,7 +76,10 @@ def _program() -> None:
 
 
 def main() -> None:
-    atexit.register(gc.freeze)  # Spares the exit a walk over all that has been imported.
+    # A command makes many objects and few cycles, so collecting them is mostly wasted time.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="nearfold")
     except Exception as error:
@@ -85,3 +90,5 @@ def main() -> None:
             raise
         errors.print(f"error: {error}")
         raise SystemExit(1) from None
+    finally:
+        gc.set_threshold(*thresholds)

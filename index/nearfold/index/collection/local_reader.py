@@ -1,17 +1,22 @@
 """The reader of a collection in one folder. Here ids become slots, and slots become items."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from nearfold.index.arrays import Ints, Slots, Vectors
 from nearfold.index.cancellation import checkpoint
 from nearfold.index.candidates.loader import GenerationLoader
 from nearfold.index.candidates.searcher import Searcher
 from nearfold.index.collection.reader import CollectionContext, Reader
+from nearfold.index.errors import ReplyTooLargeError
 from nearfold.index.fidelity.stages import Answers, answers_of
 from nearfold.index.filters.tree import Filter
 from nearfold.index.kernels.bitmap import Bitmap
+from nearfold.index.limits import reserve_memory
 from nearfold.index.monitor.sampler import Sampler
 from nearfold.index.retrieval.base import Ranking, Retriever
 from nearfold.index.retrieval.feedback import FeedbackRetriever
@@ -25,14 +30,15 @@ from nearfold.index.values.options import Include, SearchOptions
 from nearfold.index.values.results import Hits, Items
 
 _STEP_BYTES = 8 << 20
+_SMALL_PAYLOADS_BYTES = 2 << 20  # Of a whole page.
 
 
 class LocalReader(Reader):
     """It opens its read transaction on first need, which a plain search seldom has."""
 
     _open: tuple[AbstractContextManager[ReadTransaction], ReadTransaction] | None = None
-    _listed: tuple[list[str], Slots] | None = None
-    """What `after` last gave. A scroll goes on to get those, and need not look them up."""
+    _listed: tuple[list[str], Slots, list[str] | None] | None = None
+    """The ids, slots and any payloads that `after` last found. A scroll goes on to get those."""
 
     def __init__(
         self,
@@ -98,7 +104,11 @@ class LocalReader(Reader):
 
     def get(self, ids: Sequence[str], include: Include, where: Filter | None = None) -> Items:
         if self._listed and self._listed[0][: len(ids)] == ids:
-            slots = self._listed[1][: len(ids)]
+            slots, payloads = self._listed[1][: len(ids)], self._listed[2]
+            if payloads is not None:
+                rest = replace(include, payloads=False)
+                items = fetch_items(self.transaction, slots, rest, measured=False)
+                return replace(items, payloads=payloads[: len(ids)])
         else:
             slots = self.transaction.find(ids)
         kept = slots >= 0 if where is None else self.transaction.matching(where).contains(slots)
@@ -111,8 +121,16 @@ class LocalReader(Reader):
         self, last_id: str, where: Filter | None, include: Include, count: int
     ) -> tuple[list[str], Ints]:
         slots = self.transaction.after(last_id, self.transaction.matching(where), count)
-        self._listed = self.transaction.rows.ids.take(slots), slots
-        return self._listed[0], self._sizes(slots, include)
+        ids, payloads = self.transaction.rows.ids.take(slots), None
+        if include.payloads and not include.fields:
+            with suppress(ReplyTooLargeError):  # To read small ones costs as much as to size them.
+                payloads = self.transaction.payloads_of(slots, _SMALL_PAYLOADS_BYTES)
+        self._listed = ids, slots, payloads
+        if payloads is None:
+            return ids, self._sizes(slots, include)
+        sizes = np.array([*map(len, map(str.encode, payloads))], np.int64)
+        reserve_memory(int(sizes.sum()))
+        return ids, sizes + self._sizes(slots, replace(include, payloads=False))
 
     def everything(self) -> Iterator[Items]:
         live, whole = self.transaction.rows.live.slots, Include(vectors=True)
