@@ -3,9 +3,15 @@
 Everything here is float64, where the square of a float32 neither overflows nor vanishes.
 """
 
+from typing import TypeVar
+
 import numpy as np
+from numba.extending import register_jitable
 
 from nearfold.index.arrays import Floats, Ints, Vectors
+from nearfold.index.jit import kernel, read_only
+
+Amount = TypeVar("Amount", float, Floats)
 
 WIDTH = 0.55
 """The distance, as a share of the collection's spread, at which two items are half alike."""
@@ -17,12 +23,33 @@ _SCORE_BITS = 34
 """Far finer than float32 data, and far coarser than the rounding errors of a matrix product."""
 
 
-def squared_from(point: Vectors | Floats, vectors: Vectors | Floats) -> Floats:
-    """Each row's squared Euclidean distance from one point, or from a point of its own."""
-    offsets = vectors.astype(np.float64)
-    offsets -= point
-    squared: Floats = np.vecdot(offsets, offsets)
-    return squared
+def packed(vectors: Vectors) -> Vectors:
+    """The vectors in the one form that the kernels are compiled for, wherever they came from."""
+    return read_only(np.ascontiguousarray(vectors))
+
+
+def squared_from(point: Vectors | Floats, vectors: Vectors) -> Floats:
+    """Each row's squared Euclidean distance from one point."""
+    return _nearest_point(point.astype(np.float64)[None], packed(vectors))[1]
+
+
+def nearest_example(vectors: Vectors, examples: Vectors) -> tuple[Ints, Floats]:
+    """The number of each row's nearest example, and its squared distance from that."""
+    return _nearest_point(examples.astype(np.float64), packed(vectors))
+
+
+@kernel
+def _nearest_point(points: Floats, vectors: Vectors) -> tuple[Ints, Floats]:
+    """`nearest_example` of `vectors` (n, dim) among `points` (p, dim)."""
+    nearest, least = np.empty(len(vectors), np.int64), np.empty(len(vectors))
+    for row in range(len(vectors)):
+        for point in range(len(points)):
+            squared = 0.0
+            for i in range(points.shape[1]):
+                squared += (vectors[row, i] - points[point, i]) ** 2
+            if point == 0 or squared < least[row]:
+                nearest[row], least[row] = point, squared
+    return nearest, least
 
 
 def euclidean_squared(rows: Vectors | Floats, columns: Vectors | Floats) -> Floats:
@@ -37,19 +64,17 @@ def euclidean_squared(rows: Vectors | Floats, columns: Vectors | Floats) -> Floa
     return squared
 
 
-def closeness(squared: Floats, width: float = WIDTH) -> Floats:
+@register_jitable  # type: ignore[untyped-decorator]
+def closeness(squared: Amount, width: float = WIDTH) -> Amount:
     """The Cauchy kernel. Its tail is so heavy that even the farthest items keep their order."""
     return width**2 / (width**2 + squared)
 
 
+@kernel
 def settled(scores: Floats) -> Floats:
-    """Drops the last bits, which vary with a row's place in its batch, so that copies tie."""
-    fractions, exponents = np.frexp(scores)
-    rounded: Floats = np.ldexp(np.rint(fractions * 2.0**_SCORE_BITS), exponents - _SCORE_BITS)
+    """Drops the last bits of (n,) scores, which rounding errors decide, so that copies tie."""
+    dropped, rounded = 53 - _SCORE_BITS, scores.copy()
+    bits = rounded.view(np.int64)
+    for i in range(len(bits)):
+        bits[i] = (bits[i] + (1 << dropped - 1)) >> dropped << dropped
     return rounded
-
-
-def nearest_example(vectors: Vectors | Floats, examples: Vectors) -> tuple[Ints, Floats]:
-    """The number of each row's nearest example, and its squared distance from that."""
-    nearest = euclidean_squared(vectors, examples).argmin(axis=1)
-    return nearest, squared_from(examples[nearest], vectors)

@@ -5,21 +5,19 @@ near them, in units of the collection's spread.
 """
 
 from dataclasses import dataclass
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nearfold.index.arrays import Floats, Vectors
+from nearfold.index.feedback.geometry import packed
+from nearfold.index.feedback.tiles import LANES, TILE, multiply, panels_of
 from nearfold.index.jit import kernel, read_only
-
-_Scalar = TypeVar("_Scalar", bound=np.generic)
 
 FARTHEST = 1e15
 """Offsets are cut off here, so that their products stay within float32."""
 
-_TILE = 4
-"""Rows and columns that are multiplied at once: their 16 sums fit in a processor's registers."""
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
@@ -31,13 +29,11 @@ class Frame:
 
     def offsets(self, vectors: Vectors) -> Vectors:
         offsets = np.empty(vectors.shape, np.float32)
-        _to_offsets(_plain(vectors), _plain(self.origin), self.spread, offsets)
+        _to_offsets(packed(vectors), self.origin, self.spread, offsets)
         return offsets
 
     def vectors(self, offsets: Vectors) -> Vectors:
-        most = float(np.finfo(np.float32).max)
-        vectors = offsets.astype(np.float64) * self.spread + self.origin
-        return vectors.clip(-most, most).astype(np.float32)
+        return _to_vectors(offsets, self.origin, self.spread)
 
 
 @dataclass(frozen=True)
@@ -62,33 +58,28 @@ class LocalMetric:
 class Anchors:
     """Fixed points to measure from.
 
-    With M the metric's matrix, `columns` stacks M offsets on its axes, padded to whole tiles, and
-    `norms` is each offset's squared length under M.
+    With M the metric's matrix, `columns` are the panels of its axes and then of M offsets, and
+    `stretch` those of its stretch. `norms` is each offset's squared length under M.
     """
 
     frame: Frame
     local_metric: LocalMetric
     offsets: Vectors
     columns: Vectors
+    stretch: Vectors
     norms: Vectors
 
     @classmethod
     def of(cls, frame: Frame, local_metric: LocalMetric, offsets: Vectors) -> Self:
         duals = local_metric.times(offsets)
-        padding = duals[:1].repeat(-(len(duals) + len(local_metric.axes)) % _TILE, axis=0)
-        columns = np.concatenate([duals, local_metric.axes, padding])
-        return cls(frame, local_metric, offsets, columns, np.vecdot(offsets, duals))
+        columns = panels_of(np.concatenate([local_metric.axes, duals]))
+        fixed = columns, panels_of(local_metric.stretch), np.vecdot(offsets, duals)
+        return cls(frame, local_metric, offsets, *map(read_only, fixed))
 
     def squared_distances(self, vectors: Vectors) -> Floats:
         """Shape (vectors, anchors). A row's result is the same to the last bit in any batch."""
-        origin, spread = _plain(self.frame.origin), self.frame.spread
-        fixed = _plain(self.columns), _plain(self.norms), _plain(self.local_metric.stretch)
-        return _squared_distances(_plain(vectors), origin, spread, *fixed, self.local_metric.unit)
-
-
-def _plain(array: NDArray[_Scalar]) -> NDArray[_Scalar]:
-    """In the one form that the kernels are compiled for, wherever the array came from."""
-    return read_only(np.ascontiguousarray(array))
+        fixed = self.frame.origin, self.frame.spread, self.columns, self.stretch, self.norms
+        return _squared_distances(packed(vectors), *fixed, self.local_metric.unit)
 
 
 @kernel
@@ -102,25 +93,13 @@ def _to_offsets(vectors: Vectors, origin: Floats, spread: float, offsets: Vector
 
 
 @kernel
-def _multiply(tile: Vectors, columns: Vectors, products: Vectors) -> None:
-    """Writes `tile @ columns.T` into `products`, of shapes (4, dim), (c, dim) and (4, c).
-
-    BLAS is no faster, and its rounding depends on the size of the batch.
-    """
-    for j in range(0, len(columns), _TILE):
-        aw = ax = ay = az = bw = bx = by = bz = np.float32(0)
-        cw = cx = cy = cz = dw = dx = dy = dz = np.float32(0)
-        for i in range(tile.shape[1]):
-            a, b, c, d = tile[0, i], tile[1, i], tile[2, i], tile[3, i]
-            w, x, y, z = columns[j, i], columns[j + 1, i], columns[j + 2, i], columns[j + 3, i]
-            aw, ax, ay, az = aw + a * w, ax + a * x, ay + a * y, az + a * z
-            bw, bx, by, bz = bw + b * w, bx + b * x, by + b * y, bz + b * z
-            cw, cx, cy, cz = cw + c * w, cx + c * x, cy + c * y, cz + c * z
-            dw, dx, dy, dz = dw + d * w, dx + d * x, dy + d * y, dz + d * z
-        products[0, j], products[0, j + 1], products[0, j + 2], products[0, j + 3] = aw, ax, ay, az
-        products[1, j], products[1, j + 1], products[1, j + 2], products[1, j + 3] = bw, bx, by, bz
-        products[2, j], products[2, j + 1], products[2, j + 2], products[2, j + 3] = cw, cx, cy, cz
-        products[3, j], products[3, j + 1], products[3, j + 2], products[3, j + 3] = dw, dx, dy, dz
+def _to_vectors(offsets: Vectors, origin: Floats, spread: float) -> Vectors:
+    """`Frame.vectors` of `offsets` (n, dim)."""
+    vectors = np.empty(offsets.shape, np.float32)
+    for row in range(len(offsets)):
+        for i in range(len(origin)):
+            vectors[row, i] = min(max(offsets[row, i] * spread + origin[i], -_LARGEST), _LARGEST)
+    return vectors
 
 
 @kernel
@@ -129,26 +108,27 @@ def _squared_distances(
     origin: Floats,
     spread: float,
     columns: Vectors,
-    norms: Vectors,
     stretch: Vectors,
+    norms: Vectors,
     unit: float,
 ) -> Floats:
-    """`Anchors.squared_distances`. `vectors` is (n, dim), and the rest are its fields."""
-    anchors, axes, scale = len(norms), len(stretch), 1 / unit**2
-    squared = np.empty((len(vectors), anchors))
-    tile = np.zeros((_TILE, len(origin)), np.float32)
-    products = np.empty((_TILE, len(columns)), np.float32)
-    for start in range(0, len(vectors), _TILE):
-        _to_offsets(vectors[start : start + _TILE], origin, spread, tile)
-        _multiply(tile, columns, products)
-        for row in range(min(_TILE, len(vectors) - start)):
-            along, norm = products[row, anchors:], np.float32(0)
+    """`Anchors.squared_distances` of `vectors` (n, dim), as v'Mv + a'Ma - 2 v'Ma."""
+    axes, scale = stretch.shape[1], 1 / unit**2
+    squared = np.empty((len(vectors), len(norms)))
+    tile = np.zeros((TILE, len(origin)), np.float32)
+    products = np.empty((TILE, LANES * len(columns)), np.float32)  # z, then each v'Ma.
+    stretched = np.empty((TILE, LANES * len(stretch)), np.float32)
+    for start in range(0, len(vectors), TILE):
+        _to_offsets(vectors[start : start + TILE], origin, spread, tile)
+        multiply(tile, columns, products)
+        multiply(products, stretch, stretched)
+        for row in range(min(TILE, len(vectors) - start)):
+            norm, to_anchors = np.float32(0), products[row, axes:]
             for i in range(len(origin)):
                 norm += tile[row, i] * tile[row, i]
             for a in range(axes):
-                for b in range(axes):
-                    norm += along[a] * stretch[a, b] * along[b]
-            for j in range(anchors):
-                total = np.float64(norm) + norms[j] - 2.0 * products[row, j]
+                norm += products[row, a] * stretched[row, a]
+            for j in range(len(norms)):
+                total = np.float64(norm) + norms[j] - 2.0 * to_anchors[j]
                 squared[start + row, j] = max(total, 0.0) * scale
     return squared

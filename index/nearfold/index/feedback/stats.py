@@ -9,6 +9,7 @@ from scipy import linalg
 from nearfold.index.arrays import Flags, Floats, Vectors
 from nearfold.index.feedback.geometry import euclidean_squared, squared_from
 from nearfold.index.feedback.local_metric import FARTHEST, Anchors, Frame, LocalMetric
+from nearfold.index.jit import read_only
 
 SAMPLE_SIZE = 2000
 """More rows than this tell `CollectionStats.of` little that is new."""
@@ -90,7 +91,7 @@ class CollectionStats:
         """The samples and then the centre, under a metric that suits the relevant samples."""
         # Offsets from the most central sample are short, even if another one is wild.
         origin = samples[squared_from(self.centre, samples).argmin()]
-        frame = Frame(origin.astype(np.float64), self.spread)
+        frame = Frame(read_only(origin.astype(np.float64)), self.spread)
         centre = ((self.centre - origin) / self.spread).clip(-FARTHEST, FARTHEST).astype(np.float32)
         offsets = np.concatenate([frame.offsets(samples), centre[None]])
         return Anchors.of(frame, self._local_metric(offsets[:-1][relevant] - centre), offsets)
@@ -105,8 +106,8 @@ class CollectionStats:
         if not len(self.axes):
             return LocalMetric(1.0, self.axes, np.empty((0, 0), np.float32))
         mean = alike.sum(axis=0) / len(alike)
-        from_mean = np.vecdot(self.points, self.points) - self.points @ (self.axes @ mean * 2)
-        near = self.steps[from_mean.argpartition(LOCAL_ROWS - 1)[:LOCAL_ROWS]]
+        from_mean = squared_from(self.axes @ mean, self.points)
+        near = self.steps.take(from_mean.argpartition(LOCAL_ROWS - 1)[:LOCAL_ROWS], 0)
         near = near.reshape(-1, len(self.axes))
         scatter = alike - mean
         along = (scatter @ self.axes.T).astype(np.float64)

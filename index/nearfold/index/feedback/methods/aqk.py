@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from numba.extending import register_jitable
 
 from nearfold.index.arrays import Flags, Floats, Vectors
-from nearfold.index.feedback.geometry import WIDTH, closeness, settled
+from nearfold.index.feedback.geometry import WIDTH, Amount, closeness, settled
 from nearfold.index.feedback.local_metric import Anchors
 from nearfold.index.feedback.model import Evidence, Model
 from nearfold.index.feedback.stats import CollectionStats
+from nearfold.index.jit import kernel, read_only
 
 POLE = 0.85
 """Distances are chords of a sphere onto which space is projected stereographically, from a pole
@@ -38,8 +40,8 @@ class Aqk(Model):
 
     `anchors` are the samples, examples first, and then the collection's centre. `example_factors`
     is c at each example, and `from_relevant` has each relevant sample's squared distances.
-    `lift` is `_lift` of a typical sample, and `shrink` that over each sample's own. `gap` is the
-    median squared distance from a sample to the nearest other one.
+    `lift` is a typical sample's squared distance from the pole, and `shrink` is that over each
+    sample's own. `gap` is the median squared distance from a sample to the nearest other one.
     """
 
     anchors: Anchors
@@ -57,55 +59,88 @@ class Aqk(Model):
         points, relevant = evidence.samples()
         anchors = stats.anchors(points, relevant)
         squared = anchors.squared_distances(points)
-        lifts, middle = _lift(squared), len(points) // 2
-        lift = float(np.sort(lifts)[middle])
-        shrink = lift / lifts
+        lifts, count = squared[:, -1] + POLE**2, len(points)
+        lift = float(np.sort(lifts)[count // 2])
+        shrink = read_only(lift / lifts)
         chords = _chords(squared, lift, shrink)
         # The geometric mean of the samples' spread and the collection's, which is 1. But a kernel
         # wider than the samples' own spread could not tell them apart.
-        spread = math.sqrt(chords.sum() / max(chords.size - len(chords), 1))
+        spread = math.sqrt(chords.sum() / max(count * (count - 1), 1))
         width = max(min(WIDTH * math.sqrt(spread), spread), _MIN_WIDTH)
         gram = closeness(chords, width)
         ridge = np.diag(np.where(relevant, RELEVANT_RIDGE, IRRELEVANT_RIDGE))
-        coefficients = np.linalg.solve(gram + ridge, relevant.astype(np.float64))
-        factors = _factor(gram[: len(evidence.examples)] @ coefficients)
+        coefficients = read_only(np.linalg.solve(gram + ridge, relevant.astype(np.float64)))
+        factors = read_only(_factor(gram[: len(evidence.examples)] @ coefficients))
         from_relevant = squared[relevant]
         np.fill_diagonal(squared, np.inf)
-        gap = float(np.sort(squared[:, :-1].min(axis=1))[middle])
+        gap = float(np.sort(squared[:, :-1].min(axis=1))[count // 2])
         fitted = lift, shrink, width, gap, from_relevant, coefficients, factors
         return cls(evidence.examples, anchors, relevant, *fitted)
 
     def score(self, vectors: Vectors) -> tuple[Floats, Floats]:
         """The AQK distance (the root of eq. 9) from the example that is nearest by it, and m."""
         chords = _chords(self.anchors.squared_distances(vectors), self.lift, self.shrink)
-        m = np.vecdot(closeness(chords, self.width), self.coefficients)
-        c_x, c_q = _factor(m)[:, None], self.example_factors
-        one_less_k = -np.expm1(chords[:, : len(c_q)] / (-2 * (SIGMA * self.width) ** 2))
-        distances = (c_x - c_q) ** 2 + 2 * c_x * c_q * one_less_k
-        # Settled beside 1, or an example's copies would be ordered by the noise around their 0.
-        return np.sqrt(settled(1 + distances.min(axis=1)) - 1), m.clip(0, 1)
+        return _scores(chords, self.width, self.coefficients, self.example_factors)
 
     def pulls(self, squared: Floats) -> Floats:
         """Weights w, from points' squared distances to the anchors, such that m rises fastest
         from a point x along sum_i w_i (anchor_i - x). Each row has a scale of its own."""
-        weights = closeness(_chords(squared, self.lift, self.shrink), self.width)
-        weights /= weights.max(axis=1, keepdims=True)
-        weights *= weights * (self.coefficients * self.shrink)
-        outward = np.vecdot(weights, squared[:, :-1]) / _lift(squared)
-        return np.concatenate([weights, -outward[:, None]], axis=1)
+        return _pulls(squared, self.lift, self.shrink, self.width, self.coefficients)
 
 
-def _lift(squared: Floats) -> Floats:
-    """Each point's squared distance from the pole of the projection."""
-    return squared[:, -1] + POLE**2
+@register_jitable  # type: ignore[untyped-decorator]
+def _factor(m: Amount) -> Amount:
+    """c(x), from the relevance m(x)."""
+    return math.e ** (GAIN * (1 - m))
 
 
+@kernel
 def _chords(squared: Floats, lift: float, shrink: Floats) -> Floats:
-    """Squared distances on the sphere, scaled to equal the flat ones around a typical sample."""
-    chords: Floats = squared[:, :-1] * shrink
-    chords *= (lift / _lift(squared))[:, None]
+    """Squared distances on the sphere, (n, samples), from the flat ones, (n, anchors).
+
+    They are scaled to equal the flat ones around a typical sample.
+    """
+    chords = np.empty((len(squared), len(shrink)))
+    for x in range(len(squared)):
+        own_shrink = lift / (squared[x, -1] + POLE**2)
+        for i in range(len(shrink)):
+            chords[x, i] = squared[x, i] * shrink[i] * own_shrink
     return chords
 
 
-def _factor(m: Floats) -> Floats:
-    return np.exp(GAIN * (1 - m))
+@kernel
+def _scores(
+    chords: Floats, width: float, coefficients: Floats, example_factors: Floats
+) -> tuple[Floats, Floats]:
+    """`Aqk.score`, from `chords` (n, samples)."""
+    distances, relevance = np.empty(len(chords)), np.empty(len(chords))
+    for x in range(len(chords)):
+        m = 0.0
+        for i in range(len(coefficients)):
+            m += coefficients[i] * closeness(chords[x, i], width)
+        c_x, least = _factor(m), np.inf
+        for q, c_q in enumerate(example_factors):
+            one_less_k = -math.expm1(chords[x, q] / (-2 * (SIGMA * width) ** 2))
+            least = min((c_x - c_q) ** 2 + 2 * c_x * c_q * one_less_k, least)  # Eq. 9.
+        # Settled beside 1, or an example's copies would be ordered by the noise around their 0.
+        distances[x], relevance[x] = 1 + least, min(max(m, 0.0), 1.0)
+    for x, distance in enumerate(settled(distances)):
+        distances[x] = math.sqrt(distance - 1)
+    return distances, relevance
+
+
+@kernel
+def _pulls(
+    squared: Floats, lift: float, shrink: Floats, width: float, coefficients: Floats
+) -> Floats:
+    """`Aqk.pulls`: the gradient of m, by the chain rule. Both are (n, anchors)."""
+    chords, pulls = _chords(squared, lift, shrink), np.empty(squared.shape)
+    for x in range(len(squared)):
+        peak = outward = 0.0
+        for chord in chords[x]:
+            peak = max(peak, closeness(chord, width))
+        for i in range(len(shrink)):
+            pulls[x, i] = coefficients[i] * shrink[i] * (closeness(chords[x, i], width) / peak) ** 2
+            outward += pulls[x, i] * squared[x, i]
+        pulls[x, -1] = -outward / (squared[x, -1] + POLE**2)
+    return pulls
