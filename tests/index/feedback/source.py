@@ -29,7 +29,8 @@ class ArraySource:
         rows = self.rows[self.eligible] - origin
         distances = (rows**2).sum(axis=1) - 2 * (points - origin) @ rows.T
         nearest = np.argsort(distances, axis=1)[:, :count]
-        return self.eligible[np.unique(nearest) if len(points) > 1 else nearest[0]]
+        listed = self.eligible[np.unique(nearest) if len(points) > 1 else nearest[0]]
+        return listed, listed[:0]
 
     def vectors(self, slots):
         self.rows_read += len(slots)

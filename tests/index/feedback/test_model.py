@@ -96,7 +96,7 @@ def test_candidates_follow_marks_that_lie_far_from_the_example():
     model, source = learn([0], dict.fromkeys(other, True)), ArraySource(ROWS, [0, *other])
     page = model.page(source, 20).slots
     assert agreement(model, source, page) >= 0.95
-    assert np.isin(page, source.near(ROWS[:1], 200)).mean() < 0.6
+    assert np.isin(page, source.near(ROWS[:1], 200)[0]).mean() < 0.6
 
 
 def test_an_ordinary_round_reads_a_small_share_of_the_rows():
@@ -130,7 +130,7 @@ def test_a_page_holds_k_rows_or_all_there_are(method, examples, size, k):
 
 def test_a_scan_makes_up_for_an_index_that_finds_too_little():
     model, source = learn([0], {10: True, 11: False}), ArraySource(ROWS)
-    source.near = lambda points, count: np.empty(0, np.int64)
+    source.near = lambda points, count: np.empty((2, 0), np.int64)
     assert agreement(model, source, model.page(source, 20).slots) == 1
 
 

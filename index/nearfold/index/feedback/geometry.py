@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 from numba.extending import register_jitable
+from scipy.linalg import lapack
 
 from nearfold.index.arrays import Floats, Ints, Vectors
 from nearfold.index.jit import kernel, read_only
@@ -78,3 +79,9 @@ def settled(scores: Floats) -> Floats:
     for i in range(len(bits)):
         bits[i] = (bits[i] + (1 << dropped - 1)) >> dropped << dropped
     return rounded
+
+
+def solved(matrix: Floats, right: Floats) -> Floats:
+    """`np.linalg.solve` for a regular matrix, without the checks that outlast a small solve."""
+    solution: Floats = lapack.dgesv(matrix, right)[2]
+    return solution

@@ -4,12 +4,15 @@ import numpy as np
 
 from nearfold.index.arrays import Floats, Slots, Vectors
 from nearfold.index.candidates.searcher import Searcher
+from nearfold.index.kernels.bitmap import Bitmap
 from nearfold.index.kernels.distance import measure
 from nearfold.index.kernels.exact import exact
 from nearfold.index.kernels.metric import Metric, lengths
 
 _PROBE_RECALL = 0.95  # At 0.8, a user who marks little loses a tenth of each page.
 _LAST_CANDIDATES = 9  # The index's order is rough, so one candidate says little of how far it got.
+_FEW_HIDDEN = 128  # Dropping this many from an answer costs less than a filtered search.
+_FEW_UNLISTED = 64  # Scoring this many rows costs less than choosing among them.
 _LENGTHS_SAMPLED = 256  # Rows of another length that these all miss are about 1% or fewer.
 _SAME_LENGTH = 0.002  # Wide enough for unit vectors that were once rounded to 16 bits.
 
@@ -51,23 +54,37 @@ class CandidateSource:
         """The hits of a plain search for one query, of shape (1, dim)."""
         return self._searcher.nearest(query, k, target_recall).slots.ravel()
 
-    def near(self, points: Vectors, count: int) -> Slots:
+    def near(self, points: Vectors, count: int) -> tuple[Slots, Slots]:
         """The distinct rows that are, roughly, among the `count` nearest of any of `points`.
 
-        They are FAISS's candidates, not re-ranked. For a single point those `count` come first,
-        roughly nearest first.
+        The first array has FAISS's candidates, not re-ranked; for a single point, roughly nearest
+        first. The second has the rows from outside the index.
         """
-        searcher, points = self._searcher, np.ascontiguousarray(points, np.float32)
-        effort = searcher.effort(count, _PROBE_RECALL)
-        answer = searcher.candidates(points, effort.with_candidates(count)) if effort else None
-        if answer is None or (answer[0] < 0).any():
-            answer = searcher.nearest(points, count, _PROBE_RECALL).slots, np.empty(0, np.int64)
-        candidates, unlisted = answer
-        found = np.unique(candidates) if len(points) > 1 else candidates[0]
-        if not len(unlisted):
-            return found
-        # Scoring a row costs many times what measuring it does. So of the rows outside the index,
+        candidates, unlisted = self._candidates(points, count)
+        listed = self._distinct(candidates) if len(points) > 1 else candidates[0]
+        listed = self._allowed(listed)[: count * len(points)]
+        if len(unlisted) <= _FEW_UNLISTED:
+            return listed, unlisted
+        # Scoring a row costs many times what measuring it does. So of many rows outside the index,
         # only those that are as near as its last candidates are kept.
-        radius = np.median(measure(self._rows, points, candidates[:, -_LAST_CANDIDATES:]), axis=1)
+        last = np.sort(measure(self._rows, points, candidates[:, -_LAST_CANDIDATES:]))
         nearest = exact(self._rows, points, unlisted, min(count, len(unlisted)))
-        return np.append(found, np.unique(nearest.slots[nearest.distances <= radius[:, None]]))
+        within = nearest.distances <= last[:, [last.shape[1] // 2]]
+        return listed, self._distinct(nearest.slots[within])
+
+    def _candidates(self, points: Vectors, count: int) -> tuple[Slots, Slots]:
+        """Each point's candidates, among them `count` allowed ones, and the unlisted rows."""
+        searcher, asked = self._searcher, count
+        if (hidden := self._rows.live.count - self.size) <= _FEW_HIDDEN:
+            searcher, asked = searcher.only(self._rows.live), count + hidden
+        effort = searcher.effort(count, _PROBE_RECALL)
+        answer = searcher.candidates(points, effort.with_candidates(asked)) if effort else None
+        if answer is None or answer[0][:, -1].min() < 0:
+            return self._searcher.nearest(points, count, _PROBE_RECALL).slots, np.empty(0, np.int64)
+        return answer[0], self._allowed(answer[1])
+
+    def _allowed(self, slots: Slots) -> Slots:
+        return slots[self._searcher.allowed.contains(slots)] if len(slots) else slots
+
+    def _distinct(self, slots: Slots) -> Slots:
+        return Bitmap.of(slots, self._searcher.allowed.length).slots

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import linalg
 
 from nearfold.index.arrays import Flags, Floats, Vectors
-from nearfold.index.feedback.geometry import euclidean_squared, squared_from
+from nearfold.index.feedback.geometry import euclidean_squared, solved, squared_from
 from nearfold.index.feedback.local_metric import FARTHEST, Anchors, Frame, LocalMetric
 from nearfold.index.jit import read_only
 
@@ -114,11 +114,12 @@ class CollectionStats:
         length = float(np.vecdot(scatter, scatter).sum(dtype=np.float64))
         weight = SCATTER_WEIGHT * min(len(alike), _MAX_ALIKE) ** 0.5 / (length or 1.0)
         local = _mean_one((near.T @ near).astype(np.float64))
-        inverse = np.linalg.inv(self.within + LOCAL_WEIGHT * local + weight * (along.T @ along))
-        stretch = _mean_one(inverse @ inverse) - np.eye(len(inverse))
+        covariance = self.within + LOCAL_WEIGHT * local + weight * (along.T @ along)
+        identity = np.eye(len(covariance))
+        stretch = _mean_one(solved(covariance @ covariance, identity)) - identity
         stretch *= 2 * self.total.trace()
         unit = float(np.sqrt(1 + 2 * np.vdot(self.total, stretch)))
-        return LocalMetric(unit, self.axes, stretch.astype(np.float32))
+        return LocalMetric(unit, self.axes, stretch.astype(np.float32, order="C"))
 
 
 def _mean_one(metric: Floats) -> Floats:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import apsw
+import msgspec
 
 from nearfold.index.errors import DiskError, EngineError, InvalidInputError, NotFoundError
 from nearfold.index.limits import MAX_SESSIONS
@@ -57,8 +58,7 @@ END
 _REMOVALS_PER_COMMIT = 500
 
 
-@dataclass(frozen=True)
-class StoredMark:
+class StoredMark(msgspec.Struct, frozen=True):
     """A mark or an example, with its vector as float32 bytes."""
 
     id: str | None
@@ -66,8 +66,7 @@ class StoredMark:
     relevant: bool | None  # None withdraws an earlier mark.
 
 
-@dataclass(frozen=True)
-class Round:
+class Round(msgspec.Struct, frozen=True):
     """The marks that were given, and the page that answered them."""
 
     marks: list[StoredMark]

@@ -8,7 +8,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from nearfold.index.arrays import Flags, Floats, Vectors
-from nearfold.index.feedback.geometry import WIDTH, Amount, closeness, settled
+from nearfold.index.feedback.geometry import WIDTH, Amount, closeness, settled, solved
 from nearfold.index.feedback.local_metric import Anchors
 from nearfold.index.feedback.model import Evidence, Model
 from nearfold.index.feedback.stats import CollectionStats
@@ -69,7 +69,7 @@ class Aqk(Model):
         width = max(min(WIDTH * math.sqrt(spread), spread), _MIN_WIDTH)
         gram = closeness(chords, width)
         ridge = np.diag(np.where(relevant, RELEVANT_RIDGE, IRRELEVANT_RIDGE))
-        coefficients = read_only(np.linalg.solve(gram + ridge, relevant.astype(np.float64)))
+        coefficients = read_only(solved(gram + ridge, relevant.astype(np.float64)))
         factors = read_only(_factor(gram[: len(evidence.examples)] @ coefficients))
         from_relevant = squared[relevant]
         np.fill_diagonal(squared, np.inf)
