@@ -4,6 +4,7 @@ from functools import cache
 
 import numpy as np
 
+from nearfold.index.feedback.geometry import InPlace
 from nearfold.index.kernels.ids import Ids
 
 
@@ -35,6 +36,9 @@ class ArraySource:
     def vectors(self, slots):
         self.rows_read += len(slots)
         return self.rows[slots]
+
+    def in_place(self, slots):
+        return InPlace.of(self.vectors(slots))
 
     def slots(self):
         return self.eligible

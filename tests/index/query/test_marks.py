@@ -7,11 +7,12 @@ from nearfold.index.feedback import Method
 from nearfold.index.feedback.source import CandidateSource
 from nearfold.index.kernels.metric import Metric
 from nearfold.index.maintenance.planner import Maintenance
-from nearfold.index.query.marks import Mark
+from nearfold.index.query.marks import Mark, learn, resolve
 from nearfold.index.query.search import search_from
 from nearfold.index.values.options import Include, SearchOptions
 from nearfold.index.values.settings import Settings
-from tests.reference import clustered, distances
+from tests.index.stores import maintain
+from tests.reference import clustered, distances, floor_for
 
 pytestmark = pytest.mark.sharded_too
 
@@ -152,3 +153,31 @@ def test_pages_from_the_index_agree_with_exact_ones(database, metric, same_lengt
         marks = [Mark(item, None, bool(labels[int(item)] == labels[row])) for item in page(row, [])]
         shares.append(len(set(page(row, marks)) & set(page(row, marks, 1.0))) / 20)
     assert np.mean(shares) >= (0.95 if uses_index else 1)
+
+
+@pytest.mark.parametrize(("metric", "examples"), [("cosine", 1), ("l2", 2)])
+def test_pages_agree_while_many_rows_are_outside_the_index(database, metric, examples):
+    vectors, labels = clustered(9000, dim=48)
+    ids = list(map(str, range(9000)))
+    collection = database.create("c", Settings(dim=48, metric=Metric(metric), reduced_dim=16))
+    collection.upsert(ids[:6000], vectors[:6000])
+    maintain(collection)
+    collection.upsert(ids[6000:], vectors[6000:])
+    shares, outside, scored = [], [], []
+    with collection.read() as reader:
+        assert collection.info().unindexed >= 3000
+        for row in range(0, 9000, 900):
+            starts = [Mark(item) for item in ids[row : row + examples]]
+            shown = distances(metric, vectors[row], vectors)[0].argsort()[1:21]
+            marks = [Mark(ids[each], None, bool(labels[each] == labels[row])) for each in shown]
+            resolved = (resolve(reader, each, {}) for each in (starts, marks))
+            model = learn(reader, Method(), *resolved).model
+            options = SearchOptions().without(mark.id for mark in starts + marks)
+            source = CandidateSource(reader.searcher(options))
+            page, exact = (model.page(source, 20, target).slots for target in (0.99, 1))
+            shares.append(np.isin(page, exact).mean())
+            outside.append(np.mean(exact >= 6000))
+            scored.append(np.sum(model.candidates(source, 20, 0.99).slots >= 6000))
+    assert np.mean(outside) > 0.2
+    assert np.median(scored) < 1500  # Most of them were passed over.
+    assert np.mean(shares) >= floor_for(0.99)

@@ -3,13 +3,13 @@
 Everything here is float64, where the square of a float32 neither overflows nor vanishes.
 """
 
-from typing import TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 from numba.extending import register_jitable
 from scipy.linalg import lapack
 
-from nearfold.index.arrays import Floats, Ints, Vectors
+from nearfold.index.arrays import Floats, Ints, Slots, Vectors
 from nearfold.index.jit import kernel, read_only
 
 Amount = TypeVar("Amount", float, Floats)
@@ -24,19 +24,32 @@ _SCORE_BITS = 34
 """Far finer than float32 data, and far coarser than the rounding errors of a matrix product."""
 
 
-def packed(vectors: Vectors) -> Vectors:
-    """The vectors in the one form that the kernels are compiled for, wherever they came from."""
+class InPlace(NamedTuple):
+    """The rows `slots` of `vectors`, for a kernel to read while it works, without a copy."""
+
+    vectors: Vectors
+    slots: Slots
+    to_unit: bool
+    """Whether each row is to be scaled to unit length."""
+
+    @classmethod
+    def of(cls, vectors: Vectors) -> Self:
+        return cls(_plain(vectors), np.arange(len(vectors)), False)
+
+
+def _plain(vectors: Vectors) -> Vectors:
+    """In the one form that the kernels are compiled for, wherever the vectors came from."""
     return read_only(np.ascontiguousarray(vectors))
 
 
 def squared_from(point: Vectors | Floats, vectors: Vectors) -> Floats:
     """Each row's squared Euclidean distance from one point."""
-    return _nearest_point(point.astype(np.float64)[None], packed(vectors))[1]
+    return _nearest_point(point.astype(np.float64)[None], _plain(vectors))[1]
 
 
 def nearest_example(vectors: Vectors, examples: Vectors) -> tuple[Ints, Floats]:
     """The number of each row's nearest example, and its squared distance from that."""
-    return _nearest_point(examples.astype(np.float64), packed(vectors))
+    return _nearest_point(examples.astype(np.float64), _plain(vectors))
 
 
 @kernel

@@ -9,10 +9,11 @@ from typing import Self
 
 import numpy as np
 
-from nearfold.index.arrays import Floats, Vectors
-from nearfold.index.feedback.geometry import packed
+from nearfold.index.arrays import Floats, Slots, Vectors
+from nearfold.index.feedback.geometry import InPlace
 from nearfold.index.feedback.tiles import LANES, TILE, multiply, panels_of
 from nearfold.index.jit import kernel, read_only
+from nearfold.index.kernels.distance import prefetch_row
 
 FARTHEST = 1e15
 """Offsets are cut off here, so that their products stay within float32."""
@@ -29,7 +30,7 @@ class Frame:
 
     def offsets(self, vectors: Vectors) -> Vectors:
         offsets = np.empty(vectors.shape, np.float32)
-        _to_offsets(packed(vectors), self.origin, self.spread, offsets)
+        _to_offsets(*InPlace.of(vectors), self.origin, self.spread, offsets)
         return offsets
 
     def vectors(self, offsets: Vectors) -> Vectors:
@@ -76,19 +77,25 @@ class Anchors:
         fixed = columns, panels_of(local_metric.stretch), np.vecdot(offsets, duals)
         return cls(frame, local_metric, offsets, *map(read_only, fixed))
 
-    def squared_distances(self, vectors: Vectors) -> Floats:
+    def squared_distances(self, vectors: Vectors | InPlace) -> Floats:
         """Shape (vectors, anchors). A row's result is the same to the last bit in any batch."""
         fixed = self.frame.origin, self.frame.spread, self.columns, self.stretch, self.norms
-        return _squared_distances(packed(vectors), *fixed, self.local_metric.unit)
+        rows = vectors if isinstance(vectors, InPlace) else InPlace.of(vectors)
+        return _squared_distances(*rows, *fixed, self.local_metric.unit)
 
 
 @kernel
-def _to_offsets(vectors: Vectors, origin: Floats, spread: float, offsets: Vectors) -> None:
-    """Writes `Frame.offsets` of `vectors` (n, dim) into the first n rows of `offsets`."""
-    scale = 1 / spread
-    for row in range(len(vectors)):
+def _to_offsets(
+    vectors: Vectors, slots: Slots, to_unit: bool, origin: Floats, spread: float, offsets: Vectors
+) -> None:
+    """Writes `Frame.offsets` of n `InPlace` rows into the first n rows of `offsets`."""
+    for row, slot in enumerate(slots):
+        square = 0.0
+        for i in range(len(origin) if to_unit else 0):
+            square += np.float64(vectors[slot, i]) ** 2
+        to_length, to_spreads = 1 / np.sqrt(square) if square > 0 else 1.0, 1 / spread
         for i in range(len(origin)):
-            offset = (vectors[row, i] - origin[i]) * scale
+            offset = (np.float32(vectors[slot, i] * to_length) - origin[i]) * to_spreads
             offsets[row, i] = min(max(offset, -FARTHEST), FARTHEST)
 
 
@@ -105,6 +112,8 @@ def _to_vectors(offsets: Vectors, origin: Floats, spread: float) -> Vectors:
 @kernel
 def _squared_distances(
     vectors: Vectors,
+    slots: Slots,
+    to_unit: bool,
     origin: Floats,
     spread: float,
     columns: Vectors,
@@ -112,17 +121,22 @@ def _squared_distances(
     norms: Vectors,
     unit: float,
 ) -> Floats:
-    """`Anchors.squared_distances` of `vectors` (n, dim), as v'Mv + a'Ma - 2 v'Ma."""
+    """`Anchors.squared_distances` of `InPlace` rows, as v'Mv + a'Ma - 2 v'Ma."""
     axes, scale = stretch.shape[1], 1 / unit**2
-    squared = np.empty((len(vectors), len(norms)))
+    squared = np.empty((len(slots), len(norms)))
     tile = np.zeros((TILE, len(origin)), np.float32)
     products = np.empty((TILE, LANES * len(columns)), np.float32)  # z, then each v'Ma.
     stretched = np.empty((TILE, LANES * len(stretch)), np.float32)
-    for start in range(0, len(vectors), TILE):
-        _to_offsets(vectors[start : start + TILE], origin, spread, tile)
-        multiply(tile, columns, products)
-        multiply(products, stretch, stretched)
-        for row in range(min(TILE, len(vectors) - start)):
+    for start in range(0, len(slots), TILE):
+        _to_offsets(vectors, slots[start : start + TILE], to_unit, origin, spread, tile)
+        coming = slots[start + TILE : start + 2 * TILE]
+        for panel in range(len(columns)):
+            for row in range(panel, len(coming), len(columns)):  # They arrive during the products.
+                prefetch_row(vectors, coming[row])
+            multiply(tile, columns, panel, products)
+        for panel in range(len(stretch)):
+            multiply(products, stretch, panel, stretched)
+        for row in range(min(TILE, len(slots) - start)):
             norm, to_anchors = np.float32(0), products[row, axes:]
             for i in range(len(origin)):
                 norm += tile[row, i] * tile[row, i]

@@ -64,9 +64,9 @@ class Model(ABC):
         scores, relevance, to_example = np.zeros((3, len(slots)))
         example = np.zeros(len(slots), np.int64)
         for block in self._blocks(slots):
-            vectors = source.vectors(slots[block])
-            scores[block], relevance[block] = self.score(vectors)
+            scores[block], relevance[block] = self._score_rows(source, slots[block])
             if len(self.examples) > 1:
+                vectors = source.vectors(slots[block])
                 example[block], to_example[block] = nearest_example(vectors, self.examples)
         return Pool(slots, scores, relevance, example, to_example)
 
@@ -77,6 +77,9 @@ class Model(ABC):
             pool = self.pool(source, slots[block])
             if len(kept := np.flatnonzero(pool.relevance >= min_relevance)):
                 yield pool.take(kept)
+
+    def _score_rows(self, source: CandidateSource, slots: Slots) -> tuple[Floats, Floats]:
+        return self.score(source.vectors(slots))
 
     def _blocks(self, slots: Slots) -> Iterator[slice]:
         step = min(_BLOCK_ROWS, _BLOCK_VALUES // self.examples.shape[1] + 1)

@@ -4,6 +4,7 @@ import numpy as np
 
 from nearfold.index.arrays import Floats, Slots, Vectors
 from nearfold.index.candidates.searcher import Searcher
+from nearfold.index.feedback.geometry import InPlace
 from nearfold.index.kernels.bitmap import Bitmap
 from nearfold.index.kernels.distance import measure
 from nearfold.index.kernels.exact import exact
@@ -44,6 +45,10 @@ class CandidateSource:
     def vectors(self, slots: Slots) -> Vectors:
         """The rows' vectors as feedback sees them, which under cosine and dot is at unit length."""
         return self._rows.metric.for_feedback(self._rows.vectors.take(slots, 0))
+
+    def in_place(self, slots: Slots) -> InPlace:
+        """The same rows as `vectors` gives, not yet read."""
+        return InPlace(self._rows.vectors, slots.copy(), self._rows.metric is not Metric.L2)
 
     def distances(self, queries: Vectors, slots: Slots) -> Floats:
         """Each row's distance from the nearest of `queries`, by the collection's metric."""

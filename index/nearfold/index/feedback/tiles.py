@@ -31,13 +31,12 @@ def panels_of(columns: Vectors) -> Vectors:
 
 
 @kernel
-def multiply(tile: Vectors, panels: Vectors, products: Vectors) -> None:
-    """Writes `tile @ columns.T` into `products`, which is (TILE, LANES * panels).
+def multiply(tile: Vectors, panels: Vectors, panel: int, products: Vectors) -> None:
+    """Writes one panel's columns of `tile @ columns.T` into `products`, (TILE, LANES * panels).
 
     `tile` is (TILE, at least dim), and only its first dim columns count.
     """
-    for number in range(len(panels)):
-        _multiply_panel(tile, panels[number], products, LANES * number)
+    _multiply_panel(tile, panels[panel], products, LANES * panel)
 
 
 @intrinsic  # type: ignore[untyped-decorator]

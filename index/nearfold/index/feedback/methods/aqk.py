@@ -7,10 +7,11 @@ from typing import Self
 import numpy as np
 from numba.extending import register_jitable
 
-from nearfold.index.arrays import Flags, Floats, Vectors
-from nearfold.index.feedback.geometry import WIDTH, Amount, closeness, settled, solved
+from nearfold.index.arrays import Flags, Floats, Slots, Vectors
+from nearfold.index.feedback.geometry import WIDTH, Amount, InPlace, closeness, settled, solved
 from nearfold.index.feedback.local_metric import Anchors
 from nearfold.index.feedback.model import Evidence, Model
+from nearfold.index.feedback.source import CandidateSource
 from nearfold.index.feedback.stats import CollectionStats
 from nearfold.index.jit import kernel, read_only
 
@@ -77,10 +78,13 @@ class Aqk(Model):
         fitted = lift, shrink, width, gap, from_relevant, coefficients, factors
         return cls(evidence.examples, anchors, relevant, *fitted)
 
-    def score(self, vectors: Vectors) -> tuple[Floats, Floats]:
+    def score(self, vectors: Vectors | InPlace) -> tuple[Floats, Floats]:
         """The AQK distance (the root of eq. 9) from the example that is nearest by it, and m."""
         chords = _chords(self.anchors.squared_distances(vectors), self.lift, self.shrink)
         return _scores(chords, self.width, self.coefficients, self.example_factors)
+
+    def _score_rows(self, source: CandidateSource, slots: Slots) -> tuple[Floats, Floats]:
+        return self.score(source.in_place(slots))
 
     def pulls(self, squared: Floats) -> Floats:
         """Weights w, from points' squared distances to the anchors, such that m rises fastest

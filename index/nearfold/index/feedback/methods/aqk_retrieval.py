@@ -44,8 +44,9 @@ falls off slowly hides more rows. The first search fetches enough for `DOUBLINGS
 answer costs far less than a second search."""
 EXPANSIONS = 5
 EXPANSION_POOLS = 4
-"""The first expansion asks for this many times the rows of the first pool, and each next one for
-twice as many. They stop when one adds no more to the best two pages than one page may miss."""
+"""The first expansion asks for this many times the rows of the first pool, or for twice those
+scored so far, and each next one for twice as many. They stop when one adds no more to the best two
+pages than one page may miss."""
 SHORTEST_PAGE = 10
 """A shorter page shows too little of what is missing, so the search is judged by one this long."""
 PROBES = 8
@@ -88,7 +89,7 @@ class IndexedAqk(Aqk):
             and len(self.relevant) <= FEW_SAMPLES
             and self.examples.shape[1] > FEW_DIMENSIONS
         )
-        listed, unlisted = source.near(probes, count << DOUBLINGS if one_peak else count)
+        listed, unlisted = source.near(probes, count << (DOUBLINGS if one_peak else 1))
         first = listed[:count] if one_peak else listed
         pool = self.pool(source, np.concatenate([unlisted, first]))
         if len(first) < k:
@@ -126,8 +127,8 @@ class IndexedAqk(Aqk):
     ) -> Pool:
         """Grows the pool by searching from its best rows and `starts`, until that adds little."""
         anchors, frame, examples = self.anchors, self.anchors.frame, len(self.examples)
-        for expansion in range(EXPANSIONS):
-            asked = EXPANSION_POOLS * count << expansion
+        first = max(EXPANSION_POOLS * count, 2 * len(pool.slots))
+        for asked in (first << expansion for expansion in range(EXPANSIONS)):
             if source.size <= 2 * asked:  # A scan costs no more than this round and the next.
                 return self._with(source, pool, source.slots())
             page = pool.page(examples, source.ids, k)
