@@ -1,6 +1,6 @@
 """Times a feedback round with 40 marks, engine beside engine: no network, one thread.
 
-    python -m benchmarks.feedback_timing WORK [--sets NAME ...] [--beside NAME ...]
+    python -m benchmarks.feedback_timing WORK [--sets NAME ...] [--alone]
 
 The folder WORK keeps the indexes, and can be the one that `benchmarks.feedback` uses.
 """
@@ -9,6 +9,7 @@ import argparse
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from time import perf_counter
@@ -32,6 +33,8 @@ from nearfold.index.storage.data_folder import DataFolder
 from nearfold.index.values.options import Include, SearchOptions
 from nearfold.index.values.settings import Settings
 
+SETS = ["cifar100-resnet18", "wordnet", "wordnet:20000", "letter"]
+SEARCH, ROUND = "Nearfold, search with marks", "Nearfold, session round, synced to disk"
 ASKED = {"method": Method(), "options": SearchOptions(k=PAGE), "include": Include(payloads=False)}
 WARM_UP = 10
 _ROWS_PER_UPSERT = 20_000
@@ -73,10 +76,8 @@ def second_round(
     second = judged(database.sessions.feedback(session.id, first).page.items.ids)
     marks = first + second
     calls: Calls = {
-        "Nearfold, search with marks": partial(search_from, items, example, marks, **ASKED),
-        "Nearfold, session round, synced to disk": partial(
-            database.sessions.feedback, session.id, second
-        ),
+        SEARCH: partial(search_from, items, example, marks, **ASKED),
+        ROUND: partial(database.sessions.feedback, session.id, second),
     }
     if qdrant:
         good = [row, *(int(mark.id) for mark in marks if mark.relevant)]
@@ -99,6 +100,16 @@ def timed(sessions: list[Calls]) -> dict[str, list[float]]:
     return {name: values[WARM_UP:] for name, values in times.items()}
 
 
+def load_part(name: str) -> Dataset:
+    """A data set, or for NAME:ROWS that many of its rows, drawn at random."""
+    whole, _, rows = name.partition(":")
+    data = load(whole)
+    if not rows:
+        return data
+    drawn = np.random.default_rng(0).permutation(len(data.labels))[: int(rows)]
+    return replace(data.take(drawn), name=f"{data.name}-{rows}")
+
+
 def measure(data: Dataset, work: Path, count: int, with_qdrant: bool) -> Iterator[list[str]]:
     rows = np.random.default_rng(0).choice(len(data.labels), count + WARM_UP, False)
     shard = work / "qdrant" / data.name
@@ -116,18 +127,14 @@ def measure(data: Dataset, work: Path, count: int, with_qdrant: bool) -> Iterato
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("work", type=Path)
-    parser.add_argument(
-        "--sets", nargs="+", default=["cifar100-resnet18", "fashion-mnist", "million"]
-    )
-    parser.add_argument(
-        "--beside", nargs="*", default=["cifar100-resnet18"], help="the sets that Qdrant runs too"
-    )
-    parser.add_argument("--queries", type=int, default=200)
+    parser.add_argument("--sets", nargs="+", default=SETS, help="NAME, or NAME:ROWS for a part")
+    parser.add_argument("--alone", action="store_true", help="leave Qdrant out")
+    parser.add_argument("--queries", type=int, default=400)
     options = parser.parse_args()
     lines = (
         line
         for name in options.sets
-        for line in measure(load(name), options.work, options.queries, name in options.beside)
+        for line in measure(load_part(name), options.work, options.queries, not options.alone)
     )
     print_markdown(["Set", "Rows", "Call", "Median, ms", "Mean, ms", "p95, ms"], lines)
 

@@ -89,13 +89,14 @@ def _to_offsets(
     vectors: Vectors, slots: Slots, to_unit: bool, origin: Floats, spread: float, offsets: Vectors
 ) -> None:
     """Writes `Frame.offsets` of n `InPlace` rows into the first n rows of `offsets`."""
-    for row, slot in enumerate(slots):
-        square = 0.0
-        for i in range(len(origin) if to_unit else 0):
-            square += np.float64(vectors[slot, i]) ** 2
+    for row in range(len(slots)):
+        vector, square = vectors[slots[row]], 0.0
+        if to_unit:
+            for i in range(len(vector)):
+                square += np.float64(vector[i]) ** 2
         to_length, to_spreads = 1 / np.sqrt(square) if square > 0 else 1.0, 1 / spread
         for i in range(len(origin)):
-            offset = (np.float32(vectors[slot, i] * to_length) - origin[i]) * to_spreads
+            offset = (np.float32(vector[i] * to_length) - origin[i]) * to_spreads
             offsets[row, i] = min(max(offset, -FARTHEST), FARTHEST)
 
 
