@@ -79,9 +79,11 @@ class Anchors:
 
     def squared_distances(self, vectors: Vectors | InPlace) -> Floats:
         """Shape (vectors, anchors). A row's result is the same to the last bit in any batch."""
-        fixed = self.frame.origin, self.frame.spread, self.columns, self.stretch, self.norms
         rows = vectors if isinstance(vectors, InPlace) else InPlace.of(vectors)
-        return _squared_distances(*rows, *fixed, self.local_metric.unit)
+        frame, unit = self.frame, self.local_metric.unit
+        return _squared_distances(
+            *rows, frame.origin, frame.spread, self.columns, self.stretch, self.norms, unit
+        )
 
 
 @kernel

@@ -60,15 +60,16 @@ def resolve(
     """
     check_range(f"the number of {noun}s", len(marks), 0, 2 * MAX_MARKS)
     collection = reader.schema
-    named = [mark.id for mark in marks if mark.id and _own_vector(mark, collection) is None]
+    own_vectors = [_own_vector(mark, collection) for mark in marks]
+    named = [m.id for m, own in zip(marks, own_vectors, strict=True) if m.id and own is None]
     held = dict(zip(*reader.vectors(named), strict=True))
 
     def refused(position: int, fault: str) -> InvalidInputError:
         return InvalidInputError(f"{_named(marks, position, noun)} {fault}")
 
     resolved: dict[MarkKey, StoredMark] = {}
-    for position, mark in enumerate(marks):
-        if (own := _own_vector(mark, collection)) is not None:
+    for position, (mark, own) in enumerate(zip(marks, own_vectors, strict=True)):
+        if own is not None:
             if mark.id is not None and not 0 < len(mark.id.encode()) <= MAX_ID_BYTES:
                 raise refused(position, f"needs an id of 1 to {MAX_ID_BYTES} bytes, or none")
             try:

@@ -7,6 +7,8 @@ from a write that never committed, and is overwritten by the next.
 import mmap
 import os
 from contextlib import suppress
+from functools import lru_cache
+from io import FileIO
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +21,7 @@ from nearfold.index.storage.disk.files import opening, sync, write_durably, writ
 _HEADROOM = 1.25
 
 
+@lru_cache(256)  # Every write asks, and making a path outlasts most of its other steps.
 def vector_path(folder: Path, epoch: int) -> Path:
     return folder / f"vectors-{epoch}.f32"
 
@@ -62,12 +65,12 @@ class VectorFile:
         end = (length + len(vectors)) * self._row_bytes
         with writing_to(self.path):
             try:
-                with self.path.open("r+b") as file:
-                    if os.fstat(file.fileno()).st_size < end:
+                with FileIO(self.path, "r+") as file:
+                    if file.seek(0, os.SEEK_END) < end:
                         file.truncate(int(end * _HEADROOM))
-                    file.seek(length * self._row_bytes)
-                    file.write(vectors.data)
-                    file.flush()
+                    rest = vectors.data.cast("B")
+                    while rest:
+                        rest = rest[os.pwrite(file.fileno(), rest, end - len(rest)) :]
                     sync(file.fileno())
             except OSError:
                 self._discard_after(length)

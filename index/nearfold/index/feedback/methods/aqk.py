@@ -95,7 +95,8 @@ class Aqk(Model):
 @register_jitable  # type: ignore[untyped-decorator]
 def _factor(m: Amount) -> Amount:
     """c(x), from the relevance m(x)."""
-    return math.e ** (GAIN * (1 - m))
+    factor: Amount = math.e ** (GAIN * (1 - m))
+    return factor
 
 
 @kernel

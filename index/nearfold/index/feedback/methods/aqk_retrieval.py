@@ -17,11 +17,11 @@ from nearfold.index.feedback.source import CandidateSource
 from nearfold.index.jit import kernel
 from nearfold.index.values.options import DEFAULT_RECALL
 
-POOL_ROWS = 200
+POOL_ROWS = 250
 POOL_ROWS_PER_RESULT = 5
 """The first pool has the larger of the two, to leave room for the index's errors. Above the
 default target recall, that grows as the misses that the target allows shrink."""
-_SCANNED_VALUES_PER_POOL_ROW = 3000
+_SCANNED_VALUES_PER_POOL_ROW = 2400
 _VALUES_PER_ROW = 64
 """A small collection is scanned, which costs about as much as a search and is exact. Besides its
 own values, scoring a row costs as much as `_VALUES_PER_ROW` more."""
@@ -34,19 +34,17 @@ and the probes from all relevant samples lie within `NEARBY` of the one that was
 `NEARBY` and `APART` are squared distances, as shares of that to the first pool's last rows.
 """
 DOUBLINGS = 2
-STRAYS = 20.0
-MOST_STRAYS = 0.3
-STRAYS_DECAY = 0.75
-"""Around one peak, the pool is doubled, in the index's order, until few rows of the best two pages
-come from its farther half. Few is `STRAYS` times the rows that the target lets a page miss, and at
-most `MOST_STRAYS` of a page. Each doubling multiplies that by `STRAYS_DECAY`, since a score that
-falls off slowly hides more rows. The first search fetches enough for `DOUBLINGS`, since a longer
+CORE = 1 / 3
+STRAYS = 25.0
+MOST_STRAYS = 0.35
+"""Around one peak the pool is doubled, in the index's order, until few rows of the best two pages
+lie outside its first `CORE`. Few is `STRAYS` times the rows that the target lets a page miss, and
+at most `MOST_STRAYS` of a page. The first search fetches enough for `DOUBLINGS`, since a longer
 answer costs far less than a second search."""
 EXPANSIONS = 5
-EXPANSION_POOLS = 4
-"""The first expansion asks for this many times the rows of the first pool, or for twice those
-scored so far, and each next one for twice as many. They stop when one adds no more to the best two
-pages than one page may miss."""
+EXPANSION_POOLS = 3
+"""The first expansion asks for this many times the rows scored from one probe, and each next one
+for twice as many. They stop when one adds no more to the best two pages than one page may miss."""
 SHORTEST_PAGE = 10
 """A shorter page shows too little of what is missing, so the search is judged by one this long."""
 PROBES = 8
@@ -71,7 +69,7 @@ class IndexedAqk(Aqk):
         growth = max(1.0, (1 - DEFAULT_RECALL) / misses) if misses else math.inf
         count = growth * max(POOL_ROWS, POOL_ROWS_PER_RESULT * k)
         values = source.size * (self.examples.shape[1] + _VALUES_PER_ROW)
-        if min(values / _SCANNED_VALUES_PER_POOL_ROW, source.size / 6) > count and source.indexed:
+        if min(values / _SCANNED_VALUES_PER_POOL_ROW, source.size / 5) > count and source.indexed:
             pool = self._search(source, max(k, SHORTEST_PAGE), round(count), misses)
             if len(pool.slots) >= k:
                 return pool
@@ -89,7 +87,7 @@ class IndexedAqk(Aqk):
             and len(self.relevant) <= FEW_SAMPLES
             and self.examples.shape[1] > FEW_DIMENSIONS
         )
-        listed, unlisted = source.near(probes, count << (DOUBLINGS if one_peak else 1))
+        listed, unlisted = source.near(probes, count << DOUBLINGS if one_peak else count)
         first = listed[:count] if one_peak else listed
         pool = self.pool(source, np.concatenate([unlisted, first]))
         if len(first) < k:
@@ -97,12 +95,13 @@ class IndexedAqk(Aqk):
         last = frame.offsets(source.vectors(first[:count][-_LAST_ROWS:]))
         radius = np.sort(squared_from(starts[0], last))[len(last) // 2]
         if one_peak and squared_from(starts[0], starts).max() <= NEARBY * radius:
-            for doubling in range(DOUBLINGS + 1):
-                scored, leaders = count << doubling, pool.scores.argsort()[: 2 * k]
-                strays = k * min(STRAYS * misses, MOST_STRAYS) * STRAYS_DECAY**doubling
-                if np.count_nonzero(leaders >= len(unlisted) + scored // 2) <= strays:
+            strays = k * min(STRAYS * misses, MOST_STRAYS)
+            for scored in (count << doubling for doubling in range(DOUBLINGS + 1)):
+                leaders = pool.scores.argsort()[: 2 * k]
+                if np.count_nonzero(leaders >= len(unlisted) + CORE * scored) <= strays:
                     return pool
                 pool = pool.joined(self.pool(source, listed[scored : 2 * scored]))
+            count <<= DOUBLINGS
         return self._expand(source, pool, starts, APART * radius, k, count, misses)
 
     def _starts(self) -> tuple[int, Vectors]:
@@ -127,8 +126,7 @@ class IndexedAqk(Aqk):
     ) -> Pool:
         """Grows the pool by searching from its best rows and `starts`, until that adds little."""
         anchors, frame, examples = self.anchors, self.anchors.frame, len(self.examples)
-        first = max(EXPANSION_POOLS * count, 2 * len(pool.slots))
-        for asked in (first << expansion for expansion in range(EXPANSIONS)):
+        for asked in (EXPANSION_POOLS * count << expansion for expansion in range(EXPANSIONS)):
             if source.size <= 2 * asked:  # A scan costs no more than this round and the next.
                 return self._with(source, pool, source.slots())
             page = pool.page(examples, source.ids, k)

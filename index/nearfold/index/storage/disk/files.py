@@ -40,10 +40,16 @@ def opening(path: Path) -> Iterator[None]:
 def writing_to(path: Path) -> Iterator[None]:
     """Reports the operating system's refusal of a write as a `DiskError`."""
     try:
-        with opening(path):
-            yield
+        yield
     except OSError as error:
-        raise DiskError(f"cannot write {path.name}: {error.strerror}") from error
+        raise write_error(path, error) from error
+
+
+def write_error(path: Path, error: OSError) -> DiskError:
+    """What to raise when the operating system has refused to open or write `path`."""
+    if error.errno in OUT_OF_DESCRIPTORS:
+        return OpenFilesError.at(path)
+    return DiskError(f"cannot write {path.name}: {error.strerror}")
 
 
 @contextmanager

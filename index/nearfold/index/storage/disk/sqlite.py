@@ -11,7 +11,6 @@ import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -133,8 +132,9 @@ class Sqlite:
                         pass
                 with self._commit(descriptor, marker) as connection:
                     yield connection
-                with suppress(EngineError), self.connection() as connection:  # The commit stands.
-                    self.log.checkpoint_if_due(connection)
+                if self.log.is_due():
+                    with suppress(EngineError), self.connection() as connection:
+                        self.log.checkpoint_or_back_off(connection)  # The commit stands anyway.
         except (OpenFilesError, wal.LogFullError):
             raise
         except DiskError:
@@ -203,15 +203,17 @@ class Sqlite:
     @contextmanager
     def _write_lock(self) -> Iterator[int]:
         """Locks the commit marker. SQLite's own lock is polled, so a busy writer starves others."""
-        with ExitStack() as stack:
-            with files.writing_to(self.marker_path):
-                try:
-                    lock = files.locked(self.marker_path, fcntl.LOCK_EX, os.O_RDWR | os.O_CREAT)
-                    descriptor = stack.enter_context(lock)
-                except FileNotFoundError:
-                    raise self.damaged(self.marker_path, "is missing") from None
-            assert descriptor is not None
-            yield descriptor
+        descriptor, flags = None, os.O_RDWR | os.O_CREAT
+        try:
+            with files.locked(self.marker_path, fcntl.LOCK_EX, flags) as descriptor:
+                assert descriptor is not None
+                yield descriptor
+        except OSError as error:
+            if descriptor is not None:  # The block raised it.
+                raise
+            if isinstance(error, FileNotFoundError):
+                raise self.damaged(self.marker_path, "is missing") from None
+            raise files.write_error(self.marker_path, error) from error
 
     @contextmanager
     def _commit(self, descriptor: int, marker: CommitMarker) -> Iterator[apsw.Connection]:
@@ -226,7 +228,7 @@ class Sqlite:
             connection.execute("UPDATE state SET seq = seq + 1")
             yield connection
             with files.writing_to(self.marker_path):
-                replace(marker, begun=seq + 1).write(descriptor)
+                CommitMarker(seq + 1, marker.done).write(descriptor)
             connection.execute("COMMIT")
         with suppress(OSError):  # The commit stands all the same.
             CommitMarker(seq + 1, seq + 1).write(descriptor)
@@ -311,6 +313,9 @@ def has_table(connection: apsw.Connection, name: str) -> bool:
 
 def _last_commit(connection: apsw.Connection) -> int:
     """The last commit's `seq`, or 0. The first commit makes the table if the schema had none."""
-    if not has_table(connection, "state"):
+    try:
+        return int(connection.execute("SELECT seq FROM state").get)
+    except apsw.SQLError:
+        if has_table(connection, "state"):
+            raise
         return 0
-    return int(connection.execute("SELECT seq FROM state").get)

@@ -72,11 +72,14 @@ class WriteAheadLog:
                 f" {self.path.name} open, and try again"
             )
 
-    def checkpoint_if_due(self, connection: apsw.Connection) -> None:
-        """Follows a write. It backs off from a stuck reader, so that few writes wait for it."""
+    def is_due(self) -> bool:
+        """Whether a checkpoint should follow the write that has just committed."""
+        size, (retry_size, retry_time) = self.size(), self._back_off
+        return size > USUAL_BYTES and (size >= retry_size or time.monotonic() >= retry_time)
+
+    def checkpoint_or_back_off(self, connection: apsw.Connection) -> None:
+        """Makes a due checkpoint. It backs off from a stuck reader, so that few writes wait."""
         size, now = self.size(), time.monotonic()
-        if size <= USUAL_BYTES or (size < self._back_off[0] and now < self._back_off[1]):
-            return
         long = size > _LONG_BYTES
         self._back_off = 2 * size if long else min(2 * size, _LONG_BYTES), now + _RETRY_SECONDS
         # A log that is only restarted keeps its file, which is quicker to sync than a growing one.
