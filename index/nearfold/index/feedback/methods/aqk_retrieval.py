@@ -35,8 +35,8 @@ and the probes from all relevant samples lie within `NEARBY` of the one that was
 """
 DOUBLINGS = 2
 CORE = 1 / 3
-STRAYS = 25.0
-MOST_STRAYS = 0.35
+STRAYS = 20.0
+MOST_STRAYS = 0.3
 """Around one peak the pool is doubled, in the index's order, until few rows of the best two pages
 lie outside its first `CORE`. Few is `STRAYS` times the rows that the target lets a page miss, and
 at most `MOST_STRAYS` of a page. The first search fetches enough for `DOUBLINGS`, since a longer
