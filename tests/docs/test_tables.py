@@ -6,7 +6,7 @@ from nearfold.client import AsyncClient, where
 from nearfold.index import limits
 from nearfold.index.filters import paths
 from nearfold.index.projection import WMDS
-from nearfold.server.gateway import app as gateway
+from nearfold.server.gateway import app, buffers
 from nearfold.server.rpc import parsing
 from nearfold.server.rpc.methods import MAX_SEARCHES
 from nearfold.server.services import decode_filter
@@ -21,8 +21,8 @@ LIMITS = {
     "Levels of nesting in a payload": limits.MAX_PAYLOAD_DEPTH,
     "Size of a gRPC request": parsing.MAX_REQUEST_BYTES,
     "Size of a reply's ids, vectors or payloads, each": limits.MAX_REPLY_BYTES,
-    "Size of an HTTP request": gateway.MAX_BODY_BYTES,
-    "Size of an HTTP reply": gateway._MAX_REPLY_BYTES,
+    "Size of an HTTP request": buffers.MAX_BODY_BYTES,
+    "Size of an HTTP reply": app.MAX_REPLY_BYTES,
     "Entries in one list of a request": parsing.MAX_LIST_LENGTH,
     "k in a search": limits.MAX_K,
     "Queries times k in one call": limits.MAX_HITS,

@@ -36,12 +36,13 @@ from nearfold.server.telemetry import prometheus
 from nearfold.server.tls import http_context
 
 _PROBE_SECONDS = 2.0
+MAX_REPLY_BYTES = 64 << 20
 _CONSOLE = Path(__file__).with_name("console")
 _CHANNEL_OPTIONS = [
     ("grpc.lb_policy_name", "round_robin"),
     ("grpc.enable_http_proxy", 0),
     ("grpc.default_authority", "localhost"),
-    ("grpc.max_receive_message_length", 64 << 20),
+    ("grpc.max_receive_message_length", MAX_REPLY_BYTES),
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 200),
 ]
