@@ -80,6 +80,15 @@ class IndexTransform:
             return self.apply(queries)
         return _apply(read_only(queries), *self._for_queries)
 
+    def apply_exactly(self, vectors: Vectors, *, as_queries: bool = False) -> Floats:
+        """As `apply`, with the matrix in 32 bits, for measures of the projection itself."""
+        affine, matrix = self._for_rows, self.matrix
+        if as_queries and self.metric is Metric.DOT and self._for_queries:
+            affine, matrix = self._for_queries, self.query_matrix
+        elif not isinstance(self.projection, LinearProjection):
+            vectors = self.projection.transform(self.metric.for_projection(vectors))
+        return (_standardize(read_only(vectors), *affine[:3]) @ matrix.T).astype(np.float64)
+
     def discarded(self, vectors: Vectors) -> Floats:
         """The squared length of each stored vector's part that the projection cannot see."""
         mean, to_unit = self.projection.linear.mean.astype(np.float64), self.metric is Metric.COSINE

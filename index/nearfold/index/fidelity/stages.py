@@ -129,9 +129,9 @@ def _nearest_projected(
 ) -> Neighbours:
     """Exact search in the reduced space. Scores are in units that all shards share."""
     rows, found = searcher.rows, Neighbours.none(len(queries), k)
-    points = transform.apply_to_queries(queries).astype(np.float64)
+    points = transform.apply_exactly(queries, as_queries=True)
     for block in blocks(searcher.allowed.slots, max(queries.shape)):
-        stored = transform.apply(rows.vectors[block]).astype(np.float64)
+        stored = transform.apply_exactly(rows.vectors[block])
         scores = points @ -stored.T
         if rows.metric is not Metric.DOT:
             scores += np.vecdot(stored, stored) / 2
