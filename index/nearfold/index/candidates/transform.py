@@ -14,6 +14,7 @@ from nearfold.index.kernels.metric import Metric, lengths
 from nearfold.index.kernels.panels import PackedMatrix, Panels, products
 from nearfold.index.projection import LinearProjection, Projection
 
+_WEAKEST_AXIS = 1e-3  # Relative to the strongest. To invert a weaker one would amplify rounding.
 _FARTHEST = 1e6  # Coordinates are clipped here, so that no infinity or NaN ever reaches FAISS.
 
 _Affine = tuple[bool, Floats, float, Panels, Vectors]  # The arguments of `_apply`.
@@ -62,7 +63,11 @@ class IndexTransform:
         query_matrix = np.empty((0, 2 * codes))
         if metric is Metric.DOT:
             centred = sample - sample.mean(axis=0, dtype=np.float64)
-            query_matrix = np.linalg.lstsq(images, centred, rcond=1e-6)[0].T @ rotation
+            images -= images.mean(axis=0)
+            # The sample corrects the projection's own inverse, but only in the directions it spans.
+            inverse = np.linalg.pinv(projection.linear.matrix.astype(np.float64), _WEAKEST_AXIS)
+            inverse += np.linalg.lstsq(images, centred - images @ inverse, rcond=1e-6)[0]
+            query_matrix = inverse.T @ rotation
         return cls(metric, projection, origin, scale, _single(matrix.T), _single(query_matrix.T))
 
     @cached_property
