@@ -61,7 +61,8 @@ def index_bytes(collection: LocalCollection) -> int:
 def trial(problem: Problem, collection: LocalCollection, figure: Figure) -> Trial:
     options = SearchOptions(k=K, target_recall=figure.target_recall)
     find = partial(search, collection, options=options, include=Include(payloads=False))
-    find(problem.queries)  # Loads kernels and maps pages, as loading an index does for a peer.
+    # Loads kernels and maps pages, as loading an index does for a peer.
+    time_search(find, problem.queries, figure.work)
     STAGES.clear()
     began = perf_counter()
     time_search(find, problem.queries, figure.work)
