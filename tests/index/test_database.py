@@ -191,9 +191,12 @@ def test_a_name_that_was_resolved_follows_changes_made_by_another_process(databa
     for name in "ab":
         database.create(name, SETTINGS)
     with joined(database.folder.path) as other:
-        for name in "aba":
+        for name in "abab":
             other.catalog.set_alias("current", name)
             assert [database.collection("current").name for _ in range(2)] == [name] * 2
+        database.folder.catalog.marker_path.unlink()
+        other.catalog.set_alias("current", "a")
+        assert database.collection("current").name == "a"
         other.catalog.drop_alias("current")
         with pytest.raises(NotFoundError):
             database.collection("current")

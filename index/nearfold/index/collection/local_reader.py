@@ -37,17 +37,17 @@ class LocalReader(Reader):
     """It opens its read transaction on first need, which a plain search seldom has."""
 
     _open: tuple[AbstractContextManager[ReadTransaction], ReadTransaction] | None = None
-    _listed: tuple[list[str], Slots, list[str] | None] | None = None
+    _listed: tuple[list[str], Slots, list[str] | None, object] | None = None
     """The ids, slots and any payloads that `after` last found. A scroll goes on to get those."""
 
     def __init__(
         self,
-        schema: CollectionContext,
+        collection: CollectionContext,
         store: CollectionStore,
         loader: GenerationLoader,
         sampler: Sampler,
     ) -> None:
-        super().__init__(schema)
+        super().__init__(collection)
         self._store, self._loader, self._sampler = store, loader, sampler
 
     def __exit__(self, *error: Any) -> None:
@@ -105,7 +105,7 @@ class LocalReader(Reader):
     def get(self, ids: Sequence[str], include: Include, where: Filter | None = None) -> Items:
         if self._listed and self._listed[0][: len(ids)] == ids:
             slots, payloads = self._listed[1][: len(ids)], self._listed[2]
-            if payloads is not None:
+            if payloads is not None and self._listed[3] == (where, include):
                 rest = replace(include, payloads=False)
                 items = fetch_items(self.transaction, slots, rest, measured=False)
                 return replace(items, payloads=payloads[: len(ids)])
@@ -125,7 +125,7 @@ class LocalReader(Reader):
         if include.payloads and not include.fields:
             with suppress(ReplyTooLargeError):  # To read small ones costs as much as to size them.
                 payloads = self.transaction.payloads_of(slots, _SMALL_PAYLOADS_BYTES)
-        self._listed = ids, slots, payloads
+        self._listed = ids, slots, payloads, (where, include)
         if payloads is None:
             return ids, self._sizes(slots, include)
         sizes = np.array([*map(len, map(str.encode, payloads))], np.int64)

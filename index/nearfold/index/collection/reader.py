@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from nearfold.index.arrays import Ints, Vectors
+from nearfold.index.cancellation import wait_until
 from nearfold.index.feedback import SAMPLE_SIZE
 from nearfold.index.feedback.stats import CollectionStats
 from nearfold.index.fidelity.stages import Answers
@@ -25,6 +26,7 @@ from nearfold.index.values.settings import Settings
 from nearfold.index.values.validation import GivenVectors, check_vectors
 
 _STATS_TURNOVER = 0.1  # The share of the items that may change before statistics are drawn again.
+_STATS_POLL_SECONDS = 0.005
 _VECTORS_PER_READ = MAX_REPLY_BYTES // (4 * MAX_DIM)
 
 
@@ -53,8 +55,8 @@ class Reader(ABC):
     missing: tuple[int, ...] = ()
     """The shards that it has skipped because they are down."""
 
-    def __init__(self, schema: CollectionContext) -> None:
-        self.schema = schema
+    def __init__(self, collection: CollectionContext) -> None:
+        self.collection = collection
 
     def __enter__(self) -> Self:
         return self
@@ -112,22 +114,29 @@ class Reader(ABC):
     def vectors(self, ids: Sequence[str]) -> tuple[list[str], Vectors]:
         """Those of `ids` that are stored, and their vectors in the engine's units."""
         if not ids:
-            return [], np.empty((0, self.schema.settings.dim), np.float32)
+            return [], np.empty((0, self.collection.settings.dim), np.float32)
         steps = (ids[at : at + _VECTORS_PER_READ] for at in range(0, len(ids), _VECTORS_PER_READ))
         items = Items.joined([self.get(some, VECTORS_ONLY) for some in steps])
-        return items.ids, items.scaled(self.schema.settings)
+        return items.ids, items.scaled(self.collection.settings)
 
     def stats(self) -> CollectionStats:
         """The statistics that feedback needs, from a sample that is seldom drawn again."""
-        written, live = self.turnover()
-        with self.schema.stats_lock:
-            if self.schema.cached_stats:
-                then_written, then_live, stats = self.schema.cached_stats
+        (written, live), lock = self.turnover(), self.collection.stats_lock
+        while True:
+            if self.collection.cached_stats:
+                then_written, then_live, stats = self.collection.cached_stats
                 changed = abs(written - then_written) + abs(live - then_live)
                 if changed <= _STATS_TURNOVER * then_live:
                     return stats
+            if lock.acquire(blocking=False):
+                break
+            # Blocking on the lock would keep a server's slot, which its holder may be waiting for.
+            wait_until(lambda: not lock.locked(), _STATS_POLL_SECONDS)
+        try:
             _, drawn = self.vectors(self.sample(SAMPLE_SIZE))
-            stats = CollectionStats.of(self.schema.settings.metric.for_feedback(drawn))
+            stats = CollectionStats.of(self.collection.settings.metric.for_feedback(drawn))
             if not self.missing:
-                self.schema.cached_stats = written, live, stats
+                self.collection.cached_stats = written, live, stats
             return stats
+        finally:
+            lock.release()

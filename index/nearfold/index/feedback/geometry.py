@@ -96,5 +96,7 @@ def settled(scores: Floats) -> Floats:
 
 def solved(matrix: Floats, right: Floats) -> Floats:
     """`np.linalg.solve` for a regular matrix, without the checks that outlast a small solve."""
-    solution: Floats = lapack.dgesv(matrix, right)[2]
-    return solution
+    *_, solution, singular = lapack.dgesv(matrix, right)
+    if singular:
+        raise np.linalg.LinAlgError("the matrix is singular")
+    return np.asarray(solution, np.float64)

@@ -28,6 +28,9 @@ class Bitmap:
         """Takes over `words`, whose bits from `length` on must be zero."""
         self.length = length
         self._words = words
+        # Not `cached_property`, which in Python 3.11 takes one lock for all instances.
+        self._count: int | None = None
+        self._slots: Slots | None = None
 
     @staticmethod
     def nothing(length: int) -> Bitmap:
@@ -41,21 +44,25 @@ class Bitmap:
     def of(slots: Slots, length: int) -> Bitmap:
         return Bitmap.nothing(length).including(slots)
 
-    @cached_property
+    @property
     def count(self) -> int:
-        return int(_count_bits(self._words))
+        if self._count is None:
+            self._count = int(_count_bits(self._words))
+        return self._count
 
     @cached_property
     def bitmap(self) -> PackedBits:
         """A read-only view, padded with zero bits to a multiple of 8 bytes."""
         return read_only(self._words.view(np.uint8))
 
-    @cached_property
+    @property
     def slots(self) -> Slots:
         """The members in rising order, read-only."""
-        slots = np.empty(self.count, np.int64)
-        _list_bits(self._words, slots)
-        return read_only(slots)
+        if self._slots is None:
+            slots = np.empty(self.count, np.int64)
+            _list_bits(self._words, slots)
+            self._slots = read_only(slots)
+        return self._slots
 
     def contains(self, slots: Slots) -> Flags:
         """Which of `slots` are members, in the same shape."""

@@ -37,7 +37,7 @@ MarkKey = str | bytes
 """What tells marks apart: the id, or without one the vector."""
 
 
-def key_of(mark: StoredMark) -> MarkKey:
+def mark_key(mark: StoredMark) -> MarkKey:
     return mark.vector if mark.id is None else mark.id
 
 
@@ -59,7 +59,7 @@ def resolve(
     it went is passed over, since its user could not have known.
     """
     check_range(f"the number of {noun}s", len(marks), 0, 2 * MAX_MARKS)
-    collection = reader.schema
+    collection = reader.collection
     own_vectors = [_own_vector(mark, collection) for mark in marks]
     named = [m.id for m, own in zip(marks, own_vectors, strict=True) if m.id and own is None]
     held = dict(zip(*reader.vectors(named), strict=True))
@@ -87,7 +87,7 @@ def resolve(
         else:
             raise missing_item(collection.name, mark.id)
         stored = StoredMark(mark.id, vector, mark.relevant)
-        if resolved.setdefault(key_of(stored), stored).relevant != mark.relevant:
+        if resolved.setdefault(mark_key(stored), stored).relevant != mark.relevant:
             raise refused(position, "is marked in two ways at once; give it one mark")
     return list(resolved.values())
 
@@ -111,8 +111,8 @@ def learn(
     """Fits the method to the examples and the marks."""
     check_range("the number of examples", len(examples), 1, MAX_EXAMPLES)
     check_range("the number of marks", len(marks), 0, MAX_MARKS)
-    vectors, count = vectors_of(reader.schema, [*examples, *marks]), len(examples)
-    embedded = reader.schema.settings.metric.for_feedback(vectors)
+    vectors, count = vectors_of(reader.collection, [*examples, *marks]), len(examples)
+    embedded = reader.collection.settings.metric.for_feedback(vectors)
     relevant = np.array([mark.relevant for mark in marks], np.bool_)
     evidence = Evidence(embedded[:count], embedded[count:], relevant, vectors[:count])
     return FeedbackRetriever(fit(method, evidence, reader.stats()), vectors[:count])

@@ -53,5 +53,5 @@ def search_from(
         if judged:
             return run_query(reader, learn(reader, method, examples, judged), options, include)
         return run_query(
-            reader, VectorRetriever(vectors_of(reader.schema, examples)), options, include
+            reader, VectorRetriever(vectors_of(reader.collection, examples)), options, include
         )

@@ -37,7 +37,7 @@ def select(
         checkpoint()
         hits = _one_per_group(rank, field, pool) if field else rank(pool)
         if diversity:
-            hits = _diversified(reader.schema.settings, hits, options.k, diversity)
+            hits = _diversified(reader.collection.settings, hits, options.k, diversity)
         items = reader.get(hits.items.ids, include, options.where)
         if items.ids == hits.items.ids:  # Otherwise a shard has lost one of them since it ranked.
             return replace(hits, items=items)

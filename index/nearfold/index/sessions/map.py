@@ -7,7 +7,7 @@ import numpy as np
 
 from nearfold.index.arrays import Vectors
 from nearfold.index.projection import WMDS
-from nearfold.index.query.marks import key_of, vectors_of
+from nearfold.index.query.marks import mark_key, vectors_of
 from nearfold.index.sessions.state import SessionState
 
 _PLANE = 2
@@ -35,15 +35,15 @@ class SessionMap:
 def map_session(state: SessionState) -> SessionMap:
     """Fits free-form WMDS to the examples, the marks and the page, as feedback sees them."""
     examples = state.spec.examples
-    starts = set(map(key_of, examples))
+    starts = set(map(mark_key, examples))
     marks = [mark for key, mark in state.marks.items() if key not in starts]
     judged = state.judged
     unjudged = [item for item in state.last_page().items.ids if item not in judged]
     hits, stored = state.reader.vectors(unjudged)
 
     said = [*examples, *marks]
-    vectors = np.vstack([vectors_of(state.reader.schema, said), stored])
-    vectors = state.reader.schema.settings.metric.for_feedback(vectors)
+    vectors = np.vstack([vectors_of(state.reader.collection, said), stored])
+    vectors = state.reader.collection.settings.metric.for_feedback(vectors)
     vectors = np.pad(vectors, ((0, 0), (0, max(0, _PLANE - vectors.shape[1]))))
     wmds = WMDS(_PLANE, form="free").fit(vectors)
 

@@ -146,5 +146,5 @@ class Sessions:
 
 
 def _session(stored: StoredSession, state: SessionState, page: Hits) -> Session:
-    marks, name = list(state.marks.values()), state.reader.schema.name
+    marks, name = list(state.marks.values()), state.reader.collection.name
     return Session(stored.id, name, len(state.rounds) - 1, stored.ttl, state.spec, marks, page)

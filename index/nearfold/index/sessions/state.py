@@ -9,7 +9,7 @@ import numpy as np
 from nearfold.index.collection.reader import Reader
 from nearfold.index.kernels.distance import measure
 from nearfold.index.limits import MAX_ROUNDS
-from nearfold.index.query.marks import Mark, MarkKey, key_of, learn, resolve, vectors_of
+from nearfold.index.query.marks import Mark, MarkKey, learn, mark_key, resolve, vectors_of
 from nearfold.index.query.search import run_query
 from nearfold.index.retrieval.feedback import FeedbackRetriever
 from nearfold.index.sessions.spec import SessionSpec
@@ -30,7 +30,7 @@ class SessionState:
     @cached_property
     def marks(self) -> dict[MarkKey, StoredMark]:
         """The marks in force: each item's last, unless that withdrew it."""
-        last = {key_of(mark): mark for played in self.rounds for mark in played.marks}
+        last = {mark_key(mark): mark for played in self.rounds for mark in played.marks}
         return {key: mark for key, mark in last.items() if mark.relevant is not None}
 
     @property
@@ -57,7 +57,7 @@ class SessionState:
         check_range("the number of rounds", len(self.rounds), 0, MAX_ROUNDS)
         given = resolve(self.reader, marks, self.marks, _shown(self.rounds))
         # Callers may send all their marks every round. Only the changes are kept.
-        changes = [mark for mark in given if mark != self.marks.get(key_of(mark))]
+        changes = [mark for mark in given if mark != self.marks.get(mark_key(mark))]
         marked = replace(self, rounds=[*self.rounds, Round(changes, only_unseen, [], [])])
         page = run_query(self.reader, marked.retriever(), marked.page_options(), self.spec.include)
         assert page.relevance is not None
@@ -73,8 +73,8 @@ class SessionState:
         """The items with these ids, less those that have gone or no longer pass the filter."""
         where = self.spec.options.where
         items = self.reader.get(list(relevance), replace(include, vectors=True), where)
-        rows = items.rows(self.reader.schema.settings)
-        examples = vectors_of(self.reader.schema, self.spec.examples)
+        rows = items.rows(self.reader.collection.settings)
+        examples = vectors_of(self.reader.collection, self.spec.examples)
         distances = measure(rows, examples, rows.live.slots[None]).min(axis=0)
         known = np.array([relevance[item] for item in items.ids], np.float64)
         items = items if include.vectors else replace(items, vectors=None)

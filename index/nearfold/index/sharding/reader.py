@@ -24,8 +24,10 @@ from nearfold.index.values.results import Hits, Items
 class ShardedReader(Reader):
     """With `allow_partial` it skips shards that are down, and from then on does not ask them."""
 
-    def __init__(self, schema: CollectionContext, shards: Transport, allow_partial: bool) -> None:
-        super().__init__(schema)
+    def __init__(
+        self, collection: CollectionContext, shards: Transport, allow_partial: bool
+    ) -> None:
+        super().__init__(collection)
         self._shards, self._allow_partial = shards, allow_partial
 
     def __exit__(self, *error: Any) -> None:

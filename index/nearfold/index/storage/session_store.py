@@ -212,7 +212,7 @@ class LocalSessionStore:
 
     @contextmanager
     def _changing(self, session: StoredSession, request_id: str) -> Iterator[apsw.Connection]:
-        with self._sqlite.write() as connection:
+        with self._sqlite.write_if_wanted() as connection:
             connection.execute(
                 "UPDATE sessions SET version = version + 1, expires = ? + ttl"
                 " WHERE key = ? AND version = ?",

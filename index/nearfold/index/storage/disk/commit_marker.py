@@ -48,24 +48,38 @@ class CommitMarker:
         os.pwrite(descriptor, self.encode(), 0)
 
 
+class _Descriptor:
+    """An open file, which closes when no thread refers to it any more."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+        weakref.finalize(self, os.close, number)
+
+
 class CommitWatch:
     """Polls a commit marker, which takes a tenth of the time of asking SQLite."""
 
     def __init__(self, path: Path) -> None:
-        self._descriptor = None
-        with suppress(OSError), opening(path):
-            self._descriptor = os.open(path, os.O_RDONLY)
-            weakref.finalize(self, os.close, self._descriptor)
+        self._path, self._file = path, self._open(path)
 
     def last(self) -> int | None:
         """The last commit's `seq`, or None if one is under way or the marker cannot tell."""
-        if self._descriptor is None:
-            return None
-        marker = CommitMarker.read(self._descriptor)
+        marker = CommitMarker.read(file.number) if (file := self._current()) else CommitMarker()
         return marker.done if marker.begun == marker.done > 0 else None
 
     def still_at(self, seq: int) -> bool:
         """Whether `seq` is surely the last commit. A writer marks its own before it commits."""
-        if self._descriptor is None:
-            return False
-        return os.pread(self._descriptor, _LAYOUT.size, 0) == _LAYOUT.pack(seq, seq)
+        file = self._current()
+        return bool(file and os.pread(file.number, _LAYOUT.size, 0) == _LAYOUT.pack(seq, seq))
+
+    def _current(self) -> _Descriptor | None:
+        """The marker may have been removed, in which case the next writer makes a new file."""
+        if not (file := self._file) or not os.fstat(file.number).st_nlink:
+            file = self._file = self._open(self._path)
+        return file
+
+    @staticmethod
+    def _open(path: Path) -> _Descriptor | None:
+        with suppress(OSError), opening(path):
+            return _Descriptor(os.open(path, os.O_RDONLY))
+        return None
