@@ -70,8 +70,6 @@ def serve(
     logs.configure("INFO", as_json=log_json)
     settings = {name: _split(value) for name, value in flags.items() if value is not None}
     settings.setdefault("workers", usable_cpus())
-    if settings["http"] == "off":
-        del settings["http"]
     server = Server(data, log_json=log_json, **settings)
     for number in _SIGNALS:
         signal.signal(number, _interrupt)

@@ -270,3 +270,15 @@ def test_arrow_and_the_standard_library_agree_wherever_a_block_ends(tmp_path_fac
         expected = rows_read()
     with patch.object(records, "BLOCK_CHARACTERS", size):
         assert rows_read() == expected
+
+
+def test_amounts_in_parentheses_stay_text_and_printed_tuples_are_lists(tmp_path):
+    (path := tmp_path / "a.csv").write_text(
+        'id,loss,box,x0,x1\na,"(1,250)","(1, 250)",0.5,1.5\nb,"(2,500)","(2, 500)",2.5,3.5\n'
+    )
+    assert read(path, vector_columns="x*")[2][0] == {"loss": "(1,250)", "box": [1, 250]}
+
+
+def test_a_first_column_keeps_its_hash_sign_beside_others_like_it(tmp_path):
+    (path := tmp_path / "a.csv").write_text("# baths,# beds,x0,x1\n1,2,0.5,1.5\n3,4,2.5,3.5\n")
+    assert read(path, vector_columns="x*")[2][0] == {"# baths": 1, "# beds": 2}

@@ -241,3 +241,12 @@ def test_the_first_of_several_bad_lines_is_named(tmp_path):
     (tmp_path / "a.jsonl").write_text("[1, 2]\n" * 201 + '[1, "2"]\n[1\n')
     with pytest.raises(UserError, match='line 202 has "2"'):
         read(tmp_path / "a.jsonl")
+
+
+def test_a_date_index_and_a_map_with_a_repeated_key_stay_whole_in_the_payload(tmp_path):
+    tags = pa.array([[("a", 1), ("a", 2)]], pa.map_(pa.string(), pa.int64()))
+    table = pa.table({"vector": [[0.5, 1.5]], "tags": tags, "day": [date(2024, 3, 1)]})
+    metadata = {"pandas": json.dumps({"index_columns": ["day"]})}
+    pq.write_table(table.replace_schema_metadata(metadata), tmp_path / "a.parquet")
+    ids, _, payloads = read(tmp_path / "a.parquet")
+    assert (ids, payloads) == ([], [{"tags": [["a", 1], ["a", 2]], "day": "2024-03-01"}])

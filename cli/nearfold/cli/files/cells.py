@@ -22,6 +22,7 @@ from nearfold.cli.output import UserError
 MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none"})
 
 _BRACKETS = ("[]", "()", "{}")
+_NEGATIVE_AMOUNT = re.compile(r"\([\d.,]*\d\)")  # As in accounts. A printed tuple has spaces.
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is a thousand or so, or one or so.
 _CODE = re.compile(r"\+.*|-?0\d.*|-?\d{20,}")  # As a number, it would lose digits or its sign.
 
@@ -121,7 +122,7 @@ class NumberFormat:
 
     def value(self, cell: str) -> Any:
         """The number, truth value, list or object that a cell plainly is, or else its text."""
-        if cell[:1] + cell[-1:] in _BRACKETS:
+        if cell[:1] + cell[-1:] in _BRACKETS and not _NEGATIVE_AMOUNT.fullmatch(cell):
             return _structure(cell)
         if cell.lower() in ("true", "false"):
             return cell.lower() == "true"

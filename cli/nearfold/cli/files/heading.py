@@ -33,7 +33,8 @@ class Heading:
         usual = max(multimode(_filled(cells) for _, cells in sample))
         start = next(at for at, (_, cells) in enumerate(sample) if not _is_title(cells, usual))
         (line, top), body = sample[start], [cells for _, cells in sample[start + 1 :]]
-        if header is not False and _COMMENT.match(top[0]):
+        counts = any(cell.startswith("#") for cell in top[1:])  # As in "# beds, # baths".
+        if header is not False and not counts and _COMMENT.match(top[0]):
             uncommented = [_COMMENT.sub("", top[0]), *top[1:]]
             top = uncommented if header or _is_header(line, uncommented, body) else top
         titles = [number for number, _ in sample[:start]]

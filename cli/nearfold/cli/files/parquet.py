@@ -82,10 +82,10 @@ class _File:
         self._ranges: dict[str, range] = {}
         try:
             for index in (self.schema.pandas_metadata or {}).get("index_columns", ()):
-                if isinstance(index, str):
-                    self.indexes.append(index)
-                else:
+                if not isinstance(index, str):
                     self._add_range(index)
+                elif not pa.types.is_temporal(self.schema.field(index).type):  # A date is no id.
+                    self.indexes.append(index)
         except (KeyError, TypeError, AttributeError):
             raise UserError("what pandas noted of its index is damaged") from None
 
@@ -179,6 +179,11 @@ def _values(column: Any) -> Any:
     return values if convert is _same else [*map(convert, values)]
 
 
+def _mapping(pairs: list[tuple[Any, Any]]) -> Any:
+    """A dictionary, unless a key repeats and would lose a value."""
+    return as_dict if len(as_dict := dict(pairs)) == len(pairs) else pairs
+
+
 def _conversion(kind: Any) -> Callable[[Any], Any]:
     """The function that makes a value's maps dictionaries, and its narrow floats `as_printed`."""
     if isinstance(kind, pa.BaseExtensionType):
@@ -190,7 +195,7 @@ def _conversion(kind: Any) -> Callable[[Any], Any]:
         return lambda value: None if value is None else as_printed(narrow(value))
     if pa.types.is_map(kind):
         item = _conversion(kind.item_type)
-        return lambda pairs: None if pairs is None else {key: item(each) for key, each in pairs}
+        return lambda pairs: None if pairs is None else _mapping([(k, item(v)) for k, v in pairs])
     inner = [_conversion(kind.field(at).type) for at in range(kind.num_fields)]
     if all(each is _same for each in inner):
         return _same

@@ -9,9 +9,9 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +25,7 @@ from nearfold.cli.files.text import lines
 from nearfold.cli.output import UserError
 
 BLOCK_CHARACTERS = 8 << 20
+_BLOCK_LINES = 1 << 15  # Short lines take far more memory than their characters do.
 _LONGEST_CELL = 8 << 20  # Above any payload or vector. It stops a stray quote eating the file.
 
 
@@ -51,6 +52,12 @@ class Block:
     numbers: NDArray[np.floating[Any]]
     """(rows, columns read as numbers)."""
 
+    @classmethod
+    def joined(cls, blocks: Sequence[Self]) -> Self:
+        texts = {name: [t for each in blocks for t in each.texts[name]] for name in blocks[0].texts}
+        numbers = np.concatenate([each.numbers for each in blocks])
+        return cls([line for each in blocks for line in each.lines], texts, numbers)
+
 
 @dataclass(frozen=True)
 class Body:
@@ -66,19 +73,19 @@ class Body:
 
     def blocks(self, texts: Sequence[str], numbers: Sequence[str] = ()) -> Iterator[Block]:
         """Reads the columns `texts` as they are, and the columns `numbers` as a matrix."""
-        return chain.from_iterable(prefetched(self._runs(texts, numbers)))
+        return prefetched(self._blocks(texts, numbers))
 
-    def _runs(self, texts: Sequence[str], numbers: Sequence[str]) -> Iterator[list[Block]]:
+    def _blocks(self, texts: Sequence[str], numbers: Sequence[str]) -> Iterator[Block]:
         line = self.heading.first_line
         rest = islice(lines(self.path, self.encoding), line - 1, None)
         held: list[str] = []
         while held := _topped_up(held, rest):
             if found := self._in_bulk(held, line, texts, numbers):
                 block, used = found
-                yield [block]
+                yield block
             else:
                 rows = self._row_by_row(held, rest, line, texts, numbers)
-                yield from grouped(rows, lambda _: BATCH_ROWS)
+                yield from map(Block.joined, grouped(rows, lambda _: BATCH_ROWS))
                 used = len(held)
             held, line = held[used:], line + used
 
@@ -172,7 +179,7 @@ class Body:
 
 def _topped_up(held: list[str], rest: Iterator[str]) -> list[str]:
     size = 0
-    for text in rest:
+    for text in islice(rest, _BLOCK_LINES):
         held.append(text)
         if (size := size + len(text)) >= BLOCK_CHARACTERS:
             break

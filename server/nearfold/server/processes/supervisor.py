@@ -117,7 +117,8 @@ class Server(ServerSettings):
             with _explaining(f"cannot listen on {listen}: "):
                 return resources.enter_context(reserve(listen, loopback_only=not guarded))
 
-        address, http_address = hold(self.listen), hold(self.http) if self.http else ""
+        address = hold(self.listen)
+        http_address = hold(self.http) if self.http and self.http != "off" else ""
         with _explaining():
             resources.enter_context((folder := DataFolder(Path(config.data))).claim())
             if self.ray and any(folder.collections.iterdir()):
