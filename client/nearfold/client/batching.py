@@ -133,11 +133,13 @@ class Batcher:
                 self._forming.remove(batch)
             if batch.turn_at:
                 self._in_flight.remove(batch.turn_at)
-            self._give_turns()  # First, so that the server has work while these callers run.
+            if not self._in_flight:  # The server is to have work while these callers run.
+                self._give_turns()
             for search in batch.searches:
                 search.woken = not search.gone
                 self._returning += search.woken
                 search.signal.set()
+            self._give_turns()
 
     async def _send(self, searches: list[_Search]) -> None:
         if not searches:
