@@ -55,7 +55,7 @@ def products(rows: Vectors, panels: Panels, steps: Vectors) -> Vectors:
         own = steps[panel * _WIDTH : (panel + 1) * _WIDTH]
         for first in range(0, len(rows), 2):
             last = min(first + 1, len(rows) - 1)
-            _multiply_panel(rows[first], rows[last], panels[panel], sums)
+            multiply_panel(rows[first:], 2, panels[panel], _WIDTH, sums, 0)
             for row in range(first, last + 1):
                 out = result[row, panel * _WIDTH :]
                 for column in range(len(own)):
@@ -63,41 +63,52 @@ def products(rows: Vectors, panels: Panels, steps: Vectors) -> Vectors:
     return result
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _multiply_panel(_context: Any, first: Any, second: Any, panel: Any, sums: Any) -> Any:
-    """Writes the products of two (dim,) rows with a (dim, 64) panel into the (2, 64) `sums`.
+@intrinsic(prefer_literal=True)  # type: ignore[untyped-decorator]
+def multiply_panel(
+    _context: Any, rows: Any, height: Any, panel: Any, width: Any, sums: Any, first: Any
+) -> Any:
+    """`sums[:height, first : first + width] = rows[:height, :dim] @ panel`, within a kernel.
 
-    It is written in LLVM's vector types, since a loop in Numba would keep the sums in memory.
+    `panel` is (dim, width), of float32 or int16, and all arrays are C-ordered. `height` and `width`
+    are constants. If `rows` has fewer than `height`, its last row stands in for the rest. It is
+    written in LLVM's vector types, since a loop in Numba would keep the sums in memory.
     """
-    floats = ir.VectorType(ir.FloatType(), _WIDTH)
-    shorts = ir.VectorType(ir.IntType(16), _WIDTH)
-    zeros = ir.Constant(ir.VectorType(cgutils.int32_t, _WIDTH), None)
+    if not isinstance(height, types.IntegerLiteral) or {rows.layout, panel.layout} != {"C"}:
+        return None
+    lanes, index = width.literal_value, cgutils.intp_t
+    floats, first_lane = ir.VectorType(ir.FloatType(), lanes), ir.VectorType(cgutils.int32_t, lanes)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        def vector_at(array: Any, kind: Any, number: Any) -> Any:
-            return builder.gep(builder.bitcast(array.data, kind.as_pointer()), [number])
-
-        *rows, matrix, out = (
-            context.make_array(kind)(context, builder, value)
-            for kind, value in zip(signature.args, arguments, strict=True)
+        left, right, out = (
+            context.make_array(signature.args[at])(context, builder, arguments[at])
+            for at in (0, 2, 4)
         )
+
+        def at(array: Any, row: Any, column: Any, kind: Any) -> Any:
+            start = builder.mul(row, builder.extract_value(array.shape, 1))
+            address = builder.gep(array.data, [builder.add(start, column)])
+            return builder.bitcast(address, kind.as_pointer())
+
         multiply_add = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(floats, [floats] * 3), f"llvm.fmuladd.v{_WIDTH}f32"
+            builder.module, ir.FunctionType(floats, [floats] * 3), f"llvm.fmuladd.v{lanes}f32"
         )
-        totals = [cgutils.alloca_once_value(builder, floats(None)) for _ in rows]
-        with cgutils.for_range(builder, rows[0].nitems) as loop:
-            stored = builder.load(vector_at(matrix, shorts, loop.index), align=2)
-            weights = builder.sitofp(stored, floats)
-            for row, total in zip(rows, totals, strict=True):
-                value = builder.load(builder.gep(row.data, [loop.index]))
-                lane = builder.insert_element(floats(None), value, cgutils.int32_t(0))
-                spread = builder.shuffle_vector(lane, lane, zeros)
-                builder.store(
-                    builder.call(multiply_add, [spread, weights, builder.load(total)]), total
-                )
-        for number, total in enumerate(totals):
-            builder.store(builder.load(total), vector_at(out, floats, cgutils.intp_t(number)), 4)
+        last = builder.sub(builder.extract_value(left.shape, 0), index(1))
+        numbers = [
+            builder.select(builder.icmp_signed("<", index(row), last), index(row), last)
+            for row in range(height.literal_value)
+        ]
+        totals = [cgutils.alloca_once_value(builder, floats(None)) for _ in numbers]
+        stored = ir.VectorType(context.get_data_type(panel.dtype), lanes)
+        with cgutils.for_range(builder, builder.extract_value(right.shape, 0)) as loop:
+            weights = builder.load(at(right, loop.index, index(0), stored), align=2)
+            weights = builder.sitofp(weights, floats) if panel.dtype == types.int16 else weights
+            for row, total in zip(numbers, totals, strict=True):
+                value = builder.load(at(left, row, loop.index, floats.element))
+                value = builder.insert_element(floats(None), value, index(0))
+                spread = builder.shuffle_vector(value, value, first_lane(None))
+                added = builder.call(multiply_add, [spread, weights, builder.load(total)])
+                builder.store(added, total)
+        for row, total in enumerate(totals):
+            builder.store(builder.load(total), at(out, index(row), arguments[5], floats), align=4)
 
-    if all(array.layout == "C" for array in (first, second, panel, sums)):
-        return types.void(first, second, panel, sums), generate
-    return None
+    return types.void(rows, height, panel, width, sums, types.intp), generate

@@ -44,7 +44,7 @@ class RemoteCatalog:
         try:
             return self._cluster.ask(None, sent)
         except UnavailableError as error:
-            raise UnavailableError(f"the catalogue is down: {error}") from None
+            raise UnavailableError(f"the catalog is down: {error}") from None
 
     def change(self, sent: RemoteCall[None]) -> None:
         """Returns once every coordinator's lease on the old names has run out."""
