@@ -15,8 +15,8 @@ import grpc
 import pytest
 
 from nearfold.client import AsyncClient, Client, NearfoldError
+from nearfold.client.channels import Channel
 from nearfold.client.fencing import this_process
-from nearfold.client.link import Link
 from nearfold.index.storage.disk.files import locked
 from nearfold.server.processes.supervisor import Server
 from nearfold.v1 import items_pb2, items_pb2_grpc
@@ -89,12 +89,12 @@ def test_a_write_that_arrives_late_is_refused_though_the_server_heard_of_no_fail
 
 
 def test_a_slow_write_is_sent_once_whatever_fails_and_lands_meanwhile(server, create, monkeypatch):
-    items, start, sent = create(1), Link._start, []
+    items, start, sent = create(1), Channel.start, []
 
     def overtaken(*arguments):
         sent.append(arguments)
         with monkeypatch.context() as meanwhile:
-            meanwhile.setattr(Link, "_start", start)
+            meanwhile.setattr(Channel, "start", start)
             for _ in range(2 if len(sent) == 1 else 0):
                 path, request = given_up(WRITES["Upsert"], items.name, "lost")
                 items.delete(IDS)
@@ -102,7 +102,7 @@ def test_a_slow_write_is_sent_once_whatever_fails_and_lands_meanwhile(server, cr
                     assert ended(channel, path, request).code() is grpc.StatusCode.ABORTED
         return start(*arguments)
 
-    monkeypatch.setattr(Link, "_start", overtaken)
+    monkeypatch.setattr(Channel, "start", overtaken)
     assert items.upsert(IDS, [[1]] * 8, existing="error").added == 8
     assert len(sent) == 1
 
