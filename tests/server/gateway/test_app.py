@@ -17,10 +17,10 @@ from aiohttp.test_utils import TestClient, TestServer
 
 from benchmarks.fuzz import Fuzzer
 from nearfold.client import Client
-from nearfold.server import Server
 from nearfold.server.config import Config
 from nearfold.server.gateway import app, buffers
 from nearfold.server.gateway.buffers import MAX_BODY_BYTES, MAX_HELD_BYTES
+from nearfold.server.processes.supervisor import Server
 from nearfold.server.sockets import split
 from nearfold.v1.items_pb2 import GetResponse
 from nearfold.v1.search_pb2 import SearchBatchRequest

@@ -9,7 +9,7 @@ from grpc import StatusCode
 from grpc_health.v1.health_pb2 import HealthCheckResponse
 
 from nearfold.client import Client
-from nearfold.server import Server, StartError
+from nearfold.server.processes.supervisor import Server, StartError
 from nearfold.server.rpc.methods import all_methods, path_of
 from nearfold.v1.items_pb2 import UpsertRequest
 from nearfold.v1.search_pb2 import SearchRequest

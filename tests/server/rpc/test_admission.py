@@ -333,3 +333,25 @@ def test_the_connection_with_the_most_searches_queued_is_the_one_that_is_shed():
     assert [dropped.peer for call in calls for dropped in backlog.push(call)] == ["a"]
     assert [backlog.pop().peer for _ in range(4)] == [*"abab"]
     assert len(backlog) == 4 * 128 + 198
+
+
+def test_a_call_that_waited_for_memory_ends_though_the_slots_holder_waits_for_it(
+    serve, monkeypatch
+):
+    following, done = threading.Event(), threading.Event()
+
+    def answer(request):
+        if request.collection == "leader":
+            reserve_memory(MIB)
+            done.set()
+        else:
+            following.set()
+            done.wait()
+        return request
+
+    server = serve("Get", answer, slots=1)
+    monkeypatch.setattr(server.budget, "grant", lambda call: call.size < MIB or following.is_set())
+    leader = server.get.future(named("leader"), timeout=30)
+    eventually(lambda: any(call.wait.name == "MEMORY" for call in server.queue.waiting()))
+    assert server.get(named("follower"), timeout=30)
+    assert leader.result()

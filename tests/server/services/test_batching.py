@@ -116,7 +116,7 @@ def outcomes(database, monkeypatch):
         searches = [
             pb.SearchRequest(collection="photos", vector=vector, options=o) for o in options
         ]
-        batching.answer_all(database, batching.Batch.of(searches), reply)
+        batching.BatchRunner(database).answer_all(batching.Batch.of(searches), reply)
         return [(each.searches, each.WhichOneof("result")) for each in reply.outcomes]
 
     yield answer
@@ -141,3 +141,19 @@ def test_metrics_count_the_searches_that_were_answered(outcomes):
     before = sum(CALLS["Search"]["OK"].counts)
     outcomes({}, {}, {}, {"k": 99})
     assert sum(CALLS["Search"]["OK"].counts) == before + 3
+
+
+def test_alike_calls_that_are_merged_each_get_their_own_hits(database):
+    filled(database, 100)
+    queries = np.random.default_rng(0).normal(size=(6, DIM)).astype(np.float32)
+    searches = [
+        pb.SearchRequest(collection="photos", vector={"packed": query.tobytes()})
+        for query in queries
+    ]
+    batches = [batching.Batch.of(part)[0] for part in (searches[:1], searches[1:4], searches[4:])]
+    for batch, hits in zip(
+        batches, batching.BatchRunner(database)._run_together(batches), strict=True
+    ):
+        own = batch.run(database)
+        assert (hits.items, hits.counts) == (own.items, own.counts)
+        np.testing.assert_array_equal(hits.distances, own.distances)

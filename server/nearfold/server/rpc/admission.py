@@ -116,10 +116,15 @@ class AdmissionQueue(ThreadPoolExecutor):
             self._waiting[call] = None
 
     def resume(self, call: Call) -> None:
-        """Returns once the call has a slot again, or at once if it is over."""
+        """Returns once the call has a slot again, or at once if it is over.
+
+        One that waited for memory goes on with none, as the slots' holders may be waiting for it.
+        """
         with self._lock:
             self._waiting.pop(call, None)
             if call.has_slot or call.failure or not call.context.is_active():
+                return
+            if call.wait is Wait.MEMORY:
                 return
             call.has_slot = True
             if self.free_slots:

@@ -5,9 +5,10 @@ slice. Those that do not finish within it are postponed, for the client to send 
 """
 
 from collections import deque
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import accumulate, pairwise
 from time import monotonic, thread_time
 from typing import Self
 
@@ -24,6 +25,7 @@ from nearfold.index.values.results import Hits
 from nearfold.server.logs import current_call, request_id
 from nearfold.server.rpc import status
 from nearfold.server.rpc.admission import running
+from nearfold.server.rpc.merging import Merger
 from nearfold.server.services import decode
 from nearfold.server.services.encode import put_hits
 from nearfold.v1 import search_pb2 as pb
@@ -64,6 +66,10 @@ class Batch:
     def split(self) -> list[Self]:
         pairs = zip(self.positions, self.vectors, strict=True)
         return [type(self)(self.template, [position], [vector]) for position, vector in pairs]
+
+    def is_plain(self) -> bool:
+        """Whether it gains by being merged with others. A long template is seldom repeated."""
+        return len(self.template) <= _MAX_CACHED_BYTES and _decoded_once(self.template)[3]
 
     def run(self, database: AnyDatabase) -> Hits:
         short = len(self.template) <= _MAX_CACHED_BYTES
@@ -111,36 +117,59 @@ def _search_one(
     return search_from(collection, example, marks, method, options, include)
 
 
-def answer_all(database: AnyDatabase, batches: list[Batch], reply: pb.SearchManyResponse) -> None:
-    """Adds the outcome of every search to `reply`, and counts each as a call of `Search`."""
-    pending, failures, answered = deque(batches), [], 0
-    time_slice = None
-    while pending:
-        if len(pending) > 1 and not time_slice:
-            time_slice = _TimeSlice()
-        batch = pending.popleft()
-        try:
-            hits = time_slice.run(batch, database) if time_slice else batch.run(database)
-        except CancelledError:
-            checkpoint()  # Raises if it is the call that has ended, and not the slice.
-            reply.outcomes.add(searches=batch.positions, postponed=True)
-        except status.RefusedError:  # The whole call is shed.
-            raise
-        except Exception as error:
-            if len(batch.positions) > 1:  # One bad vector fails a batch.
-                pending.extend(batch.split())
-                continue
-            failures.append(failure := status.failure_of(error, running.call.context))
-            _put_error(reply.outcomes.add(searches=batch.positions).error, failure)
-        else:
-            found = reply.outcomes.add(searches=batch.positions).found
-            found.counts.extend(hits.counts)
-            put_hits(found.hits, hits)
-            answered += len(batch.positions)
-    for failure in failures:
-        status.record("Search", failure)
-    if answered:
-        status.record("Search", count=answered)
+class BatchRunner:
+    """Runs a worker's batches. Alike ones of different calls are merged while one is running."""
+
+    def __init__(self, database: AnyDatabase) -> None:
+        self._database, self._merger = database, Merger(self._run_together)
+
+    def run(self, batch: Batch) -> Hits:
+        if not batch.is_plain():
+            return batch.run(self._database)
+        return self._merger.answer((batch.template, len(batch.vectors[0])), batch)
+
+    def answer_all(self, batches: list[Batch], reply: pb.SearchManyResponse) -> None:
+        """Adds the outcome of every search to `reply`, and counts each as a call of `Search`."""
+        pending, failures, answered = deque(batches), [], 0
+        time_slice = None
+        while pending:
+            if len(pending) > 1 and not time_slice:
+                time_slice = _TimeSlice()
+            batch = pending.popleft()
+            try:
+                hits = time_slice.run(batch, self._database) if time_slice else self.run(batch)
+            except CancelledError:
+                checkpoint()  # Raises if it is the call that has ended, and not the slice.
+                reply.outcomes.add(searches=batch.positions, postponed=True)
+            except status.RefusedError:  # The whole call is shed.
+                raise
+            except Exception as error:
+                if len(batch.positions) > 1:  # One bad vector fails a batch.
+                    pending.extend(batch.split())
+                    continue
+                failures.append(failure := status.failure_of(error, running.call.context))
+                _put_error(reply.outcomes.add(searches=batch.positions).error, failure)
+            else:
+                found = reply.outcomes.add(searches=batch.positions).found
+                found.counts.extend(hits.counts)
+                put_hits(found.hits, hits)
+                answered += len(batch.positions)
+        for failure in failures:
+            status.record("Search", failure)
+        if answered:
+            status.record("Search", count=answered)
+
+    def _run_together(self, batches: Sequence[Batch]) -> list[Hits]:
+        if len(batches) == 1:
+            return [batches[0].run(self._database)]
+        vectors = [vector for batch in batches for vector in batch.vectors]
+        hits = Batch(batches[0].template, [], vectors).run(self._database)
+        rows = [*accumulate(hits.counts, initial=0)]
+        edges = pairwise(accumulate((len(batch.vectors) for batch in batches), initial=0))
+        return [
+            replace(hits.take(range(rows[first], rows[end])), counts=hits.counts[first:end])
+            for first, end in edges
+        ]
 
 
 def _put_error(message: pb.SearchError, failure: status.Failure) -> None:

@@ -10,7 +10,7 @@ from nearfold.index.values.validation import check_range
 from nearfold.server.config import Config
 from nearfold.server.rpc.methods import MAX_SEARCHES
 from nearfold.server.services import decode
-from nearfold.server.services.batching import Batch, answer_all
+from nearfold.server.services.batching import Batch, BatchRunner
 from nearfold.server.services.encode import put_hits, put_vectors
 from nearfold.v1 import search_pb2 as pb
 
@@ -21,17 +21,17 @@ class SearchService:
     descriptor: ClassVar[ServiceDescriptor] = pb.DESCRIPTOR.services_by_name["SearchService"]
 
     def __init__(self, database: AnyDatabase, config: Config) -> None:
-        self._database, self._config = database, config
+        self._database, self._config, self._runner = database, config, BatchRunner(database)
 
     def Search(self, request: pb.SearchRequest) -> pb.SearchResponse:
         reply = pb.SearchResponse()
-        put_hits(reply.hits, Batch.of([request])[0].run(self._database))
+        put_hits(reply.hits, self._runner.run(Batch.of([request])[0]))
         return reply
 
     def SearchMany(self, request: pb.SearchManyRequest) -> pb.SearchManyResponse:
         check_range("the number of searches", len(request.searches), 0, MAX_SEARCHES)
         reply = pb.SearchManyResponse(worker=self._config.worker, workers=self._config.workers)
-        answer_all(self._database, Batch.of(request.searches), reply)
+        self._runner.answer_all(Batch.of(request.searches), reply)
         return reply
 
     def SearchBatch(self, request: pb.SearchBatchRequest) -> pb.SearchBatchResponse:
