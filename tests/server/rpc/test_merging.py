@@ -10,25 +10,27 @@ from nearfold.server.rpc.merging import Merger
 from tests.reference import clustered
 
 
-def test_calls_that_queue_run_as_one_batch_and_a_bad_one_fails_alone():
-    batches, running, go_on = [], threading.Event(), threading.Event()
+@pytest.mark.parametrize("at_once", [1, 2])
+def test_calls_that_queue_run_as_one_batch_and_a_bad_one_fails_alone(at_once):
+    batches, running, go_on = [], threading.Semaphore(0), threading.Event()
 
     def doubled(numbers):
         batches.append(sorted(numbers))
         if numbers == [0]:
-            running.set()
+            running.release()
             go_on.wait()
         if min(numbers) < 0:
             raise InvalidInputError("negative")
         return [2 * number for number in numbers]
 
-    merger = Merger(doubled)
-    with ThreadPoolExecutor(4) as pool:
-        first = pool.submit(merger.answer, "kind", 0)
-        running.wait()
+    merger = Merger(doubled, at_once)
+    with ThreadPoolExecutor(5) as pool:
+        for _ in range(at_once):
+            first = pool.submit(merger.answer, "kind", 0)
+            running.acquire()
         good, bad, other = (pool.submit(merger.answer, "kind", n) for n in (1, -1, 2))
         assert merger.answer("another kind", 5) == 10
-        while len(merger._queued["kind"]) < 3:
+        while len(merger._queued.get("kind", ())) < 3:
             go_on.wait(0.001)
         go_on.set()
     assert (first.result(), good.result(), other.result()) == (0, 2, 4)
@@ -36,6 +38,7 @@ def test_calls_that_queue_run_as_one_batch_and_a_bad_one_fails_alone():
         bad.result()
     assert [-1, 1, 2] in batches
     assert not merger._queued
+    assert not merger._running
 
 
 def test_concurrent_callers_each_get_their_own_hits_or_their_own_error(create):

@@ -5,6 +5,7 @@ share their work however they arrive.
 """
 
 import threading
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
@@ -25,34 +26,36 @@ class _Member(Generic[_Request, _Answer]):
 
 
 class Merger(Generic[_Request, _Answer]):
-    """Runs a call at once unless one with its key is running; those that queue then run together.
+    """Runs a call at once unless `at_once` with its key are running. The queued run together.
 
     A batch starts after all its calls have arrived, so each sees every write made before it. If a
     batch fails, or its leader is cancelled, each call is answered alone.
     """
 
-    def __init__(self, answer_all: Callable[[Sequence[_Request]], Sequence[_Answer]]) -> None:
-        self._answer_all = answer_all
+    def __init__(
+        self, answer_all: Callable[[Sequence[_Request]], Sequence[_Answer]], at_once: int = 1
+    ) -> None:
+        self._answer_all, self._at_once = answer_all, at_once
         self._lock = threading.Lock()
         self._queued: dict[Hashable, list[_Member[_Request, _Answer]]] = {}
-        """Has an entry for each key that is running."""
+        self._running = Counter[Hashable]()
 
     def answer(self, key: Hashable, request: _Request) -> _Answer:
         call: _Member[_Request, _Answer] = _Member(request)
         call.turn.acquire()
         with self._lock:
-            if key in self._queued:
-                self._queued[key].append(call)
+            if self._running[key] >= self._at_once:
+                self._queued.setdefault(key, []).append(call)
             else:
-                self._queued[key], call.leads = [], [call]
+                self._running[key] += 1
+                call.leads = [call]
                 call.turn.release()
         call.turn.acquire()
         if batch := call.leads:
             call.leads = None
             try:
                 with self._lock:
-                    batch += self._queued[key]
-                    self._queued[key].clear()
+                    batch += self._queued.pop(key, [])
                 self._run(batch)
             finally:
                 self._hand_over(key, batch)
@@ -72,6 +75,10 @@ class Merger(Generic[_Request, _Answer]):
         for call in done[1:]:
             call.turn.release()
         with self._lock:
-            if following := self._queued.pop(key):
-                self._queued[key], following[0].leads = [], following
+            if following := self._queued.pop(key, []):
+                following[0].leads = following
                 following[0].turn.release()
+            else:
+                self._running[key] -= 1
+                if not self._running[key]:
+                    del self._running[key]

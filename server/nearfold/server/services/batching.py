@@ -34,6 +34,7 @@ from nearfold.v1.vectors_pb2 import Vector
 _SLICE_CPU_SECONDS = 0.002
 _CPU_SECONDS_PER_SEARCH = 0.0005  # Several times what an ordinary search takes.
 _SLICE_SECONDS = 0.05  # For a batch that waits, as on a shard, and so uses no processor.
+_RUNNING_AT_ONCE = 2  # A client keeps two calls in flight. Queued, they would return together.
 _MAX_CACHED_BYTES = 512  # Callers repeat short options. A long `exclude` is seldom seen again.
 
 
@@ -118,10 +119,10 @@ def _search_one(
 
 
 class BatchRunner:
-    """Runs a worker's batches. Alike ones of different calls are merged while one is running."""
+    """Runs a worker's batches. Alike ones of different calls are merged when they queue."""
 
     def __init__(self, database: AnyDatabase) -> None:
-        self._database, self._merger = database, Merger(self._run_together)
+        self._database, self._merger = database, Merger(self._run_together, _RUNNING_AT_ONCE)
 
     def run(self, batch: Batch) -> Hits:
         if not batch.is_plain():
