@@ -42,6 +42,9 @@ QUERIES = [
     {"vector": {"packed": bytes(13)}},
     {"vector": {"values": [1, 2, 3]}},
     {"vector": {"packed": VECTORS[0].tobytes()}, "relevant": [{"id": "5"}]},
+    {"vector": {"packed": VECTORS[1].tobytes(), "values": [1, 2, 3]}},
+    {"vector": {"packed": VECTORS[2].tobytes()}, "method": {"name": "mars"}},
+    {"vector": {"packed": VECTORS[2].tobytes()}, "method": {"name": "unknown"}},
     {"like": "7"},
     {"like": "no such item"},
     {},
@@ -157,3 +160,9 @@ def test_alike_calls_that_are_merged_each_get_their_own_hits(database):
         own = batch.run(database)
         assert (hits.items, hits.counts) == (own.items, own.counts)
         np.testing.assert_array_equal(hits.distances, own.distances)
+
+
+def test_searches_that_share_no_work_are_not_one_batch_that_no_time_slice_would_bound():
+    marked = {"vector": {"packed": bytes(12)}, "relevant": [{"id": "5"}]}
+    searches = [pb.SearchRequest(**each) for each in [{"like": "7"}, marked] * 2]
+    assert [batch.positions for batch in batching.Batch.of(searches)] == [[0], [1], [2], [3]]

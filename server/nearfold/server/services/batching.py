@@ -50,18 +50,20 @@ class Batch:
 
     @classmethod
     def of(cls, requests: Iterable[pb.SearchRequest]) -> list[Self]:
-        """Groups the requests, whose packed vectors it takes out of them."""
-        batches: dict[tuple[bytes, int], Self] = {}
+        """Groups the requests that have a packed vector and no marks. It takes the vectors out."""
+        batches: dict[object, Self] = {}
         for position, request in enumerate(requests):
             vector = request.vector
             if packed := vector.packed:
                 vector.packed = b""
             template = request.SerializeToString()
-            if batch := batches.get((template, len(packed))):
+            alone = not packed or request.relevant or request.irrelevant
+            key = position if alone else (template, len(packed))
+            if batch := batches.get(key):
                 batch.positions.append(position)
                 batch.vectors.append(packed)
             else:
-                batches[template, len(packed)] = cls(template, [position], [packed])
+                batches[key] = cls(template, [position], [packed])
         return list(batches.values())
 
     def split(self) -> list[Self]:
@@ -80,10 +82,8 @@ class Batch:
         if plain and size and not size % 4:
             queries = np.frombuffer(b"".join(self.vectors), "<f4").reshape(-1, size // 4)
             return search(collection, queries, options, include)
-        each = [_search_one(collection, request, options, include, it) for it in self.vectors]
-        hits = Hits.joined(each)
-        hits.items.check_size()
-        return hits
+        # It has one search, or else malformed vectors, of which this refuses the first.
+        return _search_one(collection, request, options, include, self.vectors[0])
 
 
 def _decoded(template: bytes) -> tuple[pb.SearchRequest, SearchOptions, Include, bool]:
@@ -92,7 +92,8 @@ def _decoded(template: bytes) -> tuple[pb.SearchRequest, SearchOptions, Include,
     if request.WhichOneof("query") is None:
         raise InvalidInputError("a search needs a `vector`, or `like` with an item's id")
     more = request.relevant or request.irrelevant or request.vector.values
-    plain = not (more or request.HasField("like") or request.HasField("method"))
+    plain = not (more or request.HasField("like"))
+    decode.method(request.method)  # With no marks it is unused, but a wrong one is still refused.
     return request, decode.options(request.options), decode.parts(request.parts), plain
 
 
