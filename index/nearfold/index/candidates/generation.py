@@ -100,7 +100,7 @@ class Generation:
             "held_out": self.held_out,
         }
         file = io.BytesIO()
-        np.savez(file, allow_pickle=False, **arrays)
+        np.savez(file, **arrays)
         write_durably(path, file.getbuffer())
         return _checksum(file.getbuffer())
 

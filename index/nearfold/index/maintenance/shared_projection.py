@@ -2,6 +2,7 @@
 
 import io
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,8 @@ def give_projection(store: CollectionStore, version: int, projection: Projection
     if version <= (store.view().state.given_projection or 0):
         return
     file = io.BytesIO()
-    np.savez(file, allow_pickle=False, **projection.to_arrays())
+    arrays: dict[str, Any] = projection.to_arrays()
+    np.savez(file, **arrays)
     with store.write() as commit:
         if version > (commit.state.given_projection or 0):
             write_part(commit.connection, "projection", file.getvalue())
