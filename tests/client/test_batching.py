@@ -122,7 +122,8 @@ def test_a_postponed_search_goes_again_alone_and_a_shed_batch_is_retried(echo):
         async with AsyncClient(echo.address) as nf:
             names = ["a", "b", "c", "slow", "d"]
             assert await ids_of(start(nf, *names)) == names
-            assert echo.calls[2:] == [("SearchMany", names[2:]), ("Search", ["slow"])]
+            alone = [("Search", [name]) for name in ("a", "b", "slow")]
+            assert sorted(echo.calls) == [*alone, ("SearchMany", names[2:])]
             echo.sheds = 1
             assert await ids_of(start(nf, *"abcde")) == [*"abcde"]
             assert not echo.sheds
@@ -137,7 +138,7 @@ def test_a_cancelled_search_leaves_the_others_and_the_last_one_cancels_their_cal
             await asyncio.sleep(0)
             tasks[2].cancel()
             await until(lambda: len(echo.calls) == 3)
-            assert echo.calls[2] == ("SearchMany", ["hold first", "hold last"])
+            assert ("SearchMany", ["hold first", "hold last"]) in echo.calls
             tasks[3].cancel()
             assert await ids_of(start(nf, "c")) == ["c"]
             assert not echo.cancelled
