@@ -57,7 +57,7 @@ $(UV):
 $(LOWEST)/installed: pyproject.toml requirements-dev.txt | $(UV)
 	$(UV) venv --quiet --clear --python $(PYTHON) $(LOWEST)
 	$(UV) pip install --quiet --compile-bytecode --python $(LOWEST)/bin/python \
-		--resolution lowest-direct --editable '.[hdf5,images,plot]'
+		--resolution lowest-direct --editable '.[hdf5,images,plot,safetensors]'
 	$(UV) pip install --quiet --python $(LOWEST)/bin/python -c requirements-dev.txt \
 		hypothesis pytest pytest-timeout pytest-xdist
 	touch $@
