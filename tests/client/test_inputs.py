@@ -1,10 +1,13 @@
 import enum
 import math
+import re
 import uuid
+from dataclasses import dataclass, replace
 from datetime import date
 from types import MappingProxyType
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -21,6 +24,42 @@ def column_of(rows):
     return column
 
 
+@dataclass(frozen=True)
+class Tensor:
+    """Fails as a torch tensor does, for as long as it has a gradient or is bfloat16."""
+
+    values: object
+    gradient: bool = True
+    size: int = 2
+
+    def __array__(self, *_, **__):
+        if self.gradient:
+            raise RuntimeError("Can't call numpy() on Tensor that requires grad")
+        if self.size == 2:
+            raise TypeError("Got unsupported ScalarType BFloat16")
+        return np.array(self.values, np.float32)
+
+    def __getitem__(self, row):
+        return replace(self, values=self.values[row])
+
+    def detach(self):
+        return replace(self, gradient=False)
+
+    def float(self):
+        return replace(self, size=4)
+
+    def cpu(self):
+        return self
+
+    to_dense = cpu
+
+    def is_floating_point(self):
+        return True
+
+    def element_size(self):
+        return self.size
+
+
 FORMS = {
     **{code: ROWS.astype(code) for code in ("f2", "f4", "f8", "g", ">f4", "i1", "u1", ">i4", "u8")},
     "fortran": np.asfortranarray(ROWS, np.float32),
@@ -30,6 +69,9 @@ FORMS = {
     "tuples": tuple(map(tuple, ROWS.tolist())),
     "list of arrays": list(ROWS),
     "column of arrays": column_of(ROWS),
+    "tensor": Tensor(ROWS),
+    "list of tensors": [*map(Tensor, ROWS)],
+    "column of tensors": np.fromiter(map(Tensor, ROWS), object),
     "objects": ROWS.astype(object),
 }
 
@@ -54,8 +96,10 @@ def test_vectors_of_any_type_and_layout_are_stored_and_searched_alike(create, fo
     assert [hits.ids[0] for hits in collection.search_batch(vectors, k=1)] == list("0123")
 
 
-def test_vectors_may_come_from_a_generator(items):
-    items.upsert(iter("pqrs"), (row for row in ROWS))
+@pytest.mark.parametrize("form", [iter, lambda rows: dict(enumerate(rows)).values()])
+def test_vectors_may_come_from_a_generator_or_a_dictionary(create, form):
+    items = create(3)
+    items.upsert(iter("pqrs"), form(ROWS))
     assert np.array_equal(stored(items, list("pqrs")), ROWS)
 
 
@@ -145,21 +189,88 @@ def test_numpy_values_dates_and_mappings_become_plain_json(items):
     }
 
 
+Colour = enum.Enum("Colour", {"RED": "red", "PAIR": (1, 2)})
+
+
+def test_enums_tensors_and_keys_of_any_plain_kind_become_plain_json(items):
+    keys = [np.int64(1), np.float32(0.7), np.False_, Colour.RED, Named.A, date(2024, 3, 1)]
+    payload = {"kinds": [*Colour], "counts": dict.fromkeys(keys, 0), "score": Tensor(0.5)}
+    items.upsert("x1", ROWS[0], payload)
+    assert items.get("x1")[0].payload == {
+        "kinds": ["red", [1, 2]],
+        "counts": dict.fromkeys(["1", "0.7", "false", "red", "a", "2024-03-01"], 0),
+        "score": 0.5,
+    }
+
+
 @pytest.mark.parametrize(
-    "payload",
+    "gap",
     [
-        {"x": math.nan},
-        {"x": [np.float32("inf")]},
-        {"x": np.datetime64("NaT", "s")},
-        {"x": b"1"},
-        {"x": {1}},
-        {"x": "\ud800"},
-        [1],
+        *(math.nan, np.float32("nan"), np.array(np.nan), np.ma.masked, pd.NA, pd.NaT),
+        *(np.datetime64("NaT", "s"), np.timedelta64("NaT", "ns")),
+    ],
+    ids=repr,
+)
+def test_a_gap_is_a_missing_field_and_keeps_its_place_in_a_list(items, gap):
+    payload = {"gap": gap, "none": None, "inner": {"gap": gap}, "list": [1, gap]}
+    items.upsert("x1", ROWS[0], payload)
+    items.patch("x1", {"list": gap})
+    assert items.get("x1")[0].payload == {"none": None, "inner": {}, "list": [1, None]}
+
+
+def test_a_data_frame_with_gaps_is_stored(items):
+    frame = pd.DataFrame(
+        {"title": ["a", None], "price": [None, 2.5], "on": pd.to_datetime(["2024-03-01", None])}
+    ).assign(vector=list(ROWS[:2]))
+    items.upsert(frame.index, frame.pop("vector"), frame.to_dict("records"))
+    expected = [{"title": "a", "on": "2024-03-01T00:00:00"}, {"price": 2.5}]
+    assert [item.payload for item in items.get(frame.index)] == expected
+
+
+LOOP = {}
+LOOP["x"] = LOOP
+
+
+@pytest.mark.parametrize(
+    ("payload", "said"),
+    [
+        ({"x": [0, {"y": np.float32("inf")}]}, 'inf in the field "x[1].y"'),
+        ({"x": b"1"}, 'the field "x"; JSON has no bytes'),
+        ({"gap": math.nan, "x": {1}}, 'the field "x"; JSON has no set'),
+        ({"x": np.clongdouble(1)}, 'the field "x"; JSON has no c'),
+        ({"x": "\ud800"}, 'not Unicode in the field "x"'),
+        ({"x": {(1, 2): 3}}, 'the key (1, 2) in the field "x"'),
+        ({"\ud800": 1}, r"the key '\ud800'"),
+        ({math.nan: 1}, "the key nan"),
+        (LOOP, 'deep in the field "x"'),
+        ([1], "it is a list"),
     ],
 )
-def test_a_payload_that_json_cannot_hold_is_refused_by_name(items, payload):
-    with pytest.raises(InvalidArgumentError, match=r'payload 1 \("y"\)'):
+def test_a_payload_that_json_cannot_hold_is_refused_by_name(items, payload, said):
+    with pytest.raises(InvalidArgumentError, match=r'payload 1 \("y"\).*' + re.escape(said)):
         items.upsert(["x", "y"], ROWS[:2], [{}, payload])
+
+
+def test_hits_and_items_stand_for_their_ids(create):
+    collection = create(3)
+    collection.upsert(range(4), ROWS)
+    hits = collection.search(ROWS[0], k=2)
+    assert collection.search(ROWS[0], exclude=hits).ids == ["2", "3"]
+    assert collection.search(like=hits[0], exclude=hits[1]).ids == ["2", "3"]
+    assert collection.delete(collection.get(hits)) == 2
+
+
+def test_a_tensor_may_be_a_mark_or_a_session_s_example(create):
+    collection = create(3)
+    collection.upsert(range(4), ROWS)
+    marked = collection.search(ROWS[0], relevant=ROWS[2:] / 1)
+    assert collection.search(ROWS[0], relevant=Tensor(ROWS[2:])).ids == marked.ids
+    assert collection.start_session(Tensor(ROWS[3])).page.ids[0] == "3"
+
+
+class OnDevice:
+    def __array__(self, *_, **__):
+        raise TypeError("it is on another device")
 
 
 class Frame:
@@ -181,6 +292,8 @@ MISTAKES = [
     ("an id", lambda c: c.search(V, exclude=[[1]])),
     ("vectors", lambda c: c.upsert(["a"], [["1", "2", "3"]])),
     ("vectors", lambda c: c.upsert(["a"], None)),
+    ("vectors .* another device", lambda c: c.upsert(["a"], OnDevice())),
+    ("relevant .* another device", lambda c: c.search(V, relevant=OnDevice())),
     ("one column", lambda c: c.delete(Frame())),
     ("payload", lambda c: c.upsert(["a"], [V], Frame())),
     ("vectors", lambda c: c.search_batch(np.ones((1, 1, 3)))),

@@ -1,10 +1,14 @@
 """Turns what callers pass into ids, vectors and payloads."""
 
 import json
+import math
 import reprlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence, ValuesView
+from contextlib import suppress
 from datetime import date
-from typing import Any, TypeVar
+from enum import Enum
+from typing import Any, TypeVar, cast
 from uuid import UUID
 
 import numpy as np
@@ -13,9 +17,10 @@ from google.protobuf.message import Message
 from numpy.typing import ArrayLike, NDArray
 
 from nearfold.client.errors import InvalidArgumentError
-from nearfold.rules import Fault, utf8
+from nearfold.client.results import Item
+from nearfold.rules import MAX_PAYLOAD_DEPTH, Fault, quoted, utf8
 
-Id = str | int | np.integer[Any] | UUID
+Id = str | int | np.integer[Any] | UUID | Item
 Ids = Id | Iterable[Id]
 Payload = Mapping[str, Any]
 Where = Mapping[str, Any]
@@ -27,6 +32,7 @@ _Code = TypeVar("_Code")
 _Message = TypeVar("_Message", bound=Message)
 _BYTES = (bytes, bytearray, memoryview)
 _FLOAT32 = np.dtype("<f4")
+_GAP = object()
 _KINDS = {
     FieldDescriptor.CPPTYPE_BOOL: "True or False",
     FieldDescriptor.CPPTYPE_DOUBLE: "a number",
@@ -96,10 +102,17 @@ def as_seconds(name: str, value: object) -> float:
 
 
 def id_of(value: object) -> str:
+    """An id as a string. An item or a hit stands for its id."""
+    if isinstance(value, Item):
+        return value.id
+    if isinstance(value, Enum):
+        value = value.value
+    elif _is_tensor(value):
+        value = _as_array("an id", value)[()]
     if not isinstance(value, ID_TYPES) or isinstance(value, bool):
         raise invalid("an id", value, "a string or an integer")
     if isinstance(value, str):
-        return as_text("an id", str.__str__(value))  # For a member of an enum, its value.
+        return as_text("an id", str.__str__(value))
     return str(value if isinstance(value, UUID) else int(value))
 
 
@@ -129,9 +142,10 @@ def ids_of(values: Ids) -> list[str]:
 
 def as_list(name: str, given: Any) -> list[Any]:
     """The elements of a collection. Those of an array, tensor or column keep their NumPy type."""
-    if isinstance(given, (*_BYTES, Mapping)) or not np.iterable(given):
+    values = _as_array(name, given) if hasattr(given, "__array__") else given
+    if isinstance(values, (*_BYTES, Mapping)) or not np.iterable(values):
         raise invalid(name, given, "a list or an array")
-    return list(np.asarray(given) if hasattr(given, "__array__") else given)
+    return list(values)
 
 
 def as_printed(number: np.floating[Any]) -> float:
@@ -141,12 +155,10 @@ def as_printed(number: np.floating[Any]) -> float:
 
 def as_numbers(values: ArrayLike, what: str) -> Numbers:
     """An array of real numbers, without a copy where it already is one."""
-    try:
-        array = np.asarray(values)
-        if array.dtype.kind == "O":  # Such as a data frame's column of lists.
-            array = np.asarray(list(values) if isinstance(values, Iterator) else array.tolist())
-    except ValueError:
-        raise RaggedError(f"the rows of {what} differ in length") from None
+    array = _as_array(what, values)
+    if array.dtype.kind == "O":  # Such as a data frame's column of lists.
+        is_lazy = isinstance(values, Iterator | ValuesView)
+        array = _as_array(what, list(cast(Any, values)) if is_lazy else array.tolist())
     if array.dtype.kind not in "biuf":
         raise InvalidArgumentError(f"{what} must hold real numbers, not {array.dtype.name}")
     return array
@@ -191,13 +203,9 @@ def json_texts(what: str, payloads: Iterable[Payload | None], ids: list[str]) ->
     texts = []
     for row, payload in enumerate(given):
         try:
-            if not isinstance(payload, _PAYLOAD_TYPES):
-                raise TypeError(f"it is a {type(payload).__name__}")
-            texts.append(_encode(payload) if payload else "{}")
-            if not texts[-1].isascii():
-                texts[-1].encode()
-        except (TypeError, ValueError, RecursionError) as error:
-            refuse(Fault(what, row, f"is not a JSON object: {error}"), ids)
+            texts.append(_json_text(payload))
+        except ValueError as error:
+            refuse(Fault(what, row, str(error)), ids)
     return texts
 
 
@@ -206,9 +214,106 @@ def _is_table(values: object) -> bool:
     return getattr(values, "ndim", 0) > 1
 
 
-def _plain(value: object) -> object:
-    if isinstance(value, np.datetime64 | date) and value != value:
-        raise ValueError("JSON has no NaT; give None")
+def _is_tensor(values: object) -> bool:
+    return hasattr(values, "detach") and hasattr(values, "is_floating_point")
+
+
+def _as_array(what: str, values: Any) -> NDArray[Any]:
+    """As `np.asarray`, but it also takes what models return.
+
+    That is torch tensors, alone or in a list, with gradients or on any device, and floats that
+    NumPy lacks, such as bfloat16.
+    """
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise RaggedError(f"the rows of {what} differ in length") from None
+    except (TypeError, RuntimeError) as error:
+        if isinstance(values, list | tuple):
+            return _as_array(what, [_as_array(what, each) for each in values])
+        if _is_tensor(values):
+            with suppress(TypeError, RuntimeError):
+                tensor = values.detach().cpu().to_dense()
+                narrow = tensor.is_floating_point() and tensor.element_size() < _FLOAT32.itemsize
+                return np.asarray(tensor.float() if narrow else tensor)
+        raise InvalidArgumentError(f"{what} cannot be read as an array: {error}") from None
+    if array.dtype.kind == "V" and np.can_cast(array.dtype, _FLOAT32):  # JAX's and TensorFlow's.
+        return array.astype(_FLOAT32)
+    return array
+
+
+def _json_text(payload: object) -> str:
+    """Raises a `ValueError` that says what is wrong with the payload."""
+    if not isinstance(payload, _PAYLOAD_TYPES):
+        raise ValueError(f"is not a JSON object: it is a {type(payload).__name__}")
+    try:
+        text = _encode(payload) if payload else "{}"
+        if not text.isascii():
+            text.encode()
+    except (TypeError, ValueError, RecursionError):  # Few payloads need the slower way.
+        return _encode(_json_value(payload, ()))
+    return text
+
+
+def _json_value(value: object, path: tuple[str | int, ...]) -> object:
+    """The value at `path`, in JSON's types. A gap is left out of an object, and null in a list."""
+    if len(path) > MAX_PAYLOAD_DEPTH:
+        raise ValueError(f"is nested more than {MAX_PAYLOAD_DEPTH} deep in {_field(path[:1])}")
+    if isinstance(value, str):
+        if utf8(value) is None:
+            raise ValueError(f"has text that is not Unicode in {_field(path)}")
+        return value
+    if value is None or isinstance(value, int):
+        return value
+    if _is_gap(value):
+        return _GAP
+    if isinstance(value, float):
+        if math.isinf(value):
+            raise ValueError(f"has {value} in {_field(path)}; JSON has only finite numbers")
+        return value
+    if isinstance(value, dict):
+        names = (_json_key(key, path) for key in value)
+        fields = zip(names, value.values(), strict=True)
+        plain = {name: _json_value(each, (*path, name)) for name, each in fields}
+        return {name: each for name, each in plain.items() if each is not _GAP}
+    if isinstance(value, list | tuple):
+        elements = (_json_value(each, (*path, at)) for at, each in enumerate(value))
+        return [None if each is _GAP else each for each in elements]
+    try:
+        return _json_value(_plain(value), path)
+    except TypeError as error:
+        raise ValueError(f"has {reprlib.repr(value)} in {_field(path)}; {error}") from None
+
+
+def _json_key(key: object, path: tuple[str | int, ...]) -> str:
+    with suppress(ValueError):
+        plain = _json_value(key, path)
+        if isinstance(plain, str):
+            return str.__str__(plain)
+        if isinstance(plain, int | float | None):
+            return _encode(plain)
+    where = f" in {_field(path)}" if path else ""
+    raise ValueError(f"has the key {reprlib.repr(key)}{where}; give Unicode text or a number")
+
+
+def _field(path: tuple[str | int, ...]) -> str:
+    """Such as `the field "sizes[2].width"`."""
+    steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
+    name = "".join(steps).removeprefix(".")
+    return f"the field {quoted(name)}"
+
+
+def _is_gap(value: object) -> bool:
+    """Whether it is how a data frame or an array says that a value is missing."""
+    if isinstance(value, float | np.datetime64 | np.timedelta64 | date):
+        return bool(value != value)  # NaN and NaT differ from themselves.
+    return value is np.ma.masked or value is getattr(sys.modules.get("pandas"), "NA", _GAP)
+
+
+def _plain(value: Any) -> object:
+    """One step from a value towards JSON's types. Raises `TypeError` if there is none."""
+    if _is_gap(value):
+        raise TypeError("JSON has no gaps")
     if isinstance(value, np.datetime64):
         return str(value)
     if isinstance(value, np.ndarray):
@@ -217,14 +322,18 @@ def _plain(value: object) -> object:
         return as_printed(value)
     if isinstance(value, np.void) and value.dtype.names:
         return [value[name] for name in value.dtype.names]
-    if isinstance(value, np.generic):
+    if isinstance(value, np.generic) and not isinstance(value, np.complexfloating):
         return value.item()
     if isinstance(value, date):
         return value.isoformat()
     if isinstance(value, Mapping):
         return dict(value)
+    if isinstance(value, Enum):
+        return value.value
     if isinstance(value, UUID):
         return str(value)
+    if _is_tensor(value):
+        return _as_array("a tensor", value)
     raise TypeError(f"JSON has no {type(value).__name__}")
 
 
