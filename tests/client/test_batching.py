@@ -96,7 +96,7 @@ def test_threads_that_wait_behind_calls_in_flight_share_the_next_call(echo):
         held = [search("hold 1"), search("hold 2")]
         eventually(lambda: len(echo.calls) == 2)
         waiting = [search(name) for name in "abcde"]
-        eventually(lambda: nf._inner._link._batcher._callers == 7)
+        eventually(lambda: nf._inner._link.channels.batcher()._callers == 7)
         echo.let_go.set()
         assert [each.result() for each in held + waiting] == ["hold 1", "hold 2", *"abcde"]
     ((method, names),) = echo.calls[2:]
@@ -150,7 +150,7 @@ def test_a_cancelled_search_leaves_the_others_and_the_last_one_cancels_their_cal
             tasks[2].cancel()
             echo.let_go.set()
             assert await ids_of(tasks[3:]) == ["hold last"]
-            batcher = nf._link._batcher
+            batcher = nf._link.channels.batcher()
             assert (batcher._callers, batcher._returning, batcher._in_flight) == (0, 0, [])
 
     asyncio.run(main())
@@ -200,10 +200,10 @@ def test_concurrent_callers_see_their_own_writes_and_errors_and_reach_every_work
 
             def reaches_both():
                 list(pool.map(items.search, np.ones((200, 2))))
-                return nf._inner._link.channels.workers == 2
+                return nf._inner._link.channels.batcher().pool.workers == 2
 
             eventually(reaches_both)
-        assert len(nf._inner._link.channels._open) == 2
+        assert len(nf._inner._link.channels.batcher().pool._open) == 2
 
 
 def test_a_batch_whose_task_is_cancelled_before_it_starts_holds_up_no_later_search(echo):

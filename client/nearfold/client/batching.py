@@ -15,10 +15,10 @@ from typing import Any
 import grpc
 
 from nearfold.client import wire
-from nearfold.client.channels import Channels
 from nearfold.client.errors import NearfoldError, SearchFailure
+from nearfold.client.pool import Pool
 from nearfold.client.results import Hits
-from nearfold.client.transports import Signal, Transport
+from nearfold.client.transports import Signal
 from nearfold.v1 import SEARCH_COUNT
 from nearfold.v1 import search_pb2 as pb
 
@@ -53,8 +53,8 @@ class _Batch:
 class Batcher:
     """One client's searches, from any number of threads, or of tasks on one event loop."""
 
-    def __init__(self, transport: Transport, channels: Channels) -> None:
-        self._transport, self._channels = transport, channels
+    def __init__(self, pool: Pool) -> None:
+        self.pool, self._transport = pool, pool.transport
         self._lock = Lock()
         self._forming: list[_Batch] = []
         self._in_flight: list[float] = []
@@ -86,7 +86,7 @@ class Batcher:
                 self._give_turns()
 
     async def _alone(self, request: bytes, timeout: float | None) -> Hits:
-        call = self._channels.next().start(request, pb.SearchResponse, timeout)
+        call = self.pool.next().start(request, pb.SearchResponse, timeout)
         return Hits.of((await self._transport.result(call)).hits)
 
     async def _await_outcome(self, search: _Search, batch: _Batch) -> Hits:
@@ -100,8 +100,7 @@ class Batcher:
                 search.gone = True
                 self._callers -= 1
                 self._returning -= search.woken
-                if not self._returning:
-                    self._give_turns()
+                self._give_turns()
                 left = not search.woken and batch not in self._forming
             if left and batch.task and all(each.gone for each in batch.searches):
                 batch.task.cancel()
@@ -121,7 +120,7 @@ class Batcher:
         with suppress(NearfoldError):  # The client is closed, as each will find out alone.
             await self._send([search for search in batch.searches if not search.gone])
             self._finish(batch)
-            await self._channels.seek_worker()
+            await self.pool.seek_worker()
 
     def _finish(self, batch: _Batch) -> None:
         """Wakes the batch's callers, whether or not it was sent."""
@@ -144,7 +143,7 @@ class Batcher:
     async def _send(self, searches: list[_Search]) -> None:
         if not searches:
             return
-        deadline, channel = min(search.deadline for search in searches), self._channels.next()
+        deadline, channel = min(search.deadline for search in searches), self.pool.next()
         request = wire.repeated(
             pb.SearchManyRequest.SEARCHES_FIELD_NUMBER, [search.request for search in searches]
         )
@@ -153,11 +152,13 @@ class Batcher:
             call = channel.start(request, pb.SearchManyResponse, _seconds_until(deadline), header)
             reply = await self._transport.result(call)
         except grpc.RpcError as failure:
+            if failure.code() is grpc.StatusCode.UNIMPLEMENTED:
+                return  # The server is too old for `SearchMany`, so each search goes alone.
             late = failure.code() is grpc.StatusCode.DEADLINE_EXCEEDED
-            for search in searches if failure.code() is not grpc.StatusCode.UNIMPLEMENTED else ():
+            for search in searches:
                 search.outcome = None if late and search.deadline > deadline else failure
             return
-        self._channels.note_worker(channel, reply)
+        self.pool.note_worker(channel, reply)
         for outcome in reply.outcomes:
             if outcome.HasField("found"):
                 found = Hits.of_batch(outcome.found.hits, outcome.found.counts)
@@ -174,17 +175,15 @@ class Batcher:
             self._forming.append(_Batch(self._transport.signal()))
         batch = self._forming[-1]
         batch.searches.append(search)
-        if not self._returning or self._is_full(batch):
-            self._give_turns()
+        self._give_turns()
         return batch
 
     def _give_turns(self) -> None:
         """Lets batches leave while there is room, but not ahead of callers who may yet join."""
         for batch in self._forming:
             if not batch.turn_at:
-                if not self._has_room(monotonic()) or (
-                    self._returning and not self._is_full(batch)
-                ):
+                may_grow = self._returning and not self._is_full(batch)
+                if may_grow or not self._has_room(monotonic()):
                     return
                 self._take_turn(batch)
                 batch.turn.set()
@@ -198,12 +197,12 @@ class Batcher:
 
         With one batch for all of them, the client and the server would each idle half the time.
         """
-        share = max(self._callers / (self._channels.workers + 1), _MIN_BATCH)
+        share = max(self._callers / (self.pool.workers + 1), _MIN_BATCH)
         return len(batch.searches) >= min(share, _MAX_BATCH)
 
     def _has_room(self, now: float) -> bool:
         """There is room for a call for each worker, and for one more on its way."""
-        most = self._channels.workers + 1
+        most = self.pool.workers + 1
         return len(self._in_flight) < most or now - self._in_flight[-most] > MAX_WAIT_SECONDS
 
 

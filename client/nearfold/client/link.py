@@ -2,19 +2,15 @@
 
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from functools import partial
 from typing import Any, TypeVar
 
 import grpc
 from google.protobuf.message import Message
 
-from nearfold.client.batching import Batcher
 from nearfold.client.channels import Channels
-from nearfold.client.errors import (
-    NearfoldError,
-    from_rpc,
-)
+from nearfold.client.errors import NearfoldError, from_rpc
 from nearfold.client.fencing import this_process
 from nearfold.client.inputs import as_seconds
 from nearfold.client.results import Hits
@@ -34,14 +30,13 @@ class Link:
         self.channels, self.transport = channels, channels.transport
         self.timeout = None if timeout is None else as_seconds("timeout", timeout)
         self._retry_for = as_seconds("retry_for", retry_for)
-        self._batcher = Batcher(self.transport, channels)
         self._reached = False
 
     async def search(self, request: SearchRequest) -> Hits:
         """As `call`. The search may share its call with others that are waiting."""
         if request.relevant or request.irrelevant:  # Fitting to marks would hold those up.
             return Hits.of((await self.call(request, SearchResponse)).hits)
-        attempt = partial(self._batcher.search, request.SerializeToString())
+        attempt = partial(self.channels.batcher().search, request.SerializeToString())
         return await self._retrying(attempt, SearchResponse, self.timeout)
 
     async def call(self, request: Message | bytes, reply: type[_Reply]) -> _Reply:
@@ -80,22 +75,19 @@ class Link:
 
     async def stream(self, request: Message, reply: type[_Reply]) -> AsyncGenerator[_Reply, None]:
         """Yields a call's replies. It retries only until the first, so that none comes twice."""
-        backoff, begun = None, False
-        while True:
-            call = self.channels.next().start(request, reply, None)
-            try:
-                async for answer in self.transport.replies(call):
-                    self._reached = begun = True
+
+        async def attempt(_: float | None) -> tuple[AsyncGenerator[_Reply, None], _Reply | None]:
+            replies = self._replies(request, reply)
+            return replies, await anext(replies, None)
+
+        replies, answer = await self._retrying(attempt, reply, None)
+        try:
+            async with aclosing(replies):
+                while answer is not None:
                     yield answer
-                return
-            except grpc.RpcError as failure:
-                if begun:
-                    raise from_rpc(failure, self.channels.address) from None
-                backoff = backoff or Backoff(self._retry_for, None)
-                await self._recover(failure, reply, backoff)
-            finally:
-                with suppress(RuntimeError):  # A stream that was dropped may outlive its loop.
-                    call.cancel()
+                    answer = await anext(replies, None)
+        except grpc.RpcError as failure:
+            raise from_rpc(failure, self.channels.address) from None
 
     async def send(
         self, requests: Iterator[Message], reply: type[Message], timeout: float | None
@@ -105,6 +97,15 @@ class Link:
             await self.transport.result(self.channels.next().start(requests, reply, timeout))
         except grpc.RpcError as failure:
             raise from_rpc(failure, self.channels.address) from None
+
+    async def _replies(self, request: Message, reply: type[_Reply]) -> AsyncGenerator[_Reply, None]:
+        call = self.channels.next().start(request, reply, None)
+        try:
+            async for answer in self.transport.replies(call):
+                yield answer
+        finally:
+            with suppress(RuntimeError):  # A stream that was dropped may outlive its loop.
+                call.cancel()
 
     async def _retrying(
         self,

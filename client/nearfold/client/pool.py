@@ -1,6 +1,5 @@
-"""A client's connections to a server, and which of them the next call takes."""
+"""A pool of connections to a server, and which of them the next call takes."""
 
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import cycle
@@ -10,25 +9,14 @@ from typing import Any
 import grpc
 from google.protobuf.message import Message
 
-from nearfold.client.addresses import is_loopback
-from nearfold.client.errors import FailedPreconditionError, InvalidArgumentError
-from nearfold.client.inputs import as_int, as_text
+from nearfold.client.endpoint import Endpoint
+from nearfold.client.errors import FailedPreconditionError
 from nearfold.client.rpcs import stubs_on
-from nearfold.client.tls import Tls
 from nearfold.client.transports import Transport
 from nearfold.v1.search_pb2 import SearchManyResponse
 
 _PROBE_SECONDS = 1.0
 _TRIES_PER_WORKER = 8  # A connection reaches a random worker. These miss one about once in 3,000.
-_OPTIONS: list[tuple[str, Any]] = [
-    ("grpc.max_receive_message_length", -1),  # The server bounds its replies.
-    ("grpc.use_local_subchannel_pool", 1),  # Or all channels would share one connection.
-    ("grpc.initial_reconnect_backoff_ms", 100),
-    ("grpc.max_reconnect_backoff_ms", 1000),
-    # Ends a call that has no deadline if its server vanishes. Servers allow a ping in 5 minutes.
-    ("grpc.keepalive_time_ms", 360_000),
-    ("grpc.http2.max_pings_without_data", 0),
-]
 
 
 class Channel:
@@ -51,27 +39,16 @@ class Channel:
         )
 
 
-class Channels:
-    """They open on first use, so after a fork or in a running event loop.
+class Pool:
+    """Connections that open on first use.
 
     Concurrent searches add one for each worker of the server that has none.
     """
 
-    def __init__(
-        self, transport: Transport, address: str, api_key: str | None, tls: bool | Tls, count: int
-    ) -> None:
-        if "://" in as_text("address", address) and address.startswith("http"):
-            raise InvalidArgumentError(f"address is {address!r}; give HOST:PORT, and tls= for TLS")
-        if not isinstance(tls, bool | Tls):
-            raise InvalidArgumentError("tls must be True, False or a Tls")
-        if as_int("connections", count) < 1:
-            raise InvalidArgumentError(f"connections is {count}; it must be at least 1")
-        self.transport, self.address, self._count = transport, address, count
+    def __init__(self, transport: Transport, endpoint: Endpoint, count: int) -> None:
+        self.transport, self._endpoint, self._count = transport, endpoint, count
         self.workers = 1
         """How many workers the connections are known to reach."""
-        self._tls = Tls() if tls is True else tls or None
-        self._credentials = self._tls.credentials() if self._tls else None
-        self._metadata = _authorization(api_key)
         self._lock = Lock()
         self._open: list[Channel] = []
         self._rotation: Iterator[Channel] | None = None
@@ -96,7 +73,10 @@ class Channels:
                     self._rotate()
 
     async def seek_worker(self) -> None:
-        """If a worker has no connection, opens one more, and keeps it if it leads to such a one."""
+        """Tries once to connect to a worker that the pool does not reach yet.
+
+        The server's kernel picks the worker, so a connection that duplicates another is closed.
+        """
         if self.workers >= self._server_workers:
             return
         with self._lock:
@@ -134,21 +114,4 @@ class Channels:
         return self._rotation
 
     def _connect(self) -> Channel:
-        module, options = self.transport.channels, _OPTIONS
-        if is_loopback(self.address):  # A proxy would get the key, and reach its own machine.
-            options = [*options, ("grpc.enable_http_proxy", 0)]
-        if self._tls is None:
-            return Channel(module.insecure_channel(self.address, options), self._metadata)
-        if self._tls.server_name:
-            options = [*options, ("grpc.ssl_target_name_override", self._tls.server_name)]
-        return Channel(
-            module.secure_channel(self.address, self._credentials, options), self._metadata
-        )
-
-
-def _authorization(api_key: str | None) -> tuple[tuple[str, str], ...]:
-    key = os.environ.get("NEARFOLD_API_KEY", "") if api_key is None else api_key
-    # A key read from a file often ends in a newline. No message may show the key.
-    if not isinstance(key, str) or not (key.isascii() and key.strip().isprintable()):
-        raise InvalidArgumentError("api_key must be a string of printable ASCII characters")
-    return (("authorization", f"Bearer {key.strip()}"),) if key.strip() else ()
+        return Channel(self._endpoint.connect(self.transport.channels), self._endpoint.metadata)

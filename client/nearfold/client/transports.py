@@ -45,6 +45,9 @@ class Asyncio:
 
     signal = _FutureSignal
 
+    loop = staticmethod(asyncio.get_running_loop)
+    """The event loop that a channel made now would be tied to."""
+
     async def detach(self, work: Coroutine[Any, Any, None], then: Callable[[], None]) -> Any:
         """Runs work in a task that outlives this caller, and calls `then` however that ends."""
         task = asyncio.create_task(work)
@@ -72,6 +75,9 @@ class Blocking:
 
     channels: Any = grpc
     signal = _LockSignal
+
+    def loop(self) -> None:
+        return None
 
     async def detach(self, work: Coroutine[Any, Any, None], then: Callable[[], None]) -> Any:
         try:
