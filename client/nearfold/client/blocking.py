@@ -80,6 +80,7 @@ class Session:
     def __init__(self, inner: AsyncSession) -> None:
         self._inner = inner
         self.id, self.collection, self.ttl = inner.id, inner.collection, inner.ttl
+        self.text = inner.text
 
     def __repr__(self) -> str:
         return f"Session({self.id!r})"
@@ -96,13 +97,25 @@ class Session:
         return self._inner.page
 
     @property
+    def page_is_sample(self) -> bool:
+        """Whether that page came from `sample`."""
+        return self._inner.page_is_sample
+
+    @property
     def round(self) -> int:
         """The number of rounds so far, as of this object's last call."""
         return self._inner.round
 
+    @property
+    def version(self) -> int:
+        """Names that round, for `expected_version`. Unlike `round`, it never comes back."""
+        return self._inner.version
+
     feedback = _blocking(AsyncSession.feedback)
     more = _blocking(AsyncSession.more)
     undo = _blocking(AsyncSession.undo)
+    sample = _blocking(AsyncSession.sample)
+    remaining = _blocking(AsyncSession.remaining)
     marks = _blocking(AsyncSession.marks)
     scroll = _iterating(AsyncSession.scroll)
     evaluate = _blocking(AsyncSession.evaluate)
@@ -130,6 +143,7 @@ class Collection:
     search = _blocking(AsyncCollection.search)
     search_batch = _blocking(AsyncCollection.search_batch)
     start_session = _opening(AsyncCollection.start_session, Session)
+    sessions = _blocking(AsyncCollection.sessions)
     project = _blocking(AsyncCollection.project)
     build_index = _blocking(AsyncCollection.build_index)
     evaluate = _blocking(AsyncCollection.evaluate)

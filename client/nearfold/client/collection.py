@@ -29,7 +29,7 @@ from nearfold.client.queries import (
 )
 from nearfold.client.reports import LiveFidelity, Report
 from nearfold.client.results import Columns, Hits, Item, Upserted, vectors_from
-from nearfold.client.session import AsyncSession
+from nearfold.client.session import AsyncSession, SessionSummary
 from nearfold.client.where import to_filter
 from nearfold.v1 import collections_pb2, fidelity_pb2, items_pb2, search_pb2, sessions_pb2
 
@@ -238,13 +238,14 @@ class AsyncCollection:
         k: int = 20,
         *,
         like: Ids | None = None,
+        text: str | None = None,
         relevant: Examples | None = None,
         irrelevant: Examples | None = None,
         include_judged: bool = False,
         ttl: float | timedelta | None = _WEEK,
         **options: Unpack[FeedbackOptions],
     ) -> AsyncSession:
-        """Starts from one or more vectors, stored items (`like`), or both.
+        """Starts from one or more vectors, stored items (`like`), words (`text`), or any mix.
 
         The session expires after `ttl` seconds without use, or never if that is None.
         """
@@ -255,12 +256,23 @@ class AsyncCollection:
             irrelevant=await examples_of("irrelevant", irrelevant, self.info),
         )
         seconds = ttl.total_seconds() if isinstance(ttl, timedelta) else ttl
-        inputs.fill(request, include_judged=include_judged, ttl_seconds=seconds)
+        inputs.fill(request, text=text, include_judged=include_judged, ttl_seconds=seconds)
         if ttl is None:
             request.never_expire = True
         put_options(request, k, options, FeedbackOptions.__optional_keys__)
         reply = await self._link.call(request, sessions_pb2.StartSessionResponse)
         return AsyncSession(self._link, reply.session)
+
+    async def sessions(self) -> list[SessionSummary]:
+        """The collection's sessions, the last started first. It needs a full key."""
+        request = sessions_pb2.ListSessionsRequest(collection=self.name)
+        listed: list[SessionSummary] = []
+        while True:
+            reply = await self._link.call(request, sessions_pb2.ListSessionsResponse)
+            listed += map(SessionSummary.of, reply.sessions)
+            if not reply.next_page_token:
+                return listed
+            request.page_token = reply.next_page_token
 
     async def project(
         self, vectors: ArrayLike, *, timeout: float | None = None

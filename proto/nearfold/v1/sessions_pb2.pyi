@@ -8,6 +8,7 @@ import collections.abc
 import google.protobuf.descriptor
 import google.protobuf.internal.containers
 import google.protobuf.message
+import google.protobuf.timestamp_pb2
 import nearfold.v1.items_pb2
 import nearfold.v1.search_pb2
 import typing
@@ -25,6 +26,9 @@ class Session(google.protobuf.message.Message):
     ROUND_FIELD_NUMBER: builtins.int
     PAGE_FIELD_NUMBER: builtins.int
     TTL_SECONDS_FIELD_NUMBER: builtins.int
+    VERSION_FIELD_NUMBER: builtins.int
+    PAGE_IS_SAMPLE_FIELD_NUMBER: builtins.int
+    TEXT_FIELD_NUMBER: builtins.int
     id: builtins.str
     """It holds 128 random bits. Whoever has it can use the session."""
     collection: builtins.str
@@ -33,6 +37,14 @@ class Session(google.protobuf.message.Message):
     """Rounds played. 0 on the first page."""
     ttl_seconds: builtins.float
     """Seconds of idleness after which it expires. Absent when it never does."""
+    version: builtins.int
+    """Names this round, for `expected_version`. It rises with every round and every undo, so unlike
+    `round` it never comes back to an earlier value.
+    """
+    page_is_sample: builtins.bool
+    """Whether the page is a sample. It is then in random order."""
+    text: builtins.str
+    """The words that it started from, if any."""
     @property
     def page(self) -> nearfold.v1.search_pb2.Hits:
         """The current page, in the order of the session's method. Distances are from the nearest example."""
@@ -45,9 +57,12 @@ class Session(google.protobuf.message.Message):
         round: builtins.int = ...,
         page: nearfold.v1.search_pb2.Hits | None = ...,
         ttl_seconds: builtins.float | None = ...,
+        version: builtins.int = ...,
+        page_is_sample: builtins.bool = ...,
+        text: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_ttl_seconds", b"_ttl_seconds", "page", b"page", "ttl_seconds", b"ttl_seconds"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_ttl_seconds", b"_ttl_seconds", "collection", b"collection", "id", b"id", "page", b"page", "round", b"round", "ttl_seconds", b"ttl_seconds"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_ttl_seconds", b"_ttl_seconds", "collection", b"collection", "id", b"id", "page", b"page", "page_is_sample", b"page_is_sample", "round", b"round", "text", b"text", "ttl_seconds", b"ttl_seconds", "version", b"version"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_ttl_seconds", b"_ttl_seconds"]) -> typing.Literal["ttl_seconds"] | None: ...
 
 global___Session = Session
@@ -66,6 +81,7 @@ class StartSessionRequest(google.protobuf.message.Message):
     NEVER_EXPIRE_FIELD_NUMBER: builtins.int
     RELEVANT_FIELD_NUMBER: builtins.int
     IRRELEVANT_FIELD_NUMBER: builtins.int
+    TEXT_FIELD_NUMBER: builtins.int
     collection: builtins.str
     """A collection or alias."""
     include_judged: builtins.bool
@@ -74,9 +90,13 @@ class StartSessionRequest(google.protobuf.message.Message):
     """Expire after this many seconds without use."""
     never_expire: builtins.bool
     """Last until closed."""
+    text: builtins.str
+    """Words to start from, alone or with examples. The collection must have `text_fields`."""
     @property
     def examples(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[nearfold.v1.search_pb2.Example]:
-        """1 to 100 things to start from. Each kind among them keeps a share of every page."""
+        """Up to 100 things to start from, and at least one unless there is `text`. Each kind among them
+        keeps a share of every page.
+        """
 
     @property
     def options(self) -> nearfold.v1.search_pb2.SearchOptions:
@@ -111,9 +131,13 @@ class StartSessionRequest(google.protobuf.message.Message):
         never_expire: builtins.bool = ...,
         relevant: collections.abc.Iterable[nearfold.v1.search_pb2.Example] | None = ...,
         irrelevant: collections.abc.Iterable[nearfold.v1.search_pb2.Example] | None = ...,
+        text: builtins.str | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["expiry", b"expiry", "method", b"method", "never_expire", b"never_expire", "options", b"options", "parts", b"parts", "ttl_seconds", b"ttl_seconds"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["collection", b"collection", "examples", b"examples", "expiry", b"expiry", "include_judged", b"include_judged", "irrelevant", b"irrelevant", "method", b"method", "never_expire", b"never_expire", "options", b"options", "parts", b"parts", "relevant", b"relevant", "ttl_seconds", b"ttl_seconds"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_text", b"_text", "expiry", b"expiry", "method", b"method", "never_expire", b"never_expire", "options", b"options", "parts", b"parts", "text", b"text", "ttl_seconds", b"ttl_seconds"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_text", b"_text", "collection", b"collection", "examples", b"examples", "expiry", b"expiry", "include_judged", b"include_judged", "irrelevant", b"irrelevant", "method", b"method", "never_expire", b"never_expire", "options", b"options", "parts", b"parts", "relevant", b"relevant", "text", b"text", "ttl_seconds", b"ttl_seconds"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_text", b"_text"]) -> typing.Literal["text"] | None: ...
+    @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["expiry", b"expiry"]) -> typing.Literal["ttl_seconds", "never_expire"] | None: ...
 
 global___StartSessionRequest = StartSessionRequest
@@ -142,14 +166,18 @@ class GetSessionRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     SESSION_FIELD_NUMBER: builtins.int
+    OMIT_VECTORS_FIELD_NUMBER: builtins.int
     session: builtins.str
     """The session's id."""
+    omit_vectors: builtins.bool
+    """Leave out the vectors of the examples and marks that have ids."""
     def __init__(
         self,
         *,
         session: builtins.str = ...,
+        omit_vectors: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["session", b"session"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["omit_vectors", b"omit_vectors", "session", b"session"]) -> None: ...
 
 global___GetSessionRequest = GetSessionRequest
 
@@ -161,6 +189,13 @@ class GetSessionResponse(google.protobuf.message.Message):
     EXAMPLES_FIELD_NUMBER: builtins.int
     RELEVANT_FIELD_NUMBER: builtins.int
     IRRELEVANT_FIELD_NUMBER: builtins.int
+    OPTIONS_FIELD_NUMBER: builtins.int
+    PARTS_FIELD_NUMBER: builtins.int
+    METHOD_FIELD_NUMBER: builtins.int
+    INCLUDE_JUDGED_FIELD_NUMBER: builtins.int
+    SAMPLE_FIELD_NUMBER: builtins.int
+    include_judged: builtins.bool
+    """Whether its pages may show marked items and the examples."""
     @property
     def session(self) -> global___Session:
         """The session. Its page lacks items that have since been deleted or left the filter."""
@@ -177,6 +212,24 @@ class GetSessionResponse(google.protobuf.message.Message):
     def irrelevant(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[nearfold.v1.search_pb2.Example]:
         """The same for those marked not relevant."""
 
+    @property
+    def options(self) -> nearfold.v1.search_pb2.SearchOptions:
+        """The options of its pages, with its filter. The filter may be spelled otherwise than it was
+        given, and matches the same items.
+        """
+
+    @property
+    def parts(self) -> nearfold.v1.items_pb2.Parts:
+        """What its pages return of each hit."""
+
+    @property
+    def method(self) -> nearfold.v1.search_pb2.Method:
+        """How its marks rank."""
+
+    @property
+    def sample(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The items of its latest sample, marked or not, in the order in which to mark them."""
+
     def __init__(
         self,
         *,
@@ -184,9 +237,14 @@ class GetSessionResponse(google.protobuf.message.Message):
         examples: collections.abc.Iterable[nearfold.v1.search_pb2.Example] | None = ...,
         relevant: collections.abc.Iterable[nearfold.v1.search_pb2.Example] | None = ...,
         irrelevant: collections.abc.Iterable[nearfold.v1.search_pb2.Example] | None = ...,
+        options: nearfold.v1.search_pb2.SearchOptions | None = ...,
+        parts: nearfold.v1.items_pb2.Parts | None = ...,
+        method: nearfold.v1.search_pb2.Method | None = ...,
+        include_judged: builtins.bool = ...,
+        sample: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["session", b"session"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["examples", b"examples", "irrelevant", b"irrelevant", "relevant", b"relevant", "session", b"session"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["method", b"method", "options", b"options", "parts", b"parts", "session", b"session"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["examples", b"examples", "include_judged", b"include_judged", "irrelevant", b"irrelevant", "method", b"method", "options", b"options", "parts", b"parts", "relevant", b"relevant", "sample", b"sample", "session", b"session"]) -> None: ...
 
 global___GetSessionResponse = GetSessionResponse
 
@@ -200,12 +258,20 @@ class FeedbackRequest(google.protobuf.message.Message):
     WITHDRAW_FIELD_NUMBER: builtins.int
     REQUEST_ID_FIELD_NUMBER: builtins.int
     ONLY_UNSEEN_FIELD_NUMBER: builtins.int
+    EXPECTED_VERSION_FIELD_NUMBER: builtins.int
+    KEEP_PAGE_FIELD_NUMBER: builtins.int
     session: builtins.str
     """The session's id."""
     request_id: builtins.str
     """Makes a retry safe: a call that repeats an id changes nothing, and returns the current page."""
     only_unseen: builtins.bool
     """Leave out every item that the session has shown, as More does."""
+    expected_version: builtins.int
+    """The `version` of the round that the caller last saw. If the session has moved on, the call
+    fails with FAILED_PRECONDITION and changes nothing. A repeated `request_id` still succeeds.
+    """
+    keep_page: builtins.bool
+    """Store the marks, and stay on the current page. It counts as a round, which Undo takes back."""
     @property
     def relevant(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[nearfold.v1.search_pb2.Example]:
         """What is wanted. A new mark replaces an item's earlier one. An item that was shown and has
@@ -229,8 +295,12 @@ class FeedbackRequest(google.protobuf.message.Message):
         withdraw: collections.abc.Iterable[nearfold.v1.search_pb2.Example] | None = ...,
         request_id: builtins.str = ...,
         only_unseen: builtins.bool = ...,
+        expected_version: builtins.int | None = ...,
+        keep_page: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["irrelevant", b"irrelevant", "only_unseen", b"only_unseen", "relevant", b"relevant", "request_id", b"request_id", "session", b"session", "withdraw", b"withdraw"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_expected_version", b"_expected_version", "expected_version", b"expected_version"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_expected_version", b"_expected_version", "expected_version", b"expected_version", "irrelevant", b"irrelevant", "keep_page", b"keep_page", "only_unseen", b"only_unseen", "relevant", b"relevant", "request_id", b"request_id", "session", b"session", "withdraw", b"withdraw"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_expected_version", b"_expected_version"]) -> typing.Literal["expected_version"] | None: ...
 
 global___FeedbackRequest = FeedbackRequest
 
@@ -259,17 +329,23 @@ class MoreRequest(google.protobuf.message.Message):
 
     SESSION_FIELD_NUMBER: builtins.int
     REQUEST_ID_FIELD_NUMBER: builtins.int
+    EXPECTED_VERSION_FIELD_NUMBER: builtins.int
     session: builtins.str
     """The session's id."""
     request_id: builtins.str
     """Makes a retry safe, as in Feedback."""
+    expected_version: builtins.int
+    """Refuse the call if the session has moved on from this version, as in Feedback."""
     def __init__(
         self,
         *,
         session: builtins.str = ...,
         request_id: builtins.str = ...,
+        expected_version: builtins.int | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["request_id", b"request_id", "session", b"session"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_expected_version", b"_expected_version", "expected_version", b"expected_version"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_expected_version", b"_expected_version", "expected_version", b"expected_version", "request_id", b"request_id", "session", b"session"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_expected_version", b"_expected_version"]) -> typing.Literal["expected_version"] | None: ...
 
 global___MoreRequest = MoreRequest
 
@@ -298,17 +374,23 @@ class UndoRequest(google.protobuf.message.Message):
 
     SESSION_FIELD_NUMBER: builtins.int
     REQUEST_ID_FIELD_NUMBER: builtins.int
+    EXPECTED_VERSION_FIELD_NUMBER: builtins.int
     session: builtins.str
     """The session's id."""
     request_id: builtins.str
     """Makes a retry safe, as in Feedback."""
+    expected_version: builtins.int
+    """Refuse the call if the session has moved on from this version, as in Feedback."""
     def __init__(
         self,
         *,
         session: builtins.str = ...,
         request_id: builtins.str = ...,
+        expected_version: builtins.int | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["request_id", b"request_id", "session", b"session"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_expected_version", b"_expected_version", "expected_version", b"expected_version"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_expected_version", b"_expected_version", "expected_version", b"expected_version", "request_id", b"request_id", "session", b"session"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_expected_version", b"_expected_version"]) -> typing.Literal["expected_version"] | None: ...
 
 global___UndoRequest = UndoRequest
 
@@ -330,6 +412,124 @@ class UndoResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["session", b"session"]) -> None: ...
 
 global___UndoResponse = UndoResponse
+
+@typing.final
+class SampleSessionRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SESSION_FIELD_NUMBER: builtins.int
+    SIZE_FIELD_NUMBER: builtins.int
+    REQUEST_ID_FIELD_NUMBER: builtins.int
+    EXPECTED_VERSION_FIELD_NUMBER: builtins.int
+    SEED_FIELD_NUMBER: builtins.int
+    session: builtins.str
+    """The session's id."""
+    size: builtins.int
+    """How many items to draw, from 1 to 1,000. Default 200. Fewer come only if fewer are unmarked."""
+    request_id: builtins.str
+    """Makes a retry safe, as in Feedback."""
+    expected_version: builtins.int
+    """Refuse the call if the session has moved on from this version, as in Feedback."""
+    seed: builtins.int
+    """Makes the draw repeatable. By default it follows from the session's id."""
+    def __init__(
+        self,
+        *,
+        session: builtins.str = ...,
+        size: builtins.int | None = ...,
+        request_id: builtins.str = ...,
+        expected_version: builtins.int | None = ...,
+        seed: builtins.int | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_expected_version", b"_expected_version", "_seed", b"_seed", "_size", b"_size", "expected_version", b"expected_version", "seed", b"seed", "size", b"size"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_expected_version", b"_expected_version", "_seed", b"_seed", "_size", b"_size", "expected_version", b"expected_version", "request_id", b"request_id", "seed", b"seed", "session", b"session", "size", b"size"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_expected_version", b"_expected_version"]) -> typing.Literal["expected_version"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_seed", b"_seed"]) -> typing.Literal["seed"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_size", b"_size"]) -> typing.Literal["size"] | None: ...
+
+global___SampleSessionRequest = SampleSessionRequest
+
+@typing.final
+class SampleSessionResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SESSION_FIELD_NUMBER: builtins.int
+    @property
+    def session(self) -> global___Session:
+        """The session, with the sample for its page. Mark it from the top down, skipping none."""
+
+    def __init__(
+        self,
+        *,
+        session: global___Session | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["session", b"session"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["session", b"session"]) -> None: ...
+
+global___SampleSessionResponse = SampleSessionResponse
+
+@typing.final
+class EstimateRemainingRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SESSION_FIELD_NUMBER: builtins.int
+    session: builtins.str
+    """The session's id."""
+    def __init__(
+        self,
+        *,
+        session: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["session", b"session"]) -> None: ...
+
+global___EstimateRemainingRequest = EstimateRemainingRequest
+
+@typing.final
+class EstimateRemainingResponse(google.protobuf.message.Message):
+    """Every figure counts only items that are stored now, and that the session's options allow."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    FOUND_FIELD_NUMBER: builtins.int
+    ESTIMATE_FIELD_NUMBER: builtins.int
+    LOW_FIELD_NUMBER: builtins.int
+    HIGH_FIELD_NUMBER: builtins.int
+    UNMARKED_FIELD_NUMBER: builtins.int
+    SAMPLED_FIELD_NUMBER: builtins.int
+    PENDING_FIELD_NUMBER: builtins.int
+    found: builtins.int
+    """Items marked relevant, with the examples that are stored items."""
+    estimate: builtins.float
+    """How many of the unmarked items are relevant. Absent until enough of a sample is marked."""
+    low: builtins.int
+    """The lower end of a 90% interval for that number."""
+    high: builtins.int
+    """Its upper end. Without a marked sample, it is `unmarked`."""
+    unmarked: builtins.int
+    """Items that have no mark."""
+    sampled: builtins.int
+    """Sampled items that have a mark."""
+    pending: builtins.int
+    """Sampled items that have none yet. Each widens the interval."""
+    def __init__(
+        self,
+        *,
+        found: builtins.int = ...,
+        estimate: builtins.float | None = ...,
+        low: builtins.int = ...,
+        high: builtins.int = ...,
+        unmarked: builtins.int = ...,
+        sampled: builtins.int = ...,
+        pending: builtins.int = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_estimate", b"_estimate", "estimate", b"estimate"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_estimate", b"_estimate", "estimate", b"estimate", "found", b"found", "high", b"high", "low", b"low", "pending", b"pending", "sampled", b"sampled", "unmarked", b"unmarked"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_estimate", b"_estimate"]) -> typing.Literal["estimate"] | None: ...
+
+global___EstimateRemainingResponse = EstimateRemainingResponse
 
 @typing.final
 class ScrollSessionRequest(google.protobuf.message.Message):
@@ -377,6 +577,169 @@ class ScrollSessionResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["hits", b"hits"]) -> None: ...
 
 global___ScrollSessionResponse = ScrollSessionResponse
+
+@typing.final
+class ListSessionItemsRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SESSION_FIELD_NUMBER: builtins.int
+    MIN_RELEVANCE_FIELD_NUMBER: builtins.int
+    PARTS_FIELD_NUMBER: builtins.int
+    PAGE_SIZE_FIELD_NUMBER: builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    session: builtins.str
+    """The session's id."""
+    min_relevance: builtins.float
+    """As in ScrollSession."""
+    page_size: builtins.int
+    """From 1 to 10,000. Default 100."""
+    page_token: builtins.str
+    """The last reply's `next_page_token`. No item comes twice, even if the session changes meanwhile."""
+    @property
+    def parts(self) -> nearfold.v1.items_pb2.Parts:
+        """What to return of each item."""
+
+    def __init__(
+        self,
+        *,
+        session: builtins.str = ...,
+        min_relevance: builtins.float | None = ...,
+        parts: nearfold.v1.items_pb2.Parts | None = ...,
+        page_size: builtins.int | None = ...,
+        page_token: builtins.str = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_min_relevance", b"_min_relevance", "_page_size", b"_page_size", "min_relevance", b"min_relevance", "page_size", b"page_size", "parts", b"parts"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_min_relevance", b"_min_relevance", "_page_size", b"_page_size", "min_relevance", b"min_relevance", "page_size", b"page_size", "page_token", b"page_token", "parts", b"parts", "session", b"session"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_min_relevance", b"_min_relevance"]) -> typing.Literal["min_relevance"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_page_size", b"_page_size"]) -> typing.Literal["page_size"] | None: ...
+
+global___ListSessionItemsRequest = ListSessionItemsRequest
+
+@typing.final
+class ListSessionItemsResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    HITS_FIELD_NUMBER: builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    next_page_token: builtins.str
+    """Empty after the last page."""
+    @property
+    def hits(self) -> nearfold.v1.search_pb2.Hits:
+        """The next items, in no set order. The last page may have none."""
+
+    def __init__(
+        self,
+        *,
+        hits: nearfold.v1.search_pb2.Hits | None = ...,
+        next_page_token: builtins.str = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["hits", b"hits"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["hits", b"hits", "next_page_token", b"next_page_token"]) -> None: ...
+
+global___ListSessionItemsResponse = ListSessionItemsResponse
+
+@typing.final
+class ListSessionsRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    COLLECTION_FIELD_NUMBER: builtins.int
+    PAGE_SIZE_FIELD_NUMBER: builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    collection: builtins.str
+    """A collection or alias."""
+    page_size: builtins.int
+    """From 1 to 100. Default 100."""
+    page_token: builtins.str
+    """The last reply's `next_page_token`."""
+    def __init__(
+        self,
+        *,
+        collection: builtins.str = ...,
+        page_size: builtins.int | None = ...,
+        page_token: builtins.str = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_page_size", b"_page_size", "page_size", b"page_size"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_page_size", b"_page_size", "collection", b"collection", "page_size", b"page_size", "page_token", b"page_token"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_page_size", b"_page_size"]) -> typing.Literal["page_size"] | None: ...
+
+global___ListSessionsRequest = ListSessionsRequest
+
+@typing.final
+class ListSessionsResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SESSIONS_FIELD_NUMBER: builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    next_page_token: builtins.str
+    """Empty after the last page."""
+    @property
+    def sessions(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___SessionSummary]:
+        """The next sessions."""
+
+    def __init__(
+        self,
+        *,
+        sessions: collections.abc.Iterable[global___SessionSummary] | None = ...,
+        next_page_token: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["next_page_token", b"next_page_token", "sessions", b"sessions"]) -> None: ...
+
+global___ListSessionsResponse = ListSessionsResponse
+
+@typing.final
+class SessionSummary(google.protobuf.message.Message):
+    """Enough of a session to tell it from the others."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ID_FIELD_NUMBER: builtins.int
+    ROUND_FIELD_NUMBER: builtins.int
+    TEXT_FIELD_NUMBER: builtins.int
+    LIKE_FIELD_NUMBER: builtins.int
+    RELEVANT_FIELD_NUMBER: builtins.int
+    IRRELEVANT_FIELD_NUMBER: builtins.int
+    START_TIME_FIELD_NUMBER: builtins.int
+    EXPIRE_TIME_FIELD_NUMBER: builtins.int
+    id: builtins.str
+    """Its id."""
+    round: builtins.int
+    """Rounds played."""
+    text: builtins.str
+    """The words that it started from, if any."""
+    relevant: builtins.int
+    """How many marks say relevant."""
+    irrelevant: builtins.int
+    """How many say not relevant."""
+    @property
+    def like(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The stored items that it started from."""
+
+    @property
+    def start_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """When it was started. Absent for a session from a release that did not record that."""
+
+    @property
+    def expire_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """When it expires, unless it is used before. Absent when it never does."""
+
+    def __init__(
+        self,
+        *,
+        id: builtins.str = ...,
+        round: builtins.int = ...,
+        text: builtins.str = ...,
+        like: collections.abc.Iterable[builtins.str] | None = ...,
+        relevant: builtins.int = ...,
+        irrelevant: builtins.int = ...,
+        start_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        expire_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["expire_time", b"expire_time", "start_time", b"start_time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["expire_time", b"expire_time", "id", b"id", "irrelevant", b"irrelevant", "like", b"like", "relevant", b"relevant", "round", b"round", "start_time", b"start_time", "text", b"text"]) -> None: ...
+
+global___SessionSummary = SessionSummary
 
 @typing.final
 class CloseSessionRequest(google.protobuf.message.Message):

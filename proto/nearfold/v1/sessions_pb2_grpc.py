@@ -63,10 +63,30 @@ class SessionServiceStub(object):
                 request_serializer=nearfold_dot_v1_dot_sessions__pb2.UndoRequest.SerializeToString,
                 response_deserializer=nearfold_dot_v1_dot_sessions__pb2.UndoResponse.FromString,
                 _registered_method=True)
+        self.SampleSession = channel.unary_unary(
+                '/nearfold.v1.SessionService/SampleSession',
+                request_serializer=nearfold_dot_v1_dot_sessions__pb2.SampleSessionRequest.SerializeToString,
+                response_deserializer=nearfold_dot_v1_dot_sessions__pb2.SampleSessionResponse.FromString,
+                _registered_method=True)
+        self.EstimateRemaining = channel.unary_unary(
+                '/nearfold.v1.SessionService/EstimateRemaining',
+                request_serializer=nearfold_dot_v1_dot_sessions__pb2.EstimateRemainingRequest.SerializeToString,
+                response_deserializer=nearfold_dot_v1_dot_sessions__pb2.EstimateRemainingResponse.FromString,
+                _registered_method=True)
         self.ScrollSession = channel.unary_stream(
                 '/nearfold.v1.SessionService/ScrollSession',
                 request_serializer=nearfold_dot_v1_dot_sessions__pb2.ScrollSessionRequest.SerializeToString,
                 response_deserializer=nearfold_dot_v1_dot_sessions__pb2.ScrollSessionResponse.FromString,
+                _registered_method=True)
+        self.ListSessionItems = channel.unary_unary(
+                '/nearfold.v1.SessionService/ListSessionItems',
+                request_serializer=nearfold_dot_v1_dot_sessions__pb2.ListSessionItemsRequest.SerializeToString,
+                response_deserializer=nearfold_dot_v1_dot_sessions__pb2.ListSessionItemsResponse.FromString,
+                _registered_method=True)
+        self.ListSessions = channel.unary_unary(
+                '/nearfold.v1.SessionService/ListSessions',
+                request_serializer=nearfold_dot_v1_dot_sessions__pb2.ListSessionsRequest.SerializeToString,
+                response_deserializer=nearfold_dot_v1_dot_sessions__pb2.ListSessionsResponse.FromString,
                 _registered_method=True)
         self.CloseSession = channel.unary_unary(
                 '/nearfold.v1.SessionService/CloseSession',
@@ -90,7 +110,7 @@ class SessionServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def GetSession(self, request, context):
-        """Reads a session back: its last page, and its marks.
+        """Reads a session back: its last page, its marks, and what it was started with.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -119,8 +139,38 @@ class SessionServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def SampleSession(self, request, context):
+        """Returns a page of unmarked items drawn at random, to be marked with Feedback like any page.
+        Their marks are what EstimateRemaining goes by. It counts as a round.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def EstimateRemaining(self, request, context):
+        """Estimates how many relevant items are still unmarked, from the marks on the session's samples.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ScrollSession(self, request, context):
         """Streams every item that the session now takes for relevant, in no set order.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListSessionItems(self, request, context):
+        """Returns the items of ScrollSession a page at a time, which also works over HTTP.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListSessions(self, request, context):
+        """Lists a collection's sessions, the last started first. It needs a full key, since an id is all
+        that it takes to use a session. It does not put off their expiry.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -161,10 +211,30 @@ def add_SessionServiceServicer_to_server(servicer, server):
                     request_deserializer=nearfold_dot_v1_dot_sessions__pb2.UndoRequest.FromString,
                     response_serializer=nearfold_dot_v1_dot_sessions__pb2.UndoResponse.SerializeToString,
             ),
+            'SampleSession': grpc.unary_unary_rpc_method_handler(
+                    servicer.SampleSession,
+                    request_deserializer=nearfold_dot_v1_dot_sessions__pb2.SampleSessionRequest.FromString,
+                    response_serializer=nearfold_dot_v1_dot_sessions__pb2.SampleSessionResponse.SerializeToString,
+            ),
+            'EstimateRemaining': grpc.unary_unary_rpc_method_handler(
+                    servicer.EstimateRemaining,
+                    request_deserializer=nearfold_dot_v1_dot_sessions__pb2.EstimateRemainingRequest.FromString,
+                    response_serializer=nearfold_dot_v1_dot_sessions__pb2.EstimateRemainingResponse.SerializeToString,
+            ),
             'ScrollSession': grpc.unary_stream_rpc_method_handler(
                     servicer.ScrollSession,
                     request_deserializer=nearfold_dot_v1_dot_sessions__pb2.ScrollSessionRequest.FromString,
                     response_serializer=nearfold_dot_v1_dot_sessions__pb2.ScrollSessionResponse.SerializeToString,
+            ),
+            'ListSessionItems': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListSessionItems,
+                    request_deserializer=nearfold_dot_v1_dot_sessions__pb2.ListSessionItemsRequest.FromString,
+                    response_serializer=nearfold_dot_v1_dot_sessions__pb2.ListSessionItemsResponse.SerializeToString,
+            ),
+            'ListSessions': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListSessions,
+                    request_deserializer=nearfold_dot_v1_dot_sessions__pb2.ListSessionsRequest.FromString,
+                    response_serializer=nearfold_dot_v1_dot_sessions__pb2.ListSessionsResponse.SerializeToString,
             ),
             'CloseSession': grpc.unary_unary_rpc_method_handler(
                     servicer.CloseSession,
@@ -322,6 +392,60 @@ class SessionService(object):
             _registered_method=True)
 
     @staticmethod
+    def SampleSession(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/nearfold.v1.SessionService/SampleSession',
+            nearfold_dot_v1_dot_sessions__pb2.SampleSessionRequest.SerializeToString,
+            nearfold_dot_v1_dot_sessions__pb2.SampleSessionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EstimateRemaining(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/nearfold.v1.SessionService/EstimateRemaining',
+            nearfold_dot_v1_dot_sessions__pb2.EstimateRemainingRequest.SerializeToString,
+            nearfold_dot_v1_dot_sessions__pb2.EstimateRemainingResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def ScrollSession(request,
             target,
             options=(),
@@ -338,6 +462,60 @@ class SessionService(object):
             '/nearfold.v1.SessionService/ScrollSession',
             nearfold_dot_v1_dot_sessions__pb2.ScrollSessionRequest.SerializeToString,
             nearfold_dot_v1_dot_sessions__pb2.ScrollSessionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListSessionItems(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/nearfold.v1.SessionService/ListSessionItems',
+            nearfold_dot_v1_dot_sessions__pb2.ListSessionItemsRequest.SerializeToString,
+            nearfold_dot_v1_dot_sessions__pb2.ListSessionItemsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListSessions(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/nearfold.v1.SessionService/ListSessions',
+            nearfold_dot_v1_dot_sessions__pb2.ListSessionsRequest.SerializeToString,
+            nearfold_dot_v1_dot_sessions__pb2.ListSessionsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -35,7 +35,7 @@ class SessionServiceStub:
         nearfold.v1.sessions_pb2.GetSessionRequest,
         nearfold.v1.sessions_pb2.GetSessionResponse,
     ]
-    """Reads a session back: its last page, and its marks."""
+    """Reads a session back: its last page, its marks, and what it was started with."""
 
     Feedback: grpc.UnaryUnaryMultiCallable[
         nearfold.v1.sessions_pb2.FeedbackRequest,
@@ -59,11 +59,39 @@ class SessionServiceStub:
     the first page.
     """
 
+    SampleSession: grpc.UnaryUnaryMultiCallable[
+        nearfold.v1.sessions_pb2.SampleSessionRequest,
+        nearfold.v1.sessions_pb2.SampleSessionResponse,
+    ]
+    """Returns a page of unmarked items drawn at random, to be marked with Feedback like any page.
+    Their marks are what EstimateRemaining goes by. It counts as a round.
+    """
+
+    EstimateRemaining: grpc.UnaryUnaryMultiCallable[
+        nearfold.v1.sessions_pb2.EstimateRemainingRequest,
+        nearfold.v1.sessions_pb2.EstimateRemainingResponse,
+    ]
+    """Estimates how many relevant items are still unmarked, from the marks on the session's samples."""
+
     ScrollSession: grpc.UnaryStreamMultiCallable[
         nearfold.v1.sessions_pb2.ScrollSessionRequest,
         nearfold.v1.sessions_pb2.ScrollSessionResponse,
     ]
     """Streams every item that the session now takes for relevant, in no set order."""
+
+    ListSessionItems: grpc.UnaryUnaryMultiCallable[
+        nearfold.v1.sessions_pb2.ListSessionItemsRequest,
+        nearfold.v1.sessions_pb2.ListSessionItemsResponse,
+    ]
+    """Returns the items of ScrollSession a page at a time, which also works over HTTP."""
+
+    ListSessions: grpc.UnaryUnaryMultiCallable[
+        nearfold.v1.sessions_pb2.ListSessionsRequest,
+        nearfold.v1.sessions_pb2.ListSessionsResponse,
+    ]
+    """Lists a collection's sessions, the last started first. It needs a full key, since an id is all
+    that it takes to use a session. It does not put off their expiry.
+    """
 
     CloseSession: grpc.UnaryUnaryMultiCallable[
         nearfold.v1.sessions_pb2.CloseSessionRequest,
@@ -88,7 +116,7 @@ class SessionServiceAsyncStub:
         nearfold.v1.sessions_pb2.GetSessionRequest,
         nearfold.v1.sessions_pb2.GetSessionResponse,
     ]
-    """Reads a session back: its last page, and its marks."""
+    """Reads a session back: its last page, its marks, and what it was started with."""
 
     Feedback: grpc.aio.UnaryUnaryMultiCallable[
         nearfold.v1.sessions_pb2.FeedbackRequest,
@@ -112,11 +140,39 @@ class SessionServiceAsyncStub:
     the first page.
     """
 
+    SampleSession: grpc.aio.UnaryUnaryMultiCallable[
+        nearfold.v1.sessions_pb2.SampleSessionRequest,
+        nearfold.v1.sessions_pb2.SampleSessionResponse,
+    ]
+    """Returns a page of unmarked items drawn at random, to be marked with Feedback like any page.
+    Their marks are what EstimateRemaining goes by. It counts as a round.
+    """
+
+    EstimateRemaining: grpc.aio.UnaryUnaryMultiCallable[
+        nearfold.v1.sessions_pb2.EstimateRemainingRequest,
+        nearfold.v1.sessions_pb2.EstimateRemainingResponse,
+    ]
+    """Estimates how many relevant items are still unmarked, from the marks on the session's samples."""
+
     ScrollSession: grpc.aio.UnaryStreamMultiCallable[
         nearfold.v1.sessions_pb2.ScrollSessionRequest,
         nearfold.v1.sessions_pb2.ScrollSessionResponse,
     ]
     """Streams every item that the session now takes for relevant, in no set order."""
+
+    ListSessionItems: grpc.aio.UnaryUnaryMultiCallable[
+        nearfold.v1.sessions_pb2.ListSessionItemsRequest,
+        nearfold.v1.sessions_pb2.ListSessionItemsResponse,
+    ]
+    """Returns the items of ScrollSession a page at a time, which also works over HTTP."""
+
+    ListSessions: grpc.aio.UnaryUnaryMultiCallable[
+        nearfold.v1.sessions_pb2.ListSessionsRequest,
+        nearfold.v1.sessions_pb2.ListSessionsResponse,
+    ]
+    """Lists a collection's sessions, the last started first. It needs a full key, since an id is all
+    that it takes to use a session. It does not put off their expiry.
+    """
 
     CloseSession: grpc.aio.UnaryUnaryMultiCallable[
         nearfold.v1.sessions_pb2.CloseSessionRequest,
@@ -145,7 +201,7 @@ class SessionServiceServicer(metaclass=abc.ABCMeta):
         request: nearfold.v1.sessions_pb2.GetSessionRequest,
         context: _ServicerContext,
     ) -> typing.Union[nearfold.v1.sessions_pb2.GetSessionResponse, collections.abc.Awaitable[nearfold.v1.sessions_pb2.GetSessionResponse]]:
-        """Reads a session back: its last page, and its marks."""
+        """Reads a session back: its last page, its marks, and what it was started with."""
 
     @abc.abstractmethod
     def Feedback(
@@ -176,12 +232,48 @@ class SessionServiceServicer(metaclass=abc.ABCMeta):
         """
 
     @abc.abstractmethod
+    def SampleSession(
+        self,
+        request: nearfold.v1.sessions_pb2.SampleSessionRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[nearfold.v1.sessions_pb2.SampleSessionResponse, collections.abc.Awaitable[nearfold.v1.sessions_pb2.SampleSessionResponse]]:
+        """Returns a page of unmarked items drawn at random, to be marked with Feedback like any page.
+        Their marks are what EstimateRemaining goes by. It counts as a round.
+        """
+
+    @abc.abstractmethod
+    def EstimateRemaining(
+        self,
+        request: nearfold.v1.sessions_pb2.EstimateRemainingRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[nearfold.v1.sessions_pb2.EstimateRemainingResponse, collections.abc.Awaitable[nearfold.v1.sessions_pb2.EstimateRemainingResponse]]:
+        """Estimates how many relevant items are still unmarked, from the marks on the session's samples."""
+
+    @abc.abstractmethod
     def ScrollSession(
         self,
         request: nearfold.v1.sessions_pb2.ScrollSessionRequest,
         context: _ServicerContext,
     ) -> typing.Union[collections.abc.Iterator[nearfold.v1.sessions_pb2.ScrollSessionResponse], collections.abc.AsyncIterator[nearfold.v1.sessions_pb2.ScrollSessionResponse]]:
         """Streams every item that the session now takes for relevant, in no set order."""
+
+    @abc.abstractmethod
+    def ListSessionItems(
+        self,
+        request: nearfold.v1.sessions_pb2.ListSessionItemsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[nearfold.v1.sessions_pb2.ListSessionItemsResponse, collections.abc.Awaitable[nearfold.v1.sessions_pb2.ListSessionItemsResponse]]:
+        """Returns the items of ScrollSession a page at a time, which also works over HTTP."""
+
+    @abc.abstractmethod
+    def ListSessions(
+        self,
+        request: nearfold.v1.sessions_pb2.ListSessionsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[nearfold.v1.sessions_pb2.ListSessionsResponse, collections.abc.Awaitable[nearfold.v1.sessions_pb2.ListSessionsResponse]]:
+        """Lists a collection's sessions, the last started first. It needs a full key, since an id is all
+        that it takes to use a session. It does not put off their expiry.
+        """
 
     @abc.abstractmethod
     def CloseSession(

@@ -10,6 +10,8 @@ from nearfold.index.errors import InvalidInputError, NotReadyError
 from nearfold.index.feedback import Method
 from nearfold.index.limits import MAX_SESSION_K
 from nearfold.index.query.marks import Mark, resolve
+from nearfold.index.sessions.items import RelevantItems
+from nearfold.index.sessions.sampling import draw_sample
 from nearfold.index.sessions.spec import SessionSpec
 from nearfold.index.sessions.state import SessionState
 from nearfold.index.storage.session_store import (
@@ -34,10 +36,35 @@ class Session:
     id: str
     collection: str
     round: int
+    version: int
     ttl: float | None
     spec: SessionSpec
     marks: list[StoredMark]
     page: Hits
+    page_is_sample: bool
+    sample: list[str]
+    """The items of its latest sample."""
+
+
+@dataclass(frozen=True)
+class Guard:
+    """What keeps a change from being made twice, or to a round that its caller has not seen."""
+
+    request_id: str = ""
+    expected_version: int | None = None
+
+    def __post_init__(self) -> None:
+        check_range("the length of request_id", len(self.request_id), 0, MAX_ID_BYTES)
+
+    def check(self, stored: StoredSession) -> None:
+        if self.expected_version not in (None, stored.version):
+            raise NotReadyError(
+                f"the session is at version {stored.version} (round {len(stored.rounds) - 1}), not"
+                f" the expected {self.expected_version}; nothing was changed, so read it again"
+            )
+
+
+_UNGUARDED = Guard()
 
 
 class Sessions:
@@ -55,6 +82,7 @@ class Sessions:
         examples: Sequence[Mark],
         marks: Sequence[Mark] = (),
         *,
+        text: str | None = None,
         method: Method,
         options: SearchOptions,
         include: Include,
@@ -66,54 +94,65 @@ class Sessions:
             check_range("ttl", ttl, 0.001, _LONGEST_TTL)
         if options.allow_partial:
             raise InvalidInputError("allow_partial does not go with sessions, whose pages are kept")
+        if text is not None:
+            raise InvalidInputError("a session cannot start from text yet; give it an example")
         with collection.read() as reader:
             starts = resolve(reader, examples, {}, noun="example")
-            spec = SessionSpec(starts, method, options, include, include_judged)
+            spec = SessionSpec(starts, method, options, include, include_judged, text)
             state, page = SessionState(reader, spec, []).play(marks)
         stored = self.store.create(collection.uid, ttl, spec.encode(), state.rounds[0])
         return _session(stored, state, page)
 
     def get(self, session_id: str) -> Session:
         with self.open(session_id) as (stored, state):
-            return _session(stored, state, state.last_page())
+            return _session(stored, *_with_page(state))
 
     def feedback(
         self,
         session_id: str,
         marks: Sequence[Mark],
-        request_id: str = "",
+        guard: Guard = _UNGUARDED,
         *,
         only_unseen: bool = False,
+        keep_page: bool = False,
     ) -> Session:
-        def change(stored: StoredSession, state: SessionState) -> tuple[SessionState, Hits]:
-            later, page = state.play(marks, only_unseen=only_unseen)
-            self.store.add_round(stored, request_id, later.rounds[-1])
-            return later, page
+        if keep_page and only_unseen:
+            raise InvalidInputError("only_unseen asks for a new page, and keep_page for none")
+        if keep_page:
+            return self._change(session_id, guard, lambda state: _with_page(state.amend(marks)))
+        return self._change(
+            session_id, guard, lambda state: state.play(marks, only_unseen=only_unseen)
+        )
 
-        return self._change(session_id, request_id, change)
+    def sample(
+        self, session_id: str, size: int, guard: Guard = _UNGUARDED, *, seed: int | None = None
+    ) -> Session:
+        """Plays a round whose page is a random sample of the unmarked items."""
+        check_range("the size of a sample", size, 1, MAX_SESSION_K)
+        entropy = int.from_bytes(session_id.encode()) if seed is None else seed
 
-    def undo(self, session_id: str, request_id: str = "") -> Session:
-        def change(stored: StoredSession, state: SessionState) -> tuple[SessionState, Hits]:
+        def change(state: SessionState) -> tuple[SessionState, Hits]:
+            return _with_page(state.after(draw_sample(state, size, entropy)))
+
+        return self._change(session_id, guard, change)
+
+    def undo(self, session_id: str, guard: Guard = _UNGUARDED) -> Session:
+        def change(state: SessionState) -> tuple[SessionState, Hits]:
             if len(state.rounds) == 1:
                 raise NotReadyError("the session is at its first page; there is no round to undo")
-            earlier = replace(state, rounds=state.rounds[:-1])
-            page = earlier.last_page()
-            self.store.remove_round(stored, request_id)
-            return earlier, page
+            return _with_page(replace(state, rounds=state.rounds[:-1]))
 
-        return self._change(session_id, request_id, change)
+        return self._change(session_id, guard, change)
 
     def scroll(self, session_id: str, min_relevance: float, include: Include) -> Iterator[Hits]:
-        """Every item that the session takes for relevant. The user's own word beats the model's."""
-        check_range("min_relevance", min_relevance, 0, 1)
         with self.open(session_id) as (_, state):
-            options, judged = state.spec.options, state.judged
-            excluded = set(options.exclude)
-            sure = {item: 1.0 for item, good in judged.items() if good and item not in excluded}
-            if (hits := state.hits(sure, include)).items.ids:
-                yield hits
-            rest = options.without(judged)
-            yield from state.reader.above(state.retriever(), rest, min_relevance, include)
+            yield from RelevantItems(state, min_relevance, include).stream()
+
+    def items(
+        self, session_id: str, min_relevance: float, include: Include, size: int, token: str
+    ) -> tuple[Hits, str]:
+        with self.open(session_id) as (_, state):
+            return RelevantItems(state, min_relevance, include).page(size, token)
 
     @contextmanager
     def open(self, session_id: str) -> Iterator[tuple[StoredSession, SessionState]]:
@@ -131,20 +170,39 @@ class Sessions:
     def _change(
         self,
         session_id: str,
-        request_id: str,
-        change: Callable[[StoredSession, SessionState], tuple[SessionState, Hits]],
+        guard: Guard,
+        change: Callable[[SessionState], tuple[SessionState, Hits]],
     ) -> Session:
-        """Makes a change once. If another caller's comes first, it is made again on top of that."""
-        check_range("the length of request_id", len(request_id), 0, MAX_ID_BYTES)
+        """Adds or removes a round, once. If another caller's comes first, it starts again."""
         while True:
             checkpoint()
-            stored, done = self.store.load(session_id, request_id)
+            stored, done = self.store.load(session_id, guard.request_id)
             with self._state(stored) as state, suppress(ChangedMeanwhileError):
-                return _session(
-                    stored, *((state, state.last_page()) if done else change(stored, state))
-                )
+                if done:
+                    return _session(stored, *_with_page(state))
+                guard.check(stored)
+                changed, page = change(state)
+                if len(changed.rounds) > len(stored.rounds):
+                    self.store.add_round(stored, guard.request_id, changed.rounds[-1])
+                else:
+                    self.store.remove_round(stored, guard.request_id)
+                return _session(replace(stored, version=stored.version + 1), changed, page)
+
+
+def _with_page(state: SessionState) -> tuple[SessionState, Hits]:
+    return state, state.last_page()
 
 
 def _session(stored: StoredSession, state: SessionState, page: Hits) -> Session:
-    marks, name = list(state.marks.values()), state.reader.collection.name
-    return Session(stored.id, name, len(state.rounds) - 1, stored.ttl, state.spec, marks, page)
+    return Session(
+        id=stored.id,
+        collection=state.reader.collection.name,
+        round=len(state.rounds) - 1,
+        version=stored.version,
+        ttl=stored.ttl,
+        spec=state.spec,
+        marks=list(state.marks.values()),
+        page=page,
+        page_is_sample=state.rounds[state.turned].draw is not None,
+        sample=next((played.page for played in reversed(state.rounds) if played.draw), []),
+    )

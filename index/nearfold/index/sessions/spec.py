@@ -13,8 +13,7 @@ from nearfold.index.storage.session_store import StoredMark
 from nearfold.index.values.options import Include, SearchOptions
 
 
-@dataclass(frozen=True)
-class _StoredSpec:
+class _StoredSpec(msgspec.Struct, frozen=True, omit_defaults=True):
     examples: list[StoredMark]
     method: dict[str, Any]
     """Its "name", and its parameters. One that is missing or null has its default."""
@@ -22,6 +21,7 @@ class _StoredSpec:
     """The fields of `SearchOptions`, with "where" as `Filter.to_stored` gives it."""
     parts: Include
     include_judged: bool
+    text: str | None = None
 
 
 _FORMAT = Format(_StoredSpec, binary=True)
@@ -29,20 +29,23 @@ _FORMAT = Format(_StoredSpec, binary=True)
 
 @dataclass(frozen=True)
 class SessionSpec:
-    """A session's examples, its feedback method, and what each of its pages holds."""
+    """A session's examples and words, its feedback method, and what each of its pages holds."""
 
     examples: list[StoredMark]
     method: Method
     options: SearchOptions
     include: Include
     include_judged: bool
+    text: str | None = None
 
     def encode(self) -> bytes:
         method = {"name": self.method.name, **self.method.parameters}
         where = self.options.where
         options = vars(self.options) | {"where": where and where.to_stored()}
         return _FORMAT.encode(
-            _StoredSpec(self.examples, method, options, self.include, self.include_judged)
+            _StoredSpec(
+                self.examples, method, options, self.include, self.include_judged, self.text
+            )
         )
 
     @classmethod
@@ -56,4 +59,6 @@ class SessionSpec:
             )
         except (TypeError, ValueError) as error:
             raise DamagedError(f"the session is damaged: {error}") from None
-        return cls(stored.examples, method, options, stored.parts, stored.include_judged)
+        return cls(
+            stored.examples, method, options, stored.parts, stored.include_judged, stored.text
+        )

@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from nearfold.index.errors import NotFoundError
 from nearfold.index.sharding.collection import ShardedCollection
 from nearfold.index.sharding.transport import Request, Shard, T
 from nearfold.index.storage.session_store import (
+    Entry,
     Round,
     StoredSession,
     missing_session,
@@ -32,6 +34,10 @@ class ShardedSessionStore:
     def load(self, session_id: str, request_id: str = "") -> tuple[StoredSession, bool]:
         stored, done = self._send(session_id, Load(session_id, request_id))
         return replace(stored, collection=_uid_in(session_id)), done
+
+    def newest(self, collection: str, before: Entry, count: int) -> list[Entry]:
+        each = self._collection(collection).shards.each(Newest(before, count))
+        return sorted(chain(*each), reverse=True)[:count]
 
     def add_round(self, session: StoredSession, request_id: str, new: Round) -> None:
         self._send(session.id, AddRound(session, request_id, new))
@@ -79,6 +85,15 @@ class Load(Request[tuple[StoredSession, bool]]):
 
     def run(self, shard: Shard) -> tuple[StoredSession, bool]:
         return shard.sessions.load(self.id, self.request_id)
+
+
+@dataclass(frozen=True)
+class Newest(Request[list[Entry]]):
+    before: Entry
+    count: int
+
+    def run(self, shard: Shard) -> list[Entry]:
+        return shard.sessions.newest(shard.collection.uid, self.before, self.count)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import apsw
 import msgspec
@@ -21,7 +21,7 @@ from nearfold.index.storage.formats import Format
 
 SCHEMA = """
 CREATE TABLE sessions(
-    key INTEGER PRIMARY KEY AUTOINCREMENT,
+    key INTEGER PRIMARY KEY AUTOINCREMENT,  -- When it was started, in microseconds. See `Entry`.
     id TEXT NOT NULL UNIQUE,
     collection TEXT NOT NULL,   -- Its uid, so that the session stays there when an alias moves.
     ttl REAL,                   -- Seconds. NULL: it never expires.
@@ -56,6 +56,8 @@ END
 """
 
 _REMOVALS_PER_COMMIT = 500
+_KEYS_PER_SECOND = 1_000_000
+_LEAST_TIMED_KEY = 10**15  # In 2001. The first releases counted their keys from 1.
 
 
 class StoredMark(msgspec.Struct, frozen=True):
@@ -66,13 +68,32 @@ class StoredMark(msgspec.Struct, frozen=True):
     relevant: bool | None  # None withdraws an earlier mark.
 
 
-class Round(msgspec.Struct, frozen=True):
+class Draw(msgspec.Struct, frozen=True):
+    """How a sample was drawn. Each list has a value for each of its items."""
+
+    ranks: list[float]
+    """About how many unmarked items ranked above the item."""
+    weights: list[float]
+    """The inverse of its chance of being drawn."""
+    max_weight: float
+    """The largest weight that any item could have had."""
+    population: int
+    """How many items the session's options allowed, marked or not."""
+    sketch: bytes
+    """The lowest hashes of those items' ids, as uint64. Later arrivals show against them."""
+
+
+class Round(msgspec.Struct, frozen=True, omit_defaults=True):
     """The marks that were given, and the page that answered them."""
 
     marks: list[StoredMark]
     only_unseen: bool
     page: list[str]
     relevance: list[float]
+    draw: Draw | None = None
+    """Set if the page was drawn as a sample."""
+    keep_page: bool = False
+    """Whether the page is that of the round before."""
 
 
 ROUND = Format(Round, binary=True)
@@ -91,6 +112,18 @@ class StoredSession:
     rounds: list[Round]
 
 
+class Entry(NamedTuple):
+    """A session's place in a listing. Entries sort in the order in which they were started."""
+
+    key: int
+    id: str
+    expires: float | None = None
+
+    @property
+    def started(self) -> float | None:
+        return self.key / _KEYS_PER_SECOND if self.key >= _LEAST_TIMED_KEY else None
+
+
 class ChangedMeanwhileError(EngineError):
     """Another caller changed the session since it was loaded. Load it again."""
 
@@ -103,6 +136,8 @@ class SessionStore(Protocol):
     ) -> StoredSession: ...
 
     def load(self, session_id: str, request_id: str = "") -> tuple[StoredSession, bool]: ...
+
+    def newest(self, collection: str, before: Entry, count: int) -> list[Entry]: ...
 
     def add_round(self, session: StoredSession, request_id: str, new: Round) -> None: ...
 
@@ -134,10 +169,13 @@ class LocalSessionStore:
                 raise NotFoundError("the collection was dropped")
             if connection.execute("SELECT sessions FROM total").get >= MAX_SESSIONS:
                 raise InvalidInputError(f"there are {MAX_SESSIONS} sessions, the limit; close some")
-            key = connection.execute(
-                "INSERT INTO sessions VALUES (NULL, ?1, ?2, ?3, ?4 + ?3, 0) RETURNING key",
-                (session_id, collection, ttl, time.time()),
-            ).get
+            # No key is used twice, even if the clock is set back.
+            last = connection.execute("SELECT seq FROM sqlite_sequence WHERE name = 'sessions'").get
+            key = max(int((now := time.time()) * _KEYS_PER_SECOND), (last or 0) + 1)
+            connection.execute(
+                "INSERT INTO sessions VALUES (?1, ?2, ?3, ?4, ?5 + ?4, 0)",
+                (key, session_id, collection, ttl, now),
+            )
             connection.execute("INSERT INTO setups VALUES (?, ?)", (key, setup))
             _insert_round(connection, key, 0, first)
         return StoredSession(session_id, key, collection, ttl, 0, setup, [first])
@@ -157,6 +195,15 @@ class LocalSessionStore:
             query = "SELECT round FROM rounds WHERE key = ? ORDER BY number"
             rounds = [ROUND.decode(row[0], "a round") for row in connection.execute(query, (key,))]
         return StoredSession(session_id, key, collection, ttl, version, setup, rounds), bool(done)
+
+    def newest(self, collection: str, before: Entry, count: int) -> list[Entry]:
+        """The collection's last `count` live sessions that sort `before` one, the last first."""
+        rows = self._sqlite.rows(
+            "SELECT key, id, expires FROM sessions WHERE key <= ?1 AND (key, id) < (?1, ?2)"
+            " AND collection = ?3 AND coalesce(expires > ?4, TRUE) ORDER BY key DESC LIMIT ?5",
+            *(before.key, before.id, collection, time.time(), count),
+        )
+        return [Entry(*row) for row in rows]
 
     def add_round(self, session: StoredSession, request_id: str, new: Round) -> None:
         with self._changing(session, request_id) as connection:

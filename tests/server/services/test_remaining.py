@@ -1,0 +1,56 @@
+"""Samples, and the estimate of what remains, through the client."""
+
+import pytest
+
+from nearfold.client import InvalidArgumentError
+from tests.server.services.test_sessions import LABELS, QUERY, filled, judge, state
+
+pytestmark = pytest.mark.sharded_too
+
+WANTED = int((LABELS[0] == LABELS).sum())
+
+
+@pytest.fixture(scope="module")
+def items(create):
+    return filled(create)
+
+
+def test_a_sample_is_a_round_whose_page_has_distinct_unmarked_items_of_the_filter(items, nf):
+    session = items.start_session(like=200, where={"row": {"$gte": 100}}, exclude=range(100, 150))
+    session.feedback(range(150, 170), range(170, 200))
+    before, sample = state(session), session.sample(50)
+    assert len(set(sample.ids)) == 50
+    assert min(hit.payload["row"] for hit in sample) > 200
+    session.feedback(sample.ids[:5], keep_page=True)
+    resumed = nf.session(session.id)
+    assert (resumed.round, resumed.page.ids, resumed.page_is_sample) == (3, sample.ids, True)
+    session.undo()
+    session.undo()
+    assert (state(session), session.page_is_sample) == (before, False)
+    assert session.sample(50).ids == sample.ids  # Undo is no way to pick a sample that one likes.
+    assert sorted(map(int, session.sample(1000).ids)) == list(range(201, 400))
+
+
+def test_without_a_marked_sample_any_unmarked_item_may_be_relevant(items):
+    session = items.start_session(like=0, relevant=[1], irrelevant=[2])
+    for pending in (0, 30):
+        left = session.remaining()
+        assert (left.found, left.estimate, left.low, left.high) == (2, None, 0, 397)
+        assert (left.unmarked, left.sampled, left.pending) == (397, 0, pending)
+        session.sample(30)
+
+
+def test_a_marked_sample_bounds_what_remains(items):
+    session = items.start_session(QUERY)
+    session.feedback(*judge(session.sample(150, seed=0).ids))
+    left = session.remaining()
+    assert left.low <= WANTED - left.found <= left.high < left.unmarked / 3
+    assert left.low <= left.estimate <= left.high
+    session.feedback(*judge(session.sample(1000).ids))
+    assert tuple(vars(session.remaining()).values()) == (WANTED, 0, 0, 0, 0, 400, 0)
+
+
+@pytest.mark.parametrize("n", [0, 1001, 2.5, None])
+def test_a_bad_size_is_refused(items, n):
+    with pytest.raises(InvalidArgumentError, match=f"{n}"):
+        items.start_session(QUERY).sample(n)
