@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 
+from nearfold import __version__
 from nearfold.cli.main import COMMANDS, command
 
 _WATCHED = """
@@ -60,3 +61,8 @@ def test_the_shell_can_complete_a_flag(nearfold, monkeypatch):
     monkeypatch.setenv("COMP_WORDS", "nearfold import --vec")
     monkeypatch.setenv("COMP_CWORD", "2")
     assert nearfold().out.split() == ["--vector-columns"]
+
+
+def test_the_version_is_printed(nearfold):
+    ran = nearfold("--version")
+    assert (ran.status, ran.out) == (0, f"nearfold {__version__}\n")

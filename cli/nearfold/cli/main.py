@@ -3,10 +3,12 @@
 import atexit
 import gc
 from importlib import import_module
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand, TyperGroup
+
+from nearfold import __version__
 
 _ALLOCATIONS_PER_COLLECTION = 100_000
 
@@ -28,6 +30,7 @@ COMMANDS = {
     "list": ("manage:list_", "List the collections and aliases."),
     "info": ("manage:info", "Show a collection's settings and size, and the state of its index."),
     "drop": ("manage:drop", "Remove a collection with its items and sessions, for good."),
+    "alias": ("aliases:app", "Set, list and drop aliases, which are other names for collections."),
     "snapshot": ("manage:snapshot", "Save a collection as of one commit, while writes go on."),
     "restore": (
         "manage:restore",
@@ -42,15 +45,19 @@ COMMANDS = {
         "Put a server under load, and report its throughput, latency, errors and recall.",
     ),
 }
-"""Each command's function, and its line in `nearfold --help`."""
+"""Each command's function, or the `Typer` of its subcommands, and its line in `nearfold --help`."""
 
 
 def command(name: str) -> Any:
     """Imports a command, and returns it with its flags."""
     module, _, function = COMMANDS[name][0].partition(":")
-    alone = typer.Typer(add_completion=False)
-    alone.command(name)(getattr(import_module(f"{__package__}.{module}"), function))
-    return typer.main.get_command(alone)
+    found = getattr(import_module(f"{__package__}.{module}"), function)
+    parent = typer.Typer()
+    if isinstance(found, typer.Typer):
+        parent.add_typer(found, name=name, help=COMMANDS[name][1], no_args_is_help=True)
+    else:
+        parent.command(name)(found)
+    return typer.main.get_group(parent).commands[name]
 
 
 class _LazyGroup(TyperGroup):
@@ -70,8 +77,17 @@ class _LazyGroup(TyperGroup):
 app = typer.Typer(cls=_LazyGroup, no_args_is_help=True, pretty_exceptions_enable=False)
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"nearfold {__version__}")
+        raise typer.Exit
+
+
+_VERSION = typer.Option("--version", help="Show the version and exit.", callback=_print_version)
+
+
 @app.callback()
-def _program() -> None:
+def _program(version: Annotated[bool, _VERSION] = False) -> None:
     """Similarity search that learns from feedback and measures its own answers."""
 
 

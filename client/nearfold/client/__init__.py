@@ -1,5 +1,6 @@
 """The Python client. See docs/client.md."""
 
+from nearfold import __version__
 from nearfold.client.blocking import Client, Collection, Session
 from nearfold.client.client import AsyncClient
 from nearfold.client.collection import AsyncCollection
@@ -19,7 +20,7 @@ from nearfold.client.errors import (
 from nearfold.client.info import Info, Shard
 from nearfold.client.reports import LiveFidelity, Report, StageFidelity
 from nearfold.client.results import Hit, Hits, Item, Mark, Marks, Upserted
-from nearfold.client.session import AsyncSession
+from nearfold.client.session import AsyncSession, Remaining, SessionSummary
 from nearfold.client.tls import Tls
 
 __all__ = [
@@ -43,13 +44,16 @@ __all__ = [
     "NearfoldError",
     "NotFoundError",
     "PermissionDeniedError",
+    "Remaining",
     "Report",
     "ResourceExhaustedError",
     "Session",
+    "SessionSummary",
     "Shard",
     "StageFidelity",
     "Tls",
     "UnauthenticatedError",
     "UnavailableError",
     "Upserted",
+    "__version__",
 ]

@@ -16,7 +16,7 @@ from aiohttp import ClientPayloadError
 from aiohttp.test_utils import TestClient, TestServer
 
 from benchmarks.fuzz import Fuzzer
-from nearfold.client import Client
+from nearfold.client import Client, __version__
 from nearfold.server.config import Config
 from nearfold.server.gateway import app, buffers
 from nearfold.server.gateway.buffers import MAX_BODY_BYTES, MAX_HELD_BYTES
@@ -115,6 +115,10 @@ def test_a_deadline_stops_a_search_that_is_running(server):
         client.create_collection("large", 4, "l2").upsert(range(50_000), vectors[:50_000])
         eventually(stopped)
         client.drop_collection("large")
+
+
+def test_the_metrics_give_the_version(server):
+    assert f'nearfold_build_info{{version="{__version__}"}} 1.0' in http(server, "/metrics").body
 
 
 def counted(server, method, status):

@@ -16,6 +16,7 @@ from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
+from nearfold import __version__
 from nearfold.index.monitor.findings import summaries
 from nearfold.index.timing import BOUNDS, STAGES, Durations
 from nearfold.server.config import Config
@@ -82,6 +83,7 @@ class _Collector(Collector):
     def collect(self) -> Iterable[Metric]:
         files = StatsFiles(self.config.runtime)
         processes, collections = files.processes(), files.collections()
+        yield _family(Gauge, "build_info", "Always 1.", {(__version__,): 1}, "version")
         yield from _counts(ProcessStats().add(processes))
         yield from _collections(collections.values())
         yield from _rolling(files, collections)
