@@ -26,6 +26,7 @@ from nearfold.server import sockets
 from nearfold.server.auth import Keys
 from nearfold.server.child import DRAIN_SECONDS, report_ready, run_as_child
 from nearfold.server.config import Config
+from nearfold.server.gateway import openapi
 from nearfold.server.gateway.access import RESPONSE_HEADERS, check_access
 from nearfold.server.gateway.buffers import Buffer
 from nearfold.server.gateway.errors import failures_as_json, refusal
@@ -60,6 +61,7 @@ class Gateway:
         app.router.add_get("/livez", _live)
         app.router.add_get("/readyz", self._ready)
         app.router.add_get("/metrics", self._metrics)
+        app.router.add_get("/openapi.json", _openapi)
         for method in all_methods():
             app.router.add_post(path_of(method), partial(self._call, method))
         # A route for each file, so that no part of a URL ever becomes part of a path.
@@ -128,6 +130,12 @@ async def _add_headers(request: web.Request, response: web.StreamResponse) -> No
 
 async def _live(_: web.Request) -> web.Response:
     return web.Response(text="alive\n")
+
+
+async def _openapi(_: web.Request) -> web.Response:
+    return web.Response(
+        body=await asyncio.to_thread(openapi.document), content_type="application/json"
+    )
 
 
 async def _file(path: Path, _: web.Request) -> web.FileResponse:

@@ -18,22 +18,27 @@ from grpc import StatusCode
 from nearfold.server.auth import Right
 from nearfold.server.gateway.buffers import Buffer
 from nearfold.server.gateway.errors import refusal
+from nearfold.server.gateway.faults import PARSE_ERRORS, faults
 from nearfold.server.logs import REQUEST_ID, current_call, request_id
 from nearfold.server.rpc.memory import SMALL_BYTES
 from nearfold.server.rpc.methods import POLICIES, path_of
 from nearfold.server.rpc.status import MAX_MESSAGE_LENGTH
 
-_TIMEOUT = "X-Timeout-Seconds"
+TIMEOUT = "X-Timeout-Seconds"
 _MAX_TIMEOUT = 1e6
 
 _converter = ThreadPoolExecutor(1)  # One large message at a time bounds the memory.
+
+
+def is_unary(method: MethodDescriptor) -> bool:
+    return not (method.client_streaming or method.server_streaming)
 
 
 async def forward(
     method: MethodDescriptor, buffer: Buffer, workers: grpc.aio.Channel, authorization: str
 ) -> web.StreamResponse:
     """Answers the buffer's request. Cancelling this cancels the gRPC call."""
-    if method.client_streaming or method.server_streaming:
+    if not is_unary(method):
         raise refusal(StatusCode.UNIMPLEMENTED, f"{method.name} streams; use gRPC for it")
     if buffer.request.content_type != "application/json":  # No HTML form can send this type.
         message = 'send the header "Content-Type: application/json"'
@@ -62,12 +67,12 @@ async def forward(
 
 
 def _timeout(request: web.Request) -> float | None:
-    if _TIMEOUT not in request.headers:
+    if TIMEOUT not in request.headers:
         return None
     with suppress(ValueError):
-        if (seconds := float(request.headers[_TIMEOUT])) > 0:
+        if (seconds := float(request.headers[TIMEOUT])) > 0:
             return min(seconds, _MAX_TIMEOUT)
-    raise refusal(StatusCode.INVALID_ARGUMENT, f"{_TIMEOUT} must be a number above 0")
+    raise refusal(StatusCode.INVALID_ARGUMENT, f"{TIMEOUT} must be a number above 0")
 
 
 async def _convert(convert: Callable[..., bytes], method: MethodDescriptor, data: bytes) -> bytes:
@@ -77,12 +82,14 @@ async def _convert(convert: Callable[..., bytes], method: MethodDescriptor, data
 
 
 def _request_from_json(method: MethodDescriptor, body: bytes) -> bytes:
-    request = GetMessageClass(method.input_type)()
+    request, fields = GetMessageClass(method.input_type)(), {}
     try:
-        json_format.ParseDict(msgspec.json.decode(body or b"{}", type=dict), request)
-    except (json_format.ParseError, ValueError, TypeError, OverflowError, RecursionError) as error:
+        fields = msgspec.json.decode(body or b"{}", type=dict)
+        json_format.ParseDict(fields, request)
+    except PARSE_ERRORS as error:
         cause = " ".join(str(error)[:MAX_MESSAGE_LENGTH].split())
-        message = f"the body is not a {method.input_type.name}: {cause}"
+        unnamed = f"the body is not a {method.input_type.name}: {cause}"
+        message = next(faults(method.input_type, fields), unnamed)
         raise refusal(StatusCode.INVALID_ARGUMENT, message) from None
     return request.SerializeToString()
 
