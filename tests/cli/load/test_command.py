@@ -15,7 +15,13 @@ from nearfold.cli.load.operations import Queries, Searches, Sessions
 from nearfold.cli.load.tally import Tally
 from nearfold.cli.main import app
 from nearfold.cli.output import UserError
-from nearfold.client import AsyncClient, AsyncSession, NotFoundError, ResourceExhaustedError
+from nearfold.client import (
+    AsyncClient,
+    AsyncCollection,
+    AsyncSession,
+    NotFoundError,
+    ResourceExhaustedError,
+)
 
 VECTORS = np.random.default_rng(0).normal(size=(120, 6)).astype(np.float32)
 
@@ -50,6 +56,22 @@ def test_a_mixed_run_reports_each_call_and_leaves_the_server_as_it_was(load, nf,
     assert counts["all"] == sum(counts.values()) / 2
     assert [item.payload for item in items.get(range(120))] == [{"n": n} for n in range(120)]
     assert (items.count(), scratches(nf)) == (120, [])
+
+
+def test_a_filter_applies_to_the_searches_and_to_their_ground_truth(load, items, monkeypatch):
+    found, search = set(), AsyncCollection.search
+
+    async def watched(*arguments, **options):
+        hits = await search(*arguments, **options)
+        found.update(hits.ids)
+        return hits
+
+    monkeypatch.setattr(AsyncCollection, "search", watched)
+    result = load(items.name, "--where", '{"n": {"$gte": 100}}', "--json")
+    assert json.loads(result.stdout)["recall"] == 1
+    assert min(map(int, found)) >= 100
+    with pytest.raises(UserError, match="matches no item"):
+        load(items.name, "--where", '{"n": -1}')
 
 
 def test_a_file_alone_is_stored_searched_and_dropped(load, nf, tmp_path):

@@ -15,7 +15,7 @@ from nearfold.cli.load import data, pacing
 from nearfold.cli.load.operations import Queries, Searches, Sessions, Writes
 from nearfold.cli.load.pacing import Mix, Operation
 from nearfold.cli.load.summary import Summary
-from nearfold.cli.options import JsonOption, Target, connects, option
+from nearfold.cli.options import JsonOption, Target, WhereOption, connects, filter_of, option
 from nearfold.cli.output import UserError, errors
 from nearfold.client import AsyncClient
 from nearfold.client.queries import Options
@@ -39,6 +39,7 @@ class _Workload:
     mix: Annotated[str, option("--mix", "Such as search=90,session=5,write=5.")] = "search=1"
     queries: Annotated[int, option("--queries", "How many different queries.", min=1)] = 500
     k: Annotated[int, option("--k", "Hits for each query.", min=1)] = 10
+    where: WhereOption = None
     target_recall: Annotated[float | None, option("--target-recall", "Of each search.")] = None
     exact: Annotated[bool, option("--exact", "Compare each query with every item.")] = False
     metric: Annotated[str, option("--metric", "For the items of a file.")] = "cosine"
@@ -46,12 +47,15 @@ class _Workload:
     async def prepare(self, timed: AsyncClient, setup: AsyncClient, stack: AsyncExitStack) -> Mix:
         """Sets up the operations. `timed` makes the calls that are measured, `setup` all others."""
         vectors = None if self.file is None else data.read_vectors(self.file)
-        options = Options(target_recall=self.target_recall, exact=self.exact)
+        where = filter_of(self.where)
+        options = Options(where=where, target_recall=self.target_recall, exact=self.exact)
         weights, scratch = _weights(self.mix), None
         if self.collection is not None:
             searched = setup.collection(self.collection)
+            if where and not await searched.count(where):
+                raise UserError(f'--where matches no item of "{searched.name}"')
             if vectors is None:
-                asked = written = await data.own_vectors(searched, self.queries)
+                asked = written = await data.own_vectors(searched, self.queries, where)
             else:
                 written = vectors
                 asked = written[data.draw(len(written), self.queries)]
@@ -60,6 +64,8 @@ class _Workload:
                 scratch = await stack.enter_async_context(
                     data.scratch(setup, info.dim, info.metric)
                 )
+        elif where:
+            raise UserError("--where needs a collection; the rows of a file have no payloads")
         elif vectors is not None:
             unseen = data.draw(len(vectors), min(self.queries, len(vectors) // 2))
             asked, written = vectors[unseen], np.delete(vectors, unseen, axis=0)

@@ -10,6 +10,7 @@ import numpy as np
 
 from nearfold.cli.output import UserError
 from nearfold.client import AsyncClient, AsyncCollection, NotFoundError, PermissionDeniedError
+from nearfold.client.inputs import Where
 
 SCRATCH_PREFIX = "load-scratch-"
 
@@ -36,10 +37,10 @@ def draw(total: int, most: int) -> np.ndarray:
     return np.random.default_rng(0).choice(total, min(total, most), replace=False)
 
 
-async def own_vectors(collection: AsyncCollection, most: int) -> np.ndarray:
-    """The vectors of the first items by id. A fair sample would read the whole collection."""
+async def own_vectors(collection: AsyncCollection, most: int, where: Where | None) -> np.ndarray:
+    """The vectors of the first matches by id. A fair sample would read the whole collection."""
     vectors = []
-    async with aclosing(collection.scroll(with_payloads=False)) as items:
+    async with aclosing(collection.scroll(where, with_payloads=False)) as items:
         async for item in items:
             vectors.append(item.vector)
             if len(vectors) == most:

@@ -45,9 +45,10 @@ class Searches:
     ) -> Self:
         """Searches whose recall is measured, against exact answers that `exact` gives now."""
         truth = []
+        options = Options(where=queries.options.get("where"), exact=True, with_payloads=False)
         for start in range(0, len(queries.vectors), _TRUTH_BATCH):
             block = queries.vectors[start : start + _TRUTH_BATCH]
-            for hits in await exact.search_batch(block, queries.k, exact=True, with_payloads=False):
+            for hits in await exact.search_batch(block, queries.k, **options):
                 radius = float(hits.distances[-1]) if hits else 0.0
                 truth.append((radius + _TIE * abs(radius), len(hits)))
         return cls(collection, queries, truth)
