@@ -1,5 +1,5 @@
-# Sharded Nearfold on KubeRay: a head that holds the catalogue, and two nodes that hold shards and
-# run a front each. NOT RUN: no Kubernetes cluster has seen this file. See docs/sharding.md.
+# Sharded Nearfold on KubeRay 1.5 or later: a head that holds the catalogue, and two nodes that hold
+# shards and run a front each. NOT RUN: no Kubernetes cluster has seen this file. See docs/sharding.md.
 #
 # Build an image from rayproject/ray:2.61.0-py311 with `pip install '.[ray]'`, name it below, and:
 #
@@ -41,7 +41,8 @@ metadata:
 spec:
   rayVersion: 2.61.0
   headGroupSpec:
-    rayStartParams: {labels: nearfold/catalogue=true}
+    labels: {nearfold/catalogue: "true"}
+    rayStartParams: {}
     template:
       spec:
         enableServiceLinks: false # They would be NEARFOLD_* variables.
@@ -50,9 +51,9 @@ spec:
           - &ray
             name: ray
             image: &image nearfold-ray:0.1.0
-            envFrom:
-              - secretRef: {name: nearfold-ray}
-            env:
+            env: # Not envFrom, which KubeRay does not copy to the container that waits for the head.
+              - name: RAY_AUTH_TOKEN
+                valueFrom: {secretKeyRef: {name: nearfold-ray, key: RAY_AUTH_TOKEN}}
               - {name: NEARFOLD_DATA, value: /data}
               - {name: RAY_AUTH_MODE, value: token}
               - {name: RAY_USAGE_STATS_ENABLED, value: "0"}
@@ -71,7 +72,8 @@ spec:
       replicas: 1
       minReplicas: 1
       maxReplicas: 1
-      rayStartParams: {labels: nearfold/node=a}
+      labels: {nearfold/node: a}
+      rayStartParams: {}
       template:
         metadata: &front
           labels: {app: nearfold-front}
@@ -105,7 +107,8 @@ spec:
       replicas: 1
       minReplicas: 1
       maxReplicas: 1
-      rayStartParams: {labels: nearfold/node=b}
+      labels: {nearfold/node: b}
+      rayStartParams: {}
       template:
         metadata: *front
         spec:
