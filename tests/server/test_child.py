@@ -1,5 +1,6 @@
 """Restarts of a real child process, on a clock that the test moves."""
 
+import tempfile
 from types import SimpleNamespace
 
 import pytest
@@ -7,6 +8,8 @@ import pytest
 from nearfold.server import child as children
 from nearfold.server.child import Child, runtime_folder
 from nearfold.server.config import Config
+from nearfold.server.processes.supervisor import Server
+from tests.server.wire import LIST, http
 
 FUSSY = """
 import pathlib, time
@@ -60,3 +63,11 @@ def test_a_child_that_cannot_start_has_its_reason_logged_and_is_retried_ever_lat
     child.keep_running()
     assert child.process is not killed
     assert caplog.messages[-1] == "fussy exited with -9; starting another in 0 s"
+
+
+def test_a_server_starts_under_a_tmpdir_that_no_socket_could_be_in(tmp_path, monkeypatch):
+    (folder := tmp_path / ("a, b" + "x" * 100)).mkdir()
+    monkeypatch.setenv("TMPDIR", str(folder))
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    with Server(tmp_path / "data", http="127.0.0.1:0") as server:
+        assert http(server, LIST, {}).status == 200

@@ -183,3 +183,15 @@ def test_near_the_cap_idle_http_connections_make_room(monkeypatch):
 
     monkeypatch.setattr(app, "DRAIN_SECONDS", 0.01)
     assert asyncio.run(crowd()) == [b"HTTP/1.1 200 OK\r\n"] * 2
+
+
+@pytest.mark.parametrize(
+    ("platform", "host", "held"),
+    [("linux", "0.0.0.0", True), ("darwin", "127.0.0.1", True), ("darwin", "0.0.0.0", False)],
+)
+def test_only_linux_holds_a_wildcard_port(monkeypatch, platform, host, held):
+    monkeypatch.setattr(sockets, "sys", SimpleNamespace(platform=platform))
+    with sockets.reserve(f"{host}:0", loopback_only=False) as address, socket.socket() as other:
+        with suppress(OSError):
+            other.bind(sockets.split(address))
+        assert (other.getsockname()[1] == 0) == held

@@ -8,6 +8,7 @@ when it is ready, which is empty, and one with the reason if it fails.
 import fcntl
 import logging
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -29,13 +30,18 @@ DRAIN_SECONDS = 10.0
 """How long calls in progress have to finish when a child is told to stop."""
 
 # Cores are used through processes. A pool of threads inside each call would only fight for them.
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
+)
 # glibc gives threads heaps of their own, and each stays as large as the largest call it has seen.
 _FEW_HEAPS = {"MALLOC_ARENA_MAX": "2"}
 ENVIRONMENT = _FEW_HEAPS | _ONE_THREAD
 
 _FIRST_PAUSE_SECONDS = 0.5
 _LONGEST_PAUSE_SECONDS = 30.0
+# A socket's path has at most 103 bytes on macOS, and the runtime folder and a socket's name take
+# up to 37. gRPC also reads the path as part of a URI.
+_SOCKET_FOLDER = re.compile(r"[\w/.+-]{1,66}", re.ASCII)
 _LONGEST_REPORT = 2000  # It must fit in the pipe, which the parent may read only after the exit.
 
 _log = logging.getLogger(__name__)
@@ -117,7 +123,10 @@ class Child:
 @contextmanager
 def runtime_folder() -> Iterator[str]:
     """A temporary folder. The data folder may be full, or too deep for a socket's path."""
-    with tempfile.TemporaryDirectory(prefix="nearfold-") as folder:
+    parent = tempfile.gettempdir()
+    if not _SOCKET_FOLDER.fullmatch(parent):
+        parent = "/tmp"
+    with tempfile.TemporaryDirectory(prefix="nearfold-", dir=parent) as folder:
         descriptor = os.open(folder, os.O_RDONLY)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX)  # Keeps systemd from clearing it out as old.

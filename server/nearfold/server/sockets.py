@@ -5,6 +5,7 @@ import os
 import resource
 import socket
 import struct
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -26,7 +27,8 @@ def reserve(listen: str, *, loopback_only: bool) -> Iterator[str]:
     host, port = split(listen)
     choices = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     family, _, _, _, address = min(choices, key=lambda choice: choice[0] != socket.AF_INET)
-    if loopback_only and not ipaddress.ip_address(address[0]).is_loopback:
+    ip = ipaddress.ip_address(address[0])
+    if loopback_only and not ip.is_loopback:
         raise ValueError(
             "other machines could reach it, and there is no API key;"
             " set NEARFOLD_API_KEY, or pass --no-auth to let anybody in"
@@ -39,6 +41,8 @@ def reserve(listen: str, *, loopback_only: bool) -> Iterator[str]:
         holder.bind(address)
         # Or another probe would pass for as long as no worker listens.
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 0)
+        if ip.is_unspecified and sys.platform != "linux":
+            holder.close()  # macOS gives a wildcard port's connections to its first socket.
         yield ("[{}]:{}" if family == socket.AF_INET6 else "{}:{}").format(*address)
 
 

@@ -1,8 +1,10 @@
 """`--ray local`, and what a server checks before it uses Ray."""
 
 import ipaddress
+import stat
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -29,8 +31,19 @@ def addresses(pids):
                     yield getattr(address, "ipv4_mapped", None) or address
 
 
-def test_a_local_cluster_keeps_to_loopback_and_ends_with_its_server(tmp_path):
+@pytest.fixture
+def longest_tmpdir(monkeypatch):
+    """As long as one that the server uses can be, and longer than a Mac's."""
+    with tempfile.TemporaryDirectory(prefix="x" * 53, dir="/tmp") as folder:
+        monkeypatch.setenv("TMPDIR", folder)
+        monkeypatch.setattr(tempfile, "tempdir", folder)
+        yield Path(folder)
+
+
+def test_a_local_cluster_keeps_to_loopback_and_ends_with_its_server(tmp_path, longest_tmpdir):
     with Server(tmp_path, ray="local") as server, Client(server.address) as nf:
+        (note,) = longest_tmpdir.glob("*/ray.address")
+        assert stat.S_IMODE(note.parent.stat().st_mode) == 0o700
         items = nf.create_collection("c", dim=2)
         items.upsert("a", [1, 2])
         assert items.search([1, 1]).ids == ["a"]

@@ -27,7 +27,7 @@ class InProcessCluster(Cluster):
     def attempt(self, calls: Sequence[tuple[Address, RemoteCall[T]]]) -> list[T | EngineError]:
         outcomes = []
         for address, sent in calls:
-            receiver = self._receivers.setdefault(address, Receiver(partial(self._make, address)))
+            receiver = self._receivers.get(address) or self._add_receiver(address)
             wanted = current_condition() if sent.policy.cancellable else lambda: True
             with receiver.answering(pickle.loads(pickle.dumps(sent)), wanted) as (size, reply):
                 pickled = pickle.dumps(reply)
@@ -37,6 +37,10 @@ class InProcessCluster(Cluster):
 
     def live_nodes(self) -> set[str]:
         return _NODES
+
+    def _add_receiver(self, address: Address) -> Receiver:
+        """Of two threads that race here, both get the first one's."""
+        return self._receivers.setdefault(address, Receiver(partial(self._make, address)))
 
     def _make(self, address: Address) -> object:
         if address is None:

@@ -43,6 +43,9 @@ class _QuietNode(Node):  # type: ignore[misc]
 def _start(config: Config) -> Node:
     """It is the head, unless `config.ray` is the address of one."""
     head, note = config.ray == LOCAL, address_file(config.runtime)
+    folder = Path(
+        config.runtime, "ray"
+    )  # Ray opens its folders to all, but their parent is private.
     os.environ.update({**_SETTINGS, **os.environ, DATA_VARIABLE: config.data})
     settings = RayParams(
         node_ip_address="127.0.0.1",
@@ -54,7 +57,10 @@ def _start(config: Config) -> Node:
         num_gpus=0,
         resources={"TPU": 0},  # Looking into these also goes to a metadata service.
         object_store_memory=_OBJECT_STORE_BYTES,
-        temp_dir=str(Path(config.runtime, "ray")),
+        temp_dir=str(folder),
+        # Ray would put these so deep in `temp_dir` that their paths could be over the limit.
+        plasma_store_socket_name=str(folder / f"{os.getpid()}.plasma"),
+        raylet_socket_name=str(folder / f"{os.getpid()}.raylet"),
         include_log_monitor=False,
         no_monitor=True,
     )
