@@ -4,7 +4,7 @@ BIN := .venv/bin
 UV := .tools/uv/bin/uv
 STUBS ?= proto
 
-.PHONY: demo test test-lowest lint stubs check-stubs lock bench-install
+.PHONY: demo test test-lowest test-wheels lint stubs check-stubs lock bench-install
 
 demo: .venv/installed
 	$(BIN)/nearfold demo
@@ -20,6 +20,9 @@ LOWEST_TESTS := tests/cli/files tests/cli/test_demo.py tests/cli/test_evaluate.p
 	tests/server/rpc/test_slow_callers.py
 test-lowest: $(LOWEST)/installed
 	NUMBA_CACHE_DIR=$(abspath $(LOWEST))/kernels $(LOWEST)/bin/pytest $(LOWEST_TESTS)
+
+test-wheels: .venv/installed
+	$(BIN)/pytest tests/wheels/check_wheels.py
 
 lint: .venv/installed check-stubs
 	$(BIN)/ruff check
