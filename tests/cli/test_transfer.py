@@ -268,3 +268,74 @@ def test_a_folder_of_images_can_be_searched_by_an_image(nearfold, name, tmp_path
     assert kind == "data:image/webp;base64"
     assert Image.open(io.BytesIO(b64decode(data))).size == (128, 85)
     assert "data:" not in nearfold(*query).out
+
+
+@pytest.mark.parametrize("suffix", [".npy", ".csv"])
+def test_zero_vectors_are_counted_and_can_be_left_out(
+    nearfold, nf, name, tmp_path, monkeypatch, suffix
+):
+    monkeypatch.setattr(source, "BATCH_VALUES", 6)
+    vectors = np.array([[0, 0], [1.5, 2.5], [0, 0], [0, 0], [0, 0], [0, 0], [3.5, 4.5]])
+    np.save(tmp_path / "a.npy", vectors)
+    np.savetxt(tmp_path / "a.csv", vectors, delimiter=",")
+    said = nearfold("import", name, tmp_path / f"a{suffix}").err
+    assert "5 in all" in said
+    assert "--skip-zeros" in said
+    done = nearfold("import", name, tmp_path / f"a{suffix}", "--skip-zeros", "--json").json
+    assert (done["zeros"], done["metric"]) == (5, "cosine")
+    assert contents(nf.collection(name)) == [("1", [1.5, 2.5], {}), ("6", [3.5, 4.5], {})]
+
+
+def test_parts_and_side_files_are_named_on_the_command_line(nearfold, nf, name, npy, tmp_path):
+    (tmp_path / "ids.txt").write_text("a\nb\nc\n")
+    parts = npy("a", RAW[:2]), npy("b", RAW[2:3])
+    assert nearfold("import", name, *parts, "--ids", tmp_path / "ids.txt").status == 0
+    assert contents(nf.collection(name)) == [*zip("abc", RAW.tolist(), [{}] * 3, strict=False)]
+
+
+@pytest.fixture
+def judged(create):
+    items = create(3)
+    items.upsert(range(40), RAW, [{"n": row} for row in range(40)])
+    session = items.start_session(like=0)
+    session.feedback(relevant=[1, 2, 5], irrelevant=[3])
+    session.feedback(irrelevant=RAW[30:31] * 2)
+    items.delete(5)
+    return items, session
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_a_session_exports_its_marked_items(nearfold, judged, tmp_path, suffix):
+    file = tmp_path / f"marks{suffix}"
+    done = nearfold("export", "--session", judged[1].id, file, "--json").json
+    assert (done["count"], done["left_out"]) == (4, 2)
+    marks = ["example", "relevant", "relevant", "irrelevant"]
+    assert read(file) == (
+        [*"0123"],
+        RAW[:4].tolist(),
+        [{"n": row, "mark": mark} for row, mark in enumerate(marks)],
+    )
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_a_session_exports_all_above_a_relevance(nearfold, judged, tmp_path, suffix):
+    (items, session), file = judged, tmp_path / f"found{suffix}"
+    ran = nearfold("export", items.name, file, "--session", session.id, "--min-relevance", 0)
+    assert ran.status == 0, ran.err
+    ids, _, payloads = read(file)
+    found = dict(zip(ids, payloads, strict=True))
+    expected = {hit.id: hit.relevance for hit in session.scroll(0)}
+    assert {name: payload["relevance"] for name, payload in found.items()} == expected
+    assert (found["1"]["mark"], "mark" in found["20"], "3" in found) == ("relevant", False, False)
+
+
+def test_an_export_refuses_flags_that_do_not_go_together(nearfold, judged, create, tmp_path):
+    (items, session), file = judged, tmp_path / "a.csv"
+    for arguments, message in [
+        ([items.name], "and then a file"),
+        ([items.name, file, "--min-relevance", 0.5], "needs a --session"),
+        ([file, "--session", session.id, "--where", "{}"], "keeps the filter"),
+        ([create(3).name, file, "--session", session.id], "the session is on"),
+    ]:
+        assert message in nearfold("export", *arguments).err
+    assert not file.exists()

@@ -4,6 +4,8 @@ import ast
 from contextlib import chdir
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
@@ -36,6 +38,11 @@ def user_files(tmp_path, monkeypatch):
     for name in ("embeddings", "vectors", "queries"):
         np.save(name, rng.normal(size=(100, 64)))
     (tmp_path / "plants.csv").write_text("id,width,height,kind\na,1.5,20,fern\nb,4.5,900,oak\n")
+    np.savetxt("vectors.tsv", rng.normal(size=(100, 64)), delimiter="\t")
+    for name in ("ids.txt", "metadata.tsv"):
+        (tmp_path / name).write_text("".join(f"word{row}\n" for row in range(100)))
+    (tmp_path / "dataset").mkdir()
+    pq.write_table(pa.table({"embedding": [[0.5, 1.5]]}), "dataset/train-0.parquet")
     (tmp_path / "pictures").mkdir()
     for name in ("pictures/linen.jpg", "pictures/tweed.jpg", "swatch.jpg"):
         Image.fromarray(rng.integers(256, size=(32, 32), dtype=np.uint8)).save(name)

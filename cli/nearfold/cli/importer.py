@@ -2,8 +2,9 @@
 
 import shlex
 import tempfile
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from itertools import chain, compress
 from typing import IO, Annotated, Any, Literal
@@ -11,12 +12,12 @@ from typing import IO, Annotated, Any, Literal
 import msgspec
 import numpy as np
 
-from nearfold.cli.files.checking import Spread, checked, numbered
+from nearfold.cli.files.checking import Spread, ZerosError, are_zeros, checked, numbered
 from nearfold.cli.files.source import Batch, Source, prefetched
 from nearfold.cli.options import ShardsOption, option
 from nearfold.cli.output import UserError, tracked
 from nearfold.client import AlreadyExistsError, Client, Collection, Info, NearfoldError, Upserted
-from nearfold.client.inputs import JsonTexts
+from nearfold.client.inputs import JsonTexts, as_float32
 
 _COMPARED_ROWS = 16  # Enough of a file's first rows to know it again.
 
@@ -41,6 +42,9 @@ class ImportOptions:
         Existing, option("--existing", "What to do with an id that is already stored.")
     ] = Existing.FAIL
     id_prefix: Annotated[str | None, option("--id-prefix", "Put this before every id.")] = None
+    skip_zeros: Annotated[
+        bool, option("--skip-zeros", "Leave out the rows whose vectors are all zeros.")
+    ] = False
     metric: Annotated[
         Literal["cosine", "l2", "dot"] | None,
         _new("--metric", "By default the file's, l2 if scaled, or else cosine."),
@@ -60,6 +64,8 @@ class Outcome(Upserted):
     """What an import did."""
 
     created: bool
+    zeros: int
+    """How many rows were left out for being all zeros."""
     numbered_after: str | None
     """The prefix of the row numbers that serve as ids. None if the file has its own."""
 
@@ -79,9 +85,7 @@ def run(
     metric = info.metric if info else options.metric or source.settings.get("metric", usual)
 
     with tempfile.TemporaryFile() as spool:
-        with tracked(
-            "Checking", checked(prefetched(source.batches()), metric), source.count
-        ) as batches:
+        with tracked("Checking", _checked(source, metric, options), source.count) as batches:
             if (first := next(batches, None)) is None:
                 raise UserError(" ".join(["it has no rows to import.", *source.notes[1:4]]))
             dim = first.vectors.shape[1]
@@ -93,14 +97,16 @@ def run(
                 apart = occupied and not first.ids and not _begins_with(occupied, first)
                 prefix = f"{file_name}:" if apart else ""
             spread, count = Spread(dim), 0
-            for ids, batch in numbered(chain([first], batches), prefix):
+            for batch in (named := _Named(chain([first], batches), prefix, options.skip_zeros)):
                 if occupied and options.existing is Existing.FAIL:
-                    _refuse_stored(occupied, ids, batch)
+                    _refuse_stored(occupied, batch)
                 if scale != "none":
                     spread.add(batch.vectors)
                 if source.costly:
                     _spool(spool, batch)
-                count += len(ids)
+                count += len(batch)
+        if not count:
+            raise UserError("all of its vectors are zeros")
 
         if not info:
             settings: dict[str, Any] = source.settings | {"dim": dim, "metric": metric}
@@ -112,12 +118,45 @@ def run(
                 nf.create_collection(name, shards=options.shards, **settings)
             except AlreadyExistsError as error:
                 raise OvertakenError(str(error)) from None
-        again = _spooled(spool, dim) if source.costly else source.batches()
+        again: Iterable[Batch] = (
+            _spooled(spool, dim)
+            if source.costly
+            else _Named(source.batches(), prefix, options.skip_zeros)
+        )
         # Bare row numbers were chosen for an empty collection, and are no one else's to replace.
         claims = options.id_prefix is None and not first.ids and not occupied
         with tracked("Writing", prefetched(again), count) as batches:
             done = _write(collection, batches, prefix, count, options.existing, claims)
-    return Outcome(**vars(done), created=not info, numbered_after=None if first.ids else prefix)
+    after = None if first.ids else prefix
+    return Outcome(**vars(done), created=not info, zeros=named.zeros, numbered_after=after)
+
+
+def _checked(source: Source, metric: str, options: ImportOptions) -> Generator[Batch, None, None]:
+    try:
+        with closing(prefetched(source.batches())) as batches:
+            yield from checked(batches, "l2" if options.skip_zeros else metric)
+    except ZerosError as error:
+        advice = "leave such rows out with --skip-zeros, or use --metric l2"
+        raise UserError(f"{error}; {advice}") from None
+
+
+@dataclass
+class _Named:
+    """Batches with the ids to store them under. Rows are numbered before any is left out."""
+
+    batches: Iterable[Batch]
+    prefix: str
+    skip_zeros: bool
+    zeros: int = 0
+
+    def __iter__(self) -> Iterator[Batch]:
+        for ids, batch in numbered(self.batches, self.prefix):
+            named = replace(batch, ids=ids)
+            if self.skip_zeros and (zero := are_zeros(as_float32(batch.vectors))).any():
+                self.zeros += int(zero.sum())
+                named = named.only(~zero)
+            if len(named):
+                yield named
 
 
 def _check_options(info: Info, options: ImportOptions, source: Source) -> None:
@@ -145,7 +184,8 @@ def _begins_with(collection: Collection, batch: Batch) -> bool:
     )
 
 
-def _refuse_stored(collection: Collection, ids: list[str], batch: Batch) -> None:
+def _refuse_stored(collection: Collection, batch: Batch) -> None:
+    ids = batch.ids or []
     stored = {item.id for item in collection.get(ids, with_payloads=False, with_vectors=False)}
     for identity, place in zip(ids, batch.places, strict=True):
         if identity in stored:
@@ -175,11 +215,11 @@ def _write(
     done, total = 0, Upserted()
     same_ids = f" --id-prefix {shlex.quote(prefix)}" if prefix else ""
     try:
-        for ids, batch in numbered(batches, prefix):
+        for batch in batches:
             rule: Any = "error" if existing is Existing.FAIL or (claims and not done) else existing
             payloads: Any = JsonTexts(batch.payloads) if {*batch.payloads} != {"{}"} else None
-            total += collection.upsert(ids, batch.vectors, payloads, existing=rule)
-            done += len(ids)
+            total += collection.upsert(batch.ids or [], batch.vectors, payloads, existing=rule)
+            done += len(batch)
     except AlreadyExistsError as error:
         if not (done := done + error.written):
             raise OvertakenError(str(error)) from None

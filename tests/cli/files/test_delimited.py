@@ -147,6 +147,7 @@ def text_of(*columns, header=None):
 
 
 V = numbers(12, 4)
+W = numbers(40, 10)
 LIST = [f'"{row}"' for row in numbers(12, 8).tolist()]
 BOX = ['"[1, 2, 3, 4]"'] * 12
 SERIES = ["x0", "x1", "x2", "x3"]
@@ -184,6 +185,11 @@ DOUBTS = {
     "a box beside text": text_of(BOX, ["AAAA"] * 12, header=["box", "embedding"]),
     "tokens": text_of([f'"{[*range(20)]}"'] * 12, ["a"] * 12, header=["tokens", "text"]),
     "a vector between spaces": text_of(*V.T[:2], ["0.5 1.5 2.5"] * 12, header=["w", "h", "data"]),
+    "a score": text_of(*W.T, abs(numbers(40, 1)[:, 0])),
+    "a rating": text_of([0.5, 1.5, -0.5, 1] * 10, *W.T),
+    "a rounded measure": text_of(*W.T, W[::-1, 0].round(1)),
+    "one beside unit vectors": text_of(W[::-1, 0] / 3, *(W.T / np.linalg.norm(W, axis=1))),
+    "one more than is usual": text_of(*numbers(40, 385).T),
     "two indexes": text_of(range(1, 13), range(5, 17), LIST, header=["", "Unnamed: 0", "v"]),
 }
 
@@ -192,6 +198,11 @@ DOUBTS = {
 def test_a_column_that_may_be_no_part_of_the_vector_stops_the_import(table, name):
     with pytest.raises(UserError, match=r"--(vector-columns|id-column)"):
         table(DOUBTS[name])
+
+
+@pytest.mark.parametrize("dim", [3, 10, 50, 128, 300])
+def test_a_matrix_of_like_columns_raises_no_doubt(table, dim):
+    assert np.shape(table(text_of(*numbers(40, dim).T))[1]) == (40, dim)
 
 
 def test_a_doubt_is_settled_by_a_flag_or_by_the_collection(table):

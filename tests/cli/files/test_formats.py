@@ -2,15 +2,17 @@ import json
 from datetime import date
 
 import h5py
+import ml_dtypes
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from safetensors.numpy import save_file
 
 from nearfold.cli.files import formats, source
 from nearfold.cli.files.source import ReadOptions
 from nearfold.cli.output import UserError
-from tests.cli.files.reading import read
+from tests.cli.files.reading import jsonl, parquet, read
 
 VECTORS = np.arange(21, dtype=np.float32).reshape(7, 3)
 IDS = [f"00{row}" for row in range(7)]
@@ -30,14 +32,29 @@ def hdf5(path, distance="angular"):
         file["train"], file["test"], file.attrs["distance"] = VECTORS, VECTORS[:2], distance
 
 
-def parquet(path, **columns):
-    pq.write_table(pa.table(columns), path, row_group_size=4)
+def ipc(path, new):
+    table = pa.table({"embedding": VECTORS.tolist()})
+    with new(str(path), table.schema) as writer:
+        writer.write_table(table)
 
 
-def jsonl(path, rows):
-    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+def compressed(path, text):
+    with pa.output_stream(path) as stream:
+        stream.write(text.encode())
 
 
+def printed(path, form):
+    path.write_text("embedding\n" + "".join(f'"{form(row)}"\n' for row in VECTORS))
+
+
+def tensors(shape):
+    kind = pa.fixed_shape_tensor(pa.float32(), shape)
+    storage = pa.FixedSizeListArray.from_arrays(VECTORS.ravel(), 3)
+    return pa.ExtensionArray.from_storage(kind, storage)
+
+
+LINES = "".join(f"{row}\n" for row in VECTORS.tolist())
+ROWS = [{"embedding": row} for row in VECTORS.tolist()]
 PLAIN = {
     "a.npy": lambda path: np.save(path, VECTORS),
     "fortran.npy": lambda path: np.save(path, np.asfortranarray(VECTORS.astype(">f8"))),
@@ -52,6 +69,30 @@ PLAIN = {
         path, [{"x": x, "y": y, "z": z} for x, y, z in VECTORS.tolist()]
     ),
     "a.tsv": lambda path: np.savetxt(path, VECTORS, delimiter="\t"),
+    "savetxt.txt": lambda path: np.savetxt(path, VECTORS),
+    "header.txt": lambda path: np.savetxt(path, VECTORS, header="x0 x1 x2"),
+    "commas.txt": lambda path: np.savetxt(path, VECTORS, delimiter=", "),
+    "file.arrow": lambda path: ipc(path, pa.ipc.new_file),
+    "stream.arrow": lambda path: ipc(path, pa.ipc.new_stream),
+    "tensor.parquet": lambda path: parquet(path, embedding=tensors([3])),
+    "row.parquet": lambda path: parquet(path, embedding=tensors([1, 3])),
+    "rows.parquet": lambda path: parquet(path, embedding=VECTORS[:, None].tolist()),
+    "text.parquet": lambda path: parquet(path, embedding=[*map(str, VECTORS)]),
+    "a.parquet.gzip": lambda path: parquet(path, embedding=VECTORS.tolist()),
+    "text.jsonl": lambda path: jsonl(path, [{"embedding": str(row)} for row in VECTORS]),
+    "rows.jsonl": lambda path: jsonl(path, [{"embedding": [row]} for row in VECTORS.tolist()]),
+    "a.jsonl.gz": lambda path: compressed(path, LINES),
+    "a.json.zst": lambda path: compressed(path, LINES),
+    "array.json": lambda path: path.write_text(json.dumps(ROWS)),
+    "indented.json": lambda path: path.write_text(json.dumps(ROWS, indent=2), "utf-8-sig"),
+    "array.jsonl": lambda path: path.write_text(json.dumps(ROWS, indent=2)),
+    "matrix.json": lambda path: path.write_text(json.dumps(VECTORS.tolist())),
+    "reply.json": lambda path: path.write_text(json.dumps({"object": "list", "data": ROWS})),
+    "scalars.csv": lambda path: printed(path, list),
+    "arrays.csv": lambda path: printed(path, repr),
+    "torch.csv": lambda path: printed(path, lambda row: f"tensor({row.tolist()}, device='cpu')"),
+    "a.safetensors": lambda path: save_file({"weight": VECTORS}, path),
+    "bfloat.safetensors": lambda path: save_file({"e": VECTORS.astype(ml_dtypes.bfloat16)}, path),
 }
 
 
@@ -122,6 +163,22 @@ def test_hdf5_names_its_metric(tmp_path):
             lambda path: jsonl(path, [{"id": row % 10, "v": [1]} for row in range(12)]),
             "line 11 repeats the id '0' of line 1",
         ),
+        ("a.jsonl", lambda path: jsonl(path, [[1, 2], [1, [2, 3]]]), r"line 2 has \[2, 3\]"),
+        ("a.json", lambda path: path.write_text('[\n{"v": [1]},\n]'), "at line [23], column"),
+        (
+            "a.json",
+            lambda path: path.write_text('{"ids": ["a"], "embeddings": [[1], [2]]}'),
+            "--vector-columns",
+        ),
+        ("a.parquet", lambda path: parquet(path, embedding=["[1]", None]), "row 1 has ''"),
+        (
+            "a.parquet",
+            lambda path: parquet(
+                path, embedding=pa.FixedShapeTensorArray.from_numpy_ndarray(np.ones((3, 2, 2)))
+            ),
+            "does not hold lists",
+        ),
+        ("a.json", lambda path: path.write_text('{"id": {"0": 1}, "v": {"0": [1]}}'), "orient="),
         ("a.xlsx", lambda path: path.write_text("x"), "--format"),
         ("a.csv", lambda path: None, "No such file"),
     ],
@@ -132,7 +189,21 @@ def test_a_bad_file_is_refused_with_the_place_and_the_cause(tmp_path, name, save
         read(tmp_path / name)
 
 
-@pytest.mark.parametrize("name", ["a.npy", "a.npz", "a.hdf5", "lists.parquet"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "a.npy",
+        "a.npz",
+        "a.hdf5",
+        "lists.parquet",
+        "file.arrow",
+        "stream.arrow",
+        "a.jsonl.gz",
+        "a.json.zst",
+        "array.json",
+        "a.safetensors",
+    ],
+)
 def test_a_file_that_is_cut_short_is_refused(tmp_path, name):
     PLAIN[name](path := tmp_path / name)
     path.write_bytes(path.read_bytes()[:-30])
@@ -208,9 +279,11 @@ def test_the_index_of_a_data_frame_gives_the_ids(tmp_path, index, columns, ids):
 @pytest.mark.parametrize(
     "row",
     [
-        {"box": [0.5, 1.5, 2.5, 3.5], "response": {"data": [{"embedding": [0.5] * 8}]}},
-        {"price": 1.5, "weight": 2.5, "clip": str([0.5] * 8)},
-        {"width": 1.5, "weight": 2.5, "frames": [[0.5] * 8]},
+        {"box": [0.5, 1.5, 2.5, 3.5], "response": {"data": [{"output": [0.5] * 8}]}},
+        {"price": 1.5, "weight": 2.5, "clip": " ".join(["0.5"] * 8)},
+        {"width": 1.5, "weight": 2.5, "frames": [[0.5] * 8] * 2},
+        {"width": 1.5, "weight": 2.5, "vector": {"indices": [*range(8)], "values": [0.5] * 8}},
+        {"vectors": {"text": [0.5] * 8, "image": [0.5] * 8}},
         {"width": 1.5, "weight": 2.5, "text_embedding": None},
         {"features": [1, 2], "x0": 0.5, "x1": 1.5, "x2": 2.5},
     ],
@@ -250,3 +323,34 @@ def test_a_date_index_and_a_map_with_a_repeated_key_stay_whole_in_the_payload(tm
     pq.write_table(table.replace_schema_metadata(metadata), tmp_path / "a.parquet")
     ids, _, payloads = read(tmp_path / "a.parquet")
     assert (ids, payloads) == ([], [{"tags": [["a", 1], ["a", 2]], "day": "2024-03-01"}])
+
+
+def test_nanoseconds_are_cut_to_microseconds_at_any_depth(tmp_path):
+    time, nanoseconds = pa.timestamp("ns"), 1_000_001_999
+    kind = pa.struct({"at": time, "all": pa.list_(time), "by": pa.map_(pa.string(), time)})
+    value = {"at": nanoseconds, "all": [nanoseconds], "by": [("k", nanoseconds)]}
+    parquet(tmp_path / "a.parquet", vector=[[1.0]], seen=pa.array([value], kind))
+    text = "1970-01-01T00:00:01.000001"
+    assert read(tmp_path / "a.parquet")[2] == [
+        {"seen": {"at": text, "all": [text], "by": {"k": text}}}
+    ]
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.jsonl", "a.csv"])
+@pytest.mark.parametrize("said", [True, "yes", 1])
+@pytest.mark.parametrize("vector", [{"text_embedding": [0.5, 1.5]}, {"x0": 0.5, "x1": 1.5}])
+def test_a_column_that_only_speaks_of_the_vector_is_payload(tmp_path, name, said, vector):
+    row = {"has_embedding": said} | vector
+    jsonl(tmp_path / "a.jsonl", [row])
+    pq.write_table(pa.Table.from_pylist([row]), tmp_path / "a.parquet")
+    (tmp_path / "a.csv").write_text(";".join(row) + "\n" + ";".join(map(str, row.values())))
+    assert read(tmp_path / name) == ([], [[0.5, 1.5]], [{"has_embedding": said}])
+
+
+def test_json_is_read_as_python_reads_it(tmp_path):
+    line = '{"vector": [1], "a": 1, "a\\u0000b": 2, "n": 1, "n": 2, "big": 100000000000000000000}'
+    for part in (line, line.replace(', "big": 1' + "0" * 20, "")):
+        (tmp_path / "a.jsonl").write_text(part)
+        assert read(tmp_path / "a.jsonl")[2][0] | {"vector": [1]} == json.loads(part)
+    (tmp_path / "a.json").write_text(json.dumps([{"vector": [1], "n": float("nan")}]))
+    assert read(tmp_path / "a.json")[2] == [{"n": None}]

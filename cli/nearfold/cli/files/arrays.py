@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.format import open_memmap
 
-from nearfold.cli.files.inference import VECTOR_NAME
+from nearfold.cli.files.inference import is_vector_name
 from nearfold.cli.files.source import (
     Batch,
     ReadOptions,
@@ -34,7 +34,7 @@ def read(path: Path, suffix: str, options: ReadOptions, cleanup: ExitStack) -> S
         source = of_arrays({"vectors": _texmex(path, _TEXMEX_VALUES[suffix])}, options)
         return replace(source, settings={"metric": "l2"})
     if suffix == ".npy":
-        return of_arrays({"vectors": np.atleast_2d(_mapped(path, "it"))}, options)
+        return of_arrays({"vectors": np.atleast_2d(mapped(path, "it"))}, options)
     folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
     return of_arrays(_unpacked(path, folder, options), options)
 
@@ -61,7 +61,7 @@ def of_arrays(arrays: Mapping[str, Any], options: ReadOptions) -> Source:
         for key, array in arrays.items()
         if array.shape == (count,) and key not in (id_name, "label_names")
     ]
-    label_names = _values(arrays["label_names"][:]) if "label_names" in arrays else None
+    label_names = values_of(arrays["label_names"][:]) if "label_names" in arrays else None
 
     def payload(place: str, values: Mapping[str, Any]) -> str:
         made = {key: as_json(value, place, key) for key, value in values.items()}
@@ -78,10 +78,10 @@ def of_arrays(arrays: Mapping[str, Any], options: ReadOptions) -> Source:
         for start in range(0, count, step := rows_per_batch(dim)):
             part = slice(start, min(count, start + step))
             places = [f"row {row}" for row in range(part.start, part.stop)]
-            columns = {key: _values(arrays[key][part]) for key in fields}
+            columns = {key: values_of(arrays[key][part]) for key in fields}
             yield Batch(
                 places,
-                [*map(as_id, _values(arrays[id_name][part]), places)] if id_name else None,
+                [*map(as_id, values_of(arrays[id_name][part]), places)] if id_name else None,
                 np.asarray(matrix[part]),
                 [
                     payload(place, {key: column[at] for key, column in columns.items()})
@@ -91,7 +91,8 @@ def of_arrays(arrays: Mapping[str, Any], options: ReadOptions) -> Source:
 
     unused = [key for key in arrays if key not in (name, id_name, "label_names", *fields)]
     notes = [f"Vector: {name!r}", f"Left out: {listed(unused)}"] if unused else []
-    return Source(batches=batches, count=count, notes=notes)
+    roles = {"id": [id_name] if id_name else [], "vector": [name]}
+    return Source(batches=batches, count=count, notes=notes, roles=roles)
 
 
 def _matrix_name(arrays: Mapping[str, Any], asked: str | None) -> str:
@@ -99,13 +100,13 @@ def _matrix_name(arrays: Mapping[str, Any], asked: str | None) -> str:
     if found := [name for name in usual if name in arrays]:
         return found[0]
     matrices = [name for name, array in arrays.items() if len(array.shape) == 2]
-    named = [name for name in arrays if VECTOR_NAME.fullmatch(name)]
+    named = [name for name in arrays if is_vector_name(name) and arrays[name].dtype != bool]
     if asked or len(matrices) != 1 or (named and matrices[0] not in named):
         raise UserError(f"its arrays are {listed([*arrays])}; pick one with --vector-columns")
     return matrices[0]
 
 
-def _values(array: np.ndarray) -> list[Any]:
+def values_of(array: np.ndarray) -> list[Any]:
     values = _plain(array)
     try:
         return [value.decode() if isinstance(value, bytes) else value for value in values]
@@ -125,15 +126,15 @@ def _plain(array: np.ndarray) -> list[Any]:
     return values
 
 
-def _mapped(path: Path, what: str) -> np.ndarray:
+def mapped(path: Path, what: str) -> np.ndarray:
     try:
-        mapped: np.ndarray = open_memmap(path, mode="r")
+        array: np.ndarray = open_memmap(path, mode="r")
     except (ValueError, EOFError) as error:
         raise UserError(
             f"{what} is not a whole NumPy array of numbers or text ({error}). Pickled objects are"
             " never loaded: save them with .astype(str) or .astype(float)"
         ) from None
-    return mapped
+    return array
 
 
 def _unpacked(path: Path, folder: Path, options: ReadOptions) -> dict[str, np.ndarray]:
@@ -145,7 +146,7 @@ def _unpacked(path: Path, folder: Path, options: ReadOptions) -> dict[str, np.nd
                 if not options.ignores(name := member.removesuffix(".npy")):
                     with archive.open(member) as packed, (folder / str(number)).open("wb") as copy:
                         shutil.copyfileobj(packed, copy)
-                    arrays[name] = _mapped(folder / str(number), repr(name))
+                    arrays[name] = mapped(folder / str(number), repr(name))
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise UserError(f"it is not a whole .npz file: {error}") from None
     return arrays

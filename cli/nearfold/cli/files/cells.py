@@ -14,13 +14,18 @@ from warnings import catch_warnings
 
 import msgspec
 import numpy as np
+import simdjson
 from numpy.typing import NDArray
 
-from nearfold.cli.files.columns import MINUS, Kind
+from nearfold.cli.files.columns import MINUS, Kind, bare_list
 from nearfold.cli.output import UserError
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none"})
+NOT_SIMPLE = (ValueError, TypeError, AttributeError, LookupError, RuntimeError)
+"""How simdjson declines a text. A slower reader then takes it, or says what is wrong."""
 
+_PARSER = simdjson.Parser()
+_TRUTHS = {"true": True, "false": False}
 _BRACKETS = ("[]", "()", "{}")
 _NEGATIVE_AMOUNT = re.compile(r"\([\d.,]*\d\)")  # As in accounts. A printed tuple has spaces.
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is a thousand or so, or one or so.
@@ -45,13 +50,22 @@ def unescaped_id(cell: str) -> str:
 
 
 def vector_of(column: str, cell: str, place: str) -> NDArray[np.float64]:
-    """A list of numbers as JSON, Python, NumPy or PostgreSQL prints it."""
-    cell = cell.strip()
+    """A list of numbers as JSON, Python, NumPy, PyTorch or PostgreSQL prints it."""
+    cell = bare_list(cell.strip())
+    with suppress(*NOT_SIMPLE):
+        return flat_numbers(_PARSER.parse(cell))
     if cell[:1] + cell[-1:] not in _BRACKETS:
         raise UserError(f"{place} has {cell!r:.40} for its vector, which needs a list like [1, 2]")
     if "..." in cell:
         raise UserError(f"{place} has a vector cut short with '...'; save it with .tolist()")
     return NumberFormat().vector(_members(cell), [column], place)
+
+
+def flat_numbers(array: Any) -> NDArray[np.float64]:
+    """The numbers in a simdjson array, with no Python float made. Raises one of `NOT_SIMPLE`."""
+    if len(numbers := np.frombuffer(array.as_buffer(of_type="d"))) != len(array):
+        raise ValueError("it has lists within it")
+    return numbers
 
 
 def _members(cell: str) -> list[str]:
@@ -62,8 +76,8 @@ def _structure(cell: str) -> Any:
     """A list or an object as JSON, Python, NumPy or PostgreSQL prints it, or else the text."""
     with suppress(ValueError, RecursionError):
         return msgspec.json.decode(cell)
-    if Kind.of_text(cell) is Kind.LIST:
-        numbers = [NumberFormat().value(member.strip()) for member in _members(cell)]
+    if Kind.of_text(cell) is Kind.LIST and not cell.startswith("[["):
+        numbers = [NumberFormat().value(member.strip()) for member in _members(bare_list(cell))]
         if {int, float}.issuperset(map(type, numbers)):
             return numbers
     with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError, TokenError):
@@ -122,10 +136,10 @@ class NumberFormat:
 
     def value(self, cell: str) -> Any:
         """The number, truth value, list or object that a cell plainly is, or else its text."""
+        if cell[:1].isalpha():
+            return _TRUTHS.get(cell.lower(), cell)
         if cell[:1] + cell[-1:] in _BRACKETS and not _NEGATIVE_AMOUNT.fullmatch(cell):
             return _structure(cell)
-        if cell.lower() in ("true", "false"):
-            return cell.lower() == "true"
         if (kind := Kind.of_text(cell)) not in (Kind.WHOLE, Kind.REAL) or _CODE.fullmatch(cell):
             return cell
         if kind is Kind.WHOLE:

@@ -10,11 +10,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearfold import rules
-from nearfold.cli.files.source import Batch
+from nearfold.cli.files.source import Batch, uneven
 from nearfold.cli.output import UserError
 from nearfold.client.inputs import as_float32
 
 _CACHE_KIB = 32 << 10
+
+
+class ZerosError(UserError):
+    """Some vectors are all zeros, and the metric is cosine."""
+
+
+def are_zeros(vectors: NDArray[np.float32]) -> NDArray[np.bool_]:
+    return np.asarray(~vectors.any(axis=1))
 
 
 def numbered(batches: Iterable[Batch], prefix: str) -> Iterator[tuple[list[str], Batch]]:
@@ -31,8 +39,19 @@ def checked(batches: Iterable[Batch], metric: str) -> Generator[Batch, None, Non
     with closing(apsw.Connection("")) as seen:  # A temporary file, so that memory stays bounded.
         seen.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
         seen.execute("CREATE TABLE seen (id TEXT PRIMARY KEY, place TEXT) WITHOUT ROWID")
-        for batch in batches:
-            if fault := _fault(batch, vectors := as_float32(batch.vectors), metric):
+        first = None
+        for batch in (batches := iter(batches)):
+            place, dim = first = first or (batch.places[0], batch.vectors.shape[1])
+            if batch.vectors.shape[1] != dim:
+                raise uneven(batch.places[0], batch.vectors.shape[1], place, dim)
+            vectors = as_float32(batch.vectors)
+            if metric == "cosine" and dim and (zero := are_zeros(vectors)).any():
+                later = sum(int(are_zeros(as_float32(each.vectors)).sum()) for each in batches)
+                raise ZerosError(
+                    f"the vector of {batch.places[zero.argmax()]} is all zeros, which has no"
+                    f" direction (rows like it: {int(zero.sum()) + later:,} in all)"
+                )
+            if fault := _fault(batch, vectors):
                 raise UserError(f"the {fault.part} of {batch.places[fault.row]} {fault.problem}")
             if batch.ids:
                 _refuse_repeats(seen, batch.ids, batch.places)
@@ -56,12 +75,11 @@ def _refuse_repeats(seen: apsw.Connection, ids: list[str], places: list[str]) ->
             )
 
 
-def _fault(batch: Batch, vectors: NDArray[np.float32], metric: str) -> rules.Fault | None:
+def _fault(batch: Batch, vectors: NDArray[np.float32]) -> rules.Fault | None:
     if not vectors.shape[1]:
         return rules.Fault("vector", 0, "is empty")
-    advice = "remove it, or use --metric l2"
     return (
-        rules.value_fault(batch.vectors, vectors, metric == "cosine", advice)
+        rules.value_fault(batch.vectors, vectors, False, "")
         or rules.payload_fault("payload", batch.payloads)
         or rules.id_fault(batch.ids or ())
     )

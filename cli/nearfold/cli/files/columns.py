@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from enum import Enum, auto
 from math import isfinite
@@ -17,10 +17,15 @@ _WHOLE = re.compile(rf"[-+{MINUS}]?\d+")
 _NUMBER = re.compile(rf"[-+{MINUS}]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 # Such as $5, (5), 1 234 and 5 cm, but not the date 31.01.2024.
 _DECORATED = re.compile(r"(?!\d+\.\d\d?\.)\W{0,2}\d[\d.,'\s]*[^\d\s]{0,4}")
-_OPENS_LIST = re.compile(rf"[\[({{]\s*[-+{MINUS}]?\.?\d")
+_SCALAR = re.compile(r"(?:np\.(?:float|u?int)\d+|tensor)\(([^()\[]*)\)")  # As in np.float32(0.5).
+_ARRAY = re.compile(r"(?:array|tensor)\((\[.*\])[^\[\]]*\)", re.DOTALL)
+_OPENS_LIST = re.compile(
+    rf"((array|tensor)\(\[|[\[({{])\s*(\[\s*)?((np\.\w+|tensor)\()?[-+{MINUS}]?\.?\d"
+)
 _FRACTION = re.compile(r"\d\.\d")
 _BASE64 = re.compile(r"(?![\da-fA-F]*$)[A-Za-z\d+/]{40,}={0,2}")  # But not a hash in hexadecimal.
 _MOST_CHARACTERS = 40  # For each number, in text that is a vector and not prose.
+_TRUTHS = {"true", "false", "yes", "no", "t", "f", "y", "n"}
 _NUMBER_TYPES = {int, float, Decimal}
 
 
@@ -36,17 +41,17 @@ class Kind(Enum):
 
     @classmethod
     def of_text(cls, text: str) -> "Kind":
-        if text[:1].isalpha():
+        if text[:1].isalpha() and not text.startswith(("array(", "tensor(")):
             return cls.OTHER
         if _NUMBER.fullmatch(text):
             return cls.WHOLE if _WHOLE.fullmatch(text) else cls.REAL
-        if _OPENS_LIST.match(text) and (text[0] == "[" or "," in text):
-            return cls.LIST
+        if _OPENS_LIST.match(text) and (text[0] not in "({" or "," in text):
+            return cls.OTHER if "[" in bare_list(text)[1:] else cls.LIST
         return cls.DOUBTFUL if _DECORATED.fullmatch(text) else cls.OTHER
 
     @classmethod
     def of_value(cls, value: object) -> "Kind":
-        if isinstance(value, list) and not _NUMBER_TYPES.isdisjoint(map(type, value)):
+        if isinstance(value, list) and not _NUMBER_TYPES.isdisjoint(map(type, unwrapped(value))):
             return cls.LIST
         return cls.REAL if type(value) in _NUMBER_TYPES else cls.OTHER
 
@@ -69,6 +74,8 @@ class Column:
     """How many numbers one value holds: in a list, or nested, as text or as bytes."""
     mistyped: bool = False
     """Whether a format that has types holds numbers, lists or objects as text here."""
+    values: Sequence[Any] = ()
+    """The values of a column that holds no numbers."""
 
     @classmethod
     def of_values(cls, values: Sequence[Any], declared: Kind | None = None) -> Self:
@@ -77,9 +84,12 @@ class Column:
         kind = declared or Kind.commonest(map(Kind.of_value, values))
         if kind is Kind.OTHER:
             typed = sum(isinstance(value, str) and looks_typed(value) for value in values)
-            return cls(kind, (), max(map(_count, values), default=0), 2 * typed > len(values))
+            mistyped = 2 * typed > len(values)
+            if mistyped and (texts := cls.of_cells([*map(str, values)])).kind is Kind.LIST:
+                return replace(texts, mistyped=True)
+            return cls(kind, (), max(map(_count, values), default=0), mistyped, values)
         if kind is Kind.LIST:
-            lists = [value for value in values if isinstance(value, list)]
+            lists = [unwrapped(value) for value in values if isinstance(value, list)]
             return cls(kind, _finite(_first(lists)), max(map(len, lists), default=0))
         return cls._numeric(_finite(values))
 
@@ -88,11 +98,11 @@ class Column:
         """From the cells of a CSV column, without the empty ones."""
         kinds = [*map(Kind.of_text, cells)]
         if (kind := Kind.commonest(kinds)) is Kind.LIST:
-            lists = [cell[1:-1].replace(",", " ").split() for cell in cells]
+            lists = [bare_list(cell)[1:-1].replace(",", " ").split() for cell in cells]
             return cls(kind, _parsed(_first(lists)), max(map(len, lists)))
         if kind is Kind.REAL:
             return cls._numeric(_parsed(cells))
-        return cls(kind, (), max(map(_count, cells), default=0))
+        return cls(kind, (), max(map(_count, cells), default=0), values=cells)
 
     @classmethod
     def _numeric(cls, numbers: Sequence[float]) -> Self:
@@ -104,8 +114,26 @@ class Column:
         return not all(map(float.is_integer, self.numbers))
 
     @property
+    def is_yes_or_no(self) -> bool:
+        words = (str(value).lower() if type(value) in (bool, str) else "" for value in self.values)
+        return bool(self.values) and _TRUTHS.issuperset(words)
+
+    @property
     def magnitude(self) -> float:
         return max(map(abs, self.numbers), default=0.0)
+
+
+def unwrapped(values: list[Any]) -> list[Any]:
+    """The row of a matrix that has only one, as a model returns for one input. Or else `values`."""
+    return values[0] if len(values) == 1 and isinstance(values[0], list) else values
+
+
+def bare_list(text: str) -> str:
+    """A printed list of numbers, without the names of NumPy's or PyTorch's types around them."""
+    if "(" in text:
+        text = _SCALAR.sub(r"\1", array[1] if (array := _ARRAY.fullmatch(text)) else text)
+    is_one_row = text.startswith("[[") and text.endswith("]]") and text.count("[") == 2
+    return text[1:-1] if is_one_row else text
 
 
 def looks_typed(text: str) -> bool:

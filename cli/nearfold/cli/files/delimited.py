@@ -13,34 +13,50 @@ from typing import Any
 import clevercsv
 import numpy as np
 
-from nearfold.cli.files import lists, settings
 from nearfold.cli.files.cells import MISSING, NumberFormat, unescaped_id, vector_of
 from nearfold.cli.files.columns import SAMPLE_ROWS, Column, looks_typed
 from nearfold.cli.files.heading import Heading
 from nearfold.cli.files.layout import PAYLOAD_JSON, Layout, payload_of
 from nearfold.cli.files.records import Block, Body, records
-from nearfold.cli.files.source import Batch, ReadOptions, Row, Source, as_id, in_batches
+from nearfold.cli.files.source import (
+    NoRowsError,
+    ReadOptions,
+    Row,
+    Source,
+    as_id,
+    in_batches,
+)
 from nearfold.cli.files.text import lines
 from nearfold.cli.output import UserError
 
+_TABBED = (".tsv", ".tab")
 _DIALECT_LINES = 20  # Enough to get past a title, and few enough to be quick on wide rows.
 # The commas and quotes of a list or an object would mislead CleverCSV, and it refuses a NUL.
 _WITHIN_A_CELL = re.compile(r'"[\[{](?:[^"]++|"")*+"|\[[-+\d.,eE ]*\]|\x00')
+_SPACED = re.compile(r"(?m)^[^\[(\n]*\d +-?\d[-+.\deE ]*\r?$")  # As `np.savetxt` writes.
 _TOTAL = re.compile(r" *(grand )?(totals?|sum)\W*", re.IGNORECASE)
 _TOTAL_COLUMNS = 3  # The word stands in one of the first few.
 _SAME_TYPE: dict[type, type] = {int: float, dict: list}
 
 
 def read(path: Path, suffix: str, options: ReadOptions, _cleanup: ExitStack) -> Source:
-    delimiter = options.delimiter or (_delimiter(path, options) if suffix == ".csv" else "\t")
-    every = records(lines(path, options.encoding), delimiter)
+    delimiter = options.delimiter or ("\t" if suffix in _TABBED else _delimiter(path, options))
+    every = records(lines(path, options.encoding), delimiter, options.quoted)
     stripped = ((line, [*map(str.strip, cells)]) for line, cells in every)
     sample = [*islice((row for row in stripped if any(row[1])), SAMPLE_ROWS)]
     if not sample:
-        raise UserError("it has no rows")
+        raise NoRowsError("it has no rows")
     heading = Heading.find(sample, options.header)
     sample = [(line, cells) for line, cells in sample if line >= heading.first_line]
-    body = Body(path, options.encoding, delimiter, heading, len(sample[0][1]), NumberFormat())
+    body = Body(
+        path,
+        options.encoding,
+        delimiter,
+        heading,
+        len(sample[0][1]),
+        NumberFormat(),
+        options.quoted,
+    )
 
     def filled(name: str) -> list[tuple[int, str]]:
         at = heading.columns[name]
@@ -49,7 +65,7 @@ def read(path: Path, suffix: str, options: ReadOptions, _cleanup: ExitStack) -> 
 
     columns = {name: Column.of_cells([c for _, c in filled(name)]) for name in heading.columns}
     try:
-        layout = Layout.choose(columns, options, partial(_numbers_rows, body))
+        layout = Layout.choose(columns, options, partial(_cells, body))
     except UserError as error:
         raise UserError(f"{error} (read with --delimiter {delimiter!r})") from None
     numbers = (cell for name in (*layout.vector, *layout.payload) for cell in filled(name))
@@ -60,17 +76,13 @@ def read(path: Path, suffix: str, options: ReadOptions, _cleanup: ExitStack) -> 
     count, typed, remarks = _survey(body, [n for n in layout.payload if n != PAYLOAD_JSON])
     titles = [f"Skipped line {line}, above the table." for line in heading.title_lines]
 
-    def batches() -> Iterator[Batch]:
-        rows = _rows(body, layout, typed)
-        if layout.is_list:
-            return lists.parsed(rows, partial(vector_of, layout.vector[0]))
-        return in_batches(rows)
-
     return Source(
-        batches=batches,
+        batches=lambda: in_batches(_rows(body, layout, typed)),
         count=count,
         notes=[*titles, *layout.notes(), *remarks],
-        settings={"columns": layout.dimension_names()} | settings.beside(path),
+        settings={"columns": layout.dimension_names()},
+        roles=layout.roles(),
+        typed=typed,
         costly=True,
     )
 
@@ -81,21 +93,21 @@ def _delimiter(path: Path, options: ReadOptions) -> str:
     dialect = clevercsv.Detector().detect(sample, delimiters=[",", ";", "\t", "|"])
     if dialect is None:
         raise UserError("cannot tell what separates its columns; give --delimiter")
-    return dialect.delimiter or ","  # With one column, there is none.
+    spaced = not dialect.delimiter and _SPACED.search(sample)
+    return " " if spaced else dialect.delimiter or ","  # With one column, there is none.
 
 
-def _numbers_rows(body: Body, name: str) -> bool:
-    cells = (cell for block in body.blocks([name]) for cell in block.texts[name])
-    return all(cell.strip() == str(row) for row, cell in enumerate(cells))
+def _cells(body: Body, name: str) -> Iterator[str]:
+    return (cell.strip() for block in body.blocks([name]) for cell in block.texts[name])
 
 
-def _survey(body: Body, names: list[str]) -> tuple[int | None, set[str], list[str]]:
-    """The count of rows, the columns that are not text, and remarks on those that nearly are not.
+def _survey(body: Body, names: list[str]) -> tuple[int | None, dict[str, bool], list[str]]:
+    """The count of rows, whether each column is typed, and remarks on those that nearly are.
 
     A column has one type from top to bottom, or a filter would miss some of its rows.
     """
     if not names:
-        return None, set(), []
+        return None, {}, []
     types: defaultdict[str, Counter[type]] = defaultdict(Counter)
     lookalikes: Counter[str] = Counter()
     first_text: dict[str, str] = {}
@@ -111,16 +123,16 @@ def _survey(body: Body, names: list[str]) -> tuple[int | None, set[str], list[st
                     lookalikes[name] += times * (kind is not str or looks_typed(cell))
                     if kind is str and name not in first_text:
                         first_text[name] = f"line {block.lines[cells.index(cell)]} has {cell!r:.40}"
-    typed = {name for name, seen in types.items() if len(seen) == 1 and str not in seen}
+    typed = {name: len(seen) == 1 and str not in seen for name, seen in types.items()}
     remarks = [
         f"Kept {name!r} as text, since {first_text.get(name, 'its cells differ in type')}."
         for name, seen in types.items()
-        if name not in typed and 2 * lookalikes[name] >= seen.total()
+        if not typed[name] and 2 * lookalikes[name] >= seen.total()
     ]
     return count, typed, remarks
 
 
-def _rows(body: Body, layout: Layout, typed: set[str]) -> Iterator[Row]:
+def _rows(body: Body, layout: Layout, typed: dict[str, bool]) -> Iterator[Row]:
     columns = body.heading.columns
     numbers = [] if layout.is_list else layout.vector
     leading = [name for name in islice(columns, _TOTAL_COLUMNS) if name not in layout.vector]
@@ -131,8 +143,8 @@ def _rows(body: Body, layout: Layout, typed: set[str]) -> Iterator[Row]:
         places = [f"line {line}" for line in block.lines]
         vectors: Any = block.numbers
         if layout.is_list:
-            vectors = block.texts[layout.vector[0]]
-        else:
+            vectors = map(partial(vector_of, *layout.vector), block.texts[layout.vector[0]], places)
+        elif numbers:
             with np.errstate(all="ignore"):
                 _refuse_totals(block, leading, total)
                 total += block.numbers.sum(axis=0, dtype=float)
@@ -142,7 +154,7 @@ def _rows(body: Body, layout: Layout, typed: set[str]) -> Iterator[Row]:
         fields: list[dict[str, Any]] = [{} for _ in places]
         for name in layout.payload:
             cells = [*map(str.strip, block.texts[name])]
-            if name in typed:
+            if typed.get(name):
                 distinct = (cell for cell in set(cells) if cell.lower() not in MISSING)
                 values = {cell: body.number_format.value(cell) for cell in distinct}
             else:

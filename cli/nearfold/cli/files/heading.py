@@ -8,6 +8,7 @@ from statistics import multimode
 from typing import Self
 
 from nearfold.cli.files.columns import Kind
+from nearfold.cli.files.source import NoRowsError
 from nearfold.cli.output import UserError, listed
 
 Line = tuple[int, list[str]]
@@ -33,6 +34,8 @@ class Heading:
         usual = max(multimode(_filled(cells) for _, cells in sample))
         start = next(at for at, (_, cells) in enumerate(sample) if not _is_title(cells, usual))
         (line, top), body = sample[start], [cells for _, cells in sample[start + 1 :]]
+        if top[0] == "#" and body and len(top) == len(body[0]) + 1:  # Where spaces part the cells.
+            top = top[1:]
         counts = any(cell.startswith("#") for cell in top[1:])  # As in "# beds, # baths".
         if header is not False and not counts and _COMMENT.match(top[0]):
             uncommented = [_COMMENT.sub("", top[0]), *top[1:]]
@@ -41,7 +44,7 @@ class Heading:
         if not (_is_header(line, top, body) if header is None else header):
             return cls({str(at + 1): at for at, cell in enumerate(top) if cell}, line, titles)
         if not body:
-            raise UserError("it has a header but no rows")
+            raise NoRowsError("it has a header but no rows")
         used = {at for cells in body for at, cell in enumerate(cells) if cell}
         named = [(name.lower(), at) for at, name in enumerate(top) if name or at in used]
         for name, at in named[1:]:

@@ -3,14 +3,17 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import pairwise
+from itertools import compress, pairwise
 from statistics import median
+from typing import Any
+
+import numpy as np
 
 from nearfold.cli.files.columns import Column, Kind
 from nearfold.cli.output import UserError, listed
 
 _VECTOR_WORD = r"(vec|vectors?|emb|embeddings?)"
-VECTOR_NAME = re.compile(rf"(.*[\W_])?{_VECTOR_WORD}|.*embeddings?", re.IGNORECASE)
+_VECTOR_NAME = re.compile(rf"(.*[\W_])?{_VECTOR_WORD}|.*embeddings?", re.IGNORECASE)
 _LOOSE_NAMES = {"v", "values", "features"}  # Often the vector, but not beside a better claim.
 _NEVER_DIMENSIONS = re.compile(r"(.*[_ ])?(id|label|class|target|category|index)")
 _SELDOM_DIMENSIONS = re.compile(
@@ -22,11 +25,14 @@ _SHORTEST_EMBEDDING = 8  # A shorter list may as well be a box, a colour or a pl
 _OUT_OF_SCALE = 10  # Times the median column's magnitude.
 _SORTED_BY_DESIGN = 6  # Fewer rows than this are too often in order by chance.
 
+_TELLING_ROWS = 10  # With fewer, a dimension too often has one sign by chance.
+_USUAL_STEP = 32  # So many columns, or a multiple, are hardly a vector and one more.
+
 
 def inferred_vector(columns: Mapping[str, Column], dim: int | None) -> list[str]:
     """The vector's columns, in order. `dim` is the length that it must have, if that is known."""
     lists = [name for name, column in columns.items() if column.kind is Kind.LIST]
-    named = [name for name in columns if VECTOR_NAME.fullmatch(name)]
+    named = [name for name, column in columns.items() if is_named_as_vector(name, column)]
     plainly = [name for name in named if re.fullmatch(_VECTOR_WORD, name.lower())]
     if len(best := plainly or named) == 1 and best[0] in lists:
         return best
@@ -34,7 +40,8 @@ def inferred_vector(columns: Mapping[str, Column], dim: int | None) -> list[str]
         best += [name for name in columns if name.lower() == "features"]
     if unread := [name for name in best if name not in lists]:
         raise _unclear(f"{unread[0]!r} does not hold lists of numbers, such as [0.5, 1.5]")
-    lists = best or [name for name in lists if name.lower() in _LOOSE_NAMES] or lists
+    loose = [name for name in lists if name.lower() in _LOOSE_NAMES]
+    lists = best or loose or [name for name in lists if not columns[name].mistyped] or lists
     if len(lists) > 1:
         raise _unclear(f"several columns hold lists of numbers: {listed(lists)}")
 
@@ -60,6 +67,22 @@ def inferred_vector(columns: Mapping[str, Column], dim: int | None) -> list[str]
     if doubt and length != dim:
         raise _unclear(doubt)
     return vector
+
+
+def is_vector_name(name: str) -> bool:
+    return bool(_VECTOR_NAME.fullmatch(name))
+
+
+def is_named_as_vector(name: str, column: Column) -> bool:
+    """Whether a column's name says that it is the vector. `has_embedding` only speaks of one."""
+    is_count = column.kind is Kind.WHOLE and not re.fullmatch(_VECTOR_WORD, name.lower())
+    return is_vector_name(name) and not is_count and not column.is_yes_or_no
+
+
+def claims_vector(name: str, column: Column) -> bool:
+    """Whether a column's name gives it any claim to be the vector."""
+    is_loose = column.kind is Kind.LIST and name.lower() in _LOOSE_NAMES
+    return is_loose or is_named_as_vector(name, column)
 
 
 def series(names: Iterable[str]) -> list[list[str]]:
@@ -113,7 +136,7 @@ def _doubt_of_dimensions(
     if all(map(str.isdigit, vector)):
         return _doubt_of_positions(chosen)
     if series(vector) != [vector]:
-        odd = [name for name in vector if _SELDOM_DIMENSIONS.fullmatch(name.lower())]
+        odd = [n for n in vector if _SELDOM_DIMENSIONS.fullmatch(n.lower()) or is_vector_name(n)]
         return _could_be_payload(odd or _counters(chosen))
     others = [name for name in numeric if name not in chosen]
     stem, start = _letters(vector[0]), int(re.sub(r"\D", "", vector[0]))
@@ -137,7 +160,47 @@ def _doubt_of_positions(columns: Mapping[str, Column]) -> str | None:
         return small or 0 < usual * _OUT_OF_SCALE < column.magnitude
 
     ends = [name for name in (names[0], names[-1]) if out_of_scale(columns[name])]
-    return _whole_beside_fractions(columns) or _could_be_payload(_counters(columns) or ends)
+    odd = _counters(columns) or ends or _unlike_the_rest(columns)
+    return _whole_beside_fractions(columns) or _could_be_payload(odd) or _doubt_of_width(names)
+
+
+def _unlike_the_rest(columns: Mapping[str, Column]) -> list[str]:
+    """The columns at either end that a closer look tells from the others, as it does a score."""
+    names = list(columns)
+    rows = min(len(column.numbers) for column in columns.values())
+    if not rows or len(names) % _USUAL_STEP == 0:
+        return []
+    matrix = np.array([column.numbers[:rows] for column in columns.values()])
+    with np.errstate(all="ignore"):
+        if _is_unit_length(matrix):
+            return []
+        for ends in ([0], [-1], [0, 1], [-2, -1], [0, -1]):
+            if rows > 1 and _is_unit_length(np.delete(matrix, ends, axis=0)):
+                return [names[at] for at in ends]
+        traits: list[Any] = [
+            (matrix >= 0).all(axis=1),
+            (np.diff(matrix) <= 0).all(axis=1) | (np.diff(matrix) >= 0).all(axis=1),
+            np.array([2 * len(set(values)) <= rows for values in matrix.tolist()]),
+            *((matrix.round(digits) == matrix).all(axis=1) for digits in (1, 2, 3, 4)),
+        ]
+    for having in ([*compress(names, trait)] for trait in traits if rows >= _TELLING_ROWS):
+        if 0 < 3 * len(having) < len(names) and {*names[:2], *names[-2:]}.issuperset(having):
+            return having
+    return []
+
+
+def _is_unit_length(columns: np.ndarray) -> bool:
+    return len(columns) > 1 and bool(np.allclose(np.linalg.norm(columns, axis=0), 1, atol=1e-3))
+
+
+def _doubt_of_width(names: list[str]) -> str | None:
+    """Whether there are just more columns than embeddings usually have, such as 385."""
+    for extra in (1, 2):
+        usual = len(names) - extra
+        is_small_power = extra == 1 and usual in (8, 16, 32)
+        if is_small_power or (usual >= 64 and (usual % 64 == 0 or usual % 100 == 0)):
+            return f"its {len(names)} columns could be a vector of {usual} and something else"
+    return None
 
 
 def _whole_beside_fractions(columns: Mapping[str, Column]) -> str | None:

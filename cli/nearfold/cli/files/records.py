@@ -29,10 +29,15 @@ _BLOCK_LINES = 1 << 15  # Short lines take far more memory than their characters
 _LONGEST_CELL = 8 << 20  # Above any payload or vector. It stops a stray quote eating the file.
 
 
-def records(text: Iterable[str], delimiter: str, first_line: int = 1) -> Iterator[Line]:
+def records(
+    text: Iterable[str], delimiter: str, quoted: bool, first_line: int = 1
+) -> Iterator[Line]:
     """The rows of some lines, blank ones too. It takes no line before it needs it."""
     csv.field_size_limit(_LONGEST_CELL)
-    reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=True)
+    quote = '"' if quoted else None
+    reader = csv.reader(
+        text, delimiter=delimiter, quotechar=quote, skipinitialspace=True, strict=True
+    )
     line = first_line
     try:
         for cells in reader:
@@ -70,6 +75,7 @@ class Body:
     width: int
     """The cells in the first row, with any empty ones after the last column."""
     number_format: NumberFormat
+    quoted: bool = True
 
     def blocks(self, texts: Sequence[str], numbers: Sequence[str] = ()) -> Iterator[Block]:
         """Reads the columns `texts` as they are, and the columns `numbers` as a matrix."""
@@ -80,7 +86,7 @@ class Body:
         rest = islice(lines(self.path, self.encoding), line - 1, None)
         held: list[str] = []
         while held := _topped_up(held, rest):
-            if found := self._in_bulk(held, line, texts, numbers):
+            if self.quoted and (found := self._in_bulk(held, line, texts, numbers)):
                 block, used = found
                 yield block
             else:
@@ -160,7 +166,7 @@ class Body:
                 held.append(text)
                 yield text
 
-        for at, cells in records(taken(), self.delimiter, line):
+        for at, cells in records(taken(), self.delimiter, self.quoted, line):
             if any(map(str.strip, cells)):
                 if len(cells) < width or any(map(str.strip, cells[width:])):
                     raise UserError(

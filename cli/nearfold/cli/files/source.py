@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from datetime import date, time
 from decimal import Decimal
 from fnmatch import fnmatchcase
+from itertools import compress
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 from unicodedata import normalize
 from uuid import UUID
@@ -36,7 +37,7 @@ def _delimiter(given: str | None) -> str | None:
     return given
 
 
-def _flag(flag: str, meaning: str, **settings: Any) -> Any:
+def reading_flag(flag: str, meaning: str, **settings: Any) -> Any:
     return option(flag, meaning, "Reading the file", **settings)
 
 
@@ -45,34 +46,48 @@ class ReadOptions:
     """The flags that settle what a file leaves open."""
 
     format: Annotated[
-        str | None, _flag("--format", "Such as csv, if the extension does not say.")
+        str | None, reading_flag("--format", "Such as csv, if the extension does not say.")
     ] = None
     id_column: Annotated[
-        str | None, _flag("--id-column", "By default id. '' numbers the rows.")
+        str | None, reading_flag("--id-column", "By default id. '' numbers the rows.")
     ] = None
     vector_columns: Annotated[
-        str | None, _flag("--vector-columns", "Such as 'a,b', 'a..z' or 'dim_*'.")
+        str | None, reading_flag("--vector-columns", "Such as 'a,b', 'a..z' or 'dim_*'.")
     ] = None
     ignore: Annotated[
-        list[str] | None, _flag("--ignore", "A column, array or image to leave out. Takes *.")
+        list[str] | None,
+        reading_flag("--ignore", "A column, array or image to leave out. Takes *."),
     ] = None
     delimiter: Annotated[
-        str | None, _flag("--delimiter", "One character, or tab.", callback=_delimiter)
+        str | None, reading_flag("--delimiter", "One character, or tab.", callback=_delimiter)
     ] = None
-    decimal: Annotated[Literal[".", ","] | None, _flag("--decimal", "The decimal mark.")] = None
+    decimal: Annotated[Literal[".", ","] | None, reading_flag("--decimal", "The decimal mark.")] = (
+        None
+    )
     header: Annotated[
-        bool | None, _flag("--header/--no-header", "Whether the first row names the columns.")
+        bool | None,
+        reading_flag("--header/--no-header", "Whether the first row names the columns."),
     ] = None
     encoding: Annotated[
-        str, _flag("--encoding", "Such as cp1252 or utf-16.", show_default="utf-8")
+        str, reading_flag("--encoding", "Such as cp1252 or utf-16.", show_default="utf-8")
     ] = "utf-8-sig"
     dimensions: Sequence[str] = ()
     """The names that the collection has for its dimensions, if it has any."""
     dim: int | None = None
-    """The length of the collection's vectors, if it exists."""
+    """The length that the vectors must have, if that is known."""
+    rows_before: int = 0
+    """How many rows the earlier parts of the same table have."""
+    side: bool = False
+    """Whether the file has only ids and payloads, for vectors that are in another."""
+    quoted: bool = True
+    """Whether a quote at the start of a cell is CSV's, rather than part of the text."""
 
     def ignores(self, name: str) -> bool:
         return any(matches(name, pattern) for pattern in self.ignore or ())
+
+
+class NoRowsError(UserError):
+    """A file has no rows, which is no fault in one of a table's parts."""
 
 
 class Row(NamedTuple):
@@ -81,8 +96,7 @@ class Row(NamedTuple):
     place: str
     """Where it is in the file, such as "line 7"."""
     id: str | None
-    vector: Any
-    """An array, or the text of a list for `lists.parsed`."""
+    vector: NDArray[Any]
     payload: dict[str, Any]
 
 
@@ -96,9 +110,16 @@ class Batch:
     vectors: NDArray[Any]
     payloads: list[str]
     """Each a JSON object, as text."""
+    judgements: dict[str, list[Any]] = field(default_factory=dict)
+    """In the export of a session, the columns `mark` and `relevance`."""
 
     def __len__(self) -> int:
         return len(self.places)
+
+    def only(self, kept: NDArray[np.bool_]) -> "Batch":
+        ids = self.ids and [*compress(self.ids, kept)]
+        payloads = [*compress(self.payloads, kept)]
+        return Batch([*compress(self.places, kept)], ids, self.vectors[kept], payloads)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,6 +134,10 @@ class Source:
     """How the file was understood, for the user to check. Reading may add more."""
     settings: dict[str, Any] = field(default_factory=dict)
     """The arguments of `create_collection` that the file asks for."""
+    roles: dict[str, list[str]] = field(default_factory=dict)
+    """The columns that are the "id" and the "vector"."""
+    typed: dict[str, bool] = field(default_factory=dict)
+    """Whether each payload column of a CSV file was read as something other than text."""
     scale: str = "none"
     """The scaling that suits its columns."""
     costly: bool = False
@@ -134,9 +159,16 @@ def rows_per_batch(dim: int) -> int:
 
 
 def in_batches(rows: Iterable[Row], most: int = BATCH_ROWS) -> Iterator[Batch]:
-    """Groups rows whose vectors are arrays of one length."""
-    for group in grouped(rows, lambda first: min(most, rows_per_batch(len(first.vector)))):
-        yield batch_of(group, np.array([row.vector for row in group]))
+    """Groups rows, and refuses one whose vector is not as long as the first's."""
+    first = None
+    for group in grouped(rows, lambda row: min(most, rows_per_batch(len(row.vector)))):
+        first = first or group[0]
+        places, ids, vectors, payloads = map(list, zip(*group, strict=True))
+        for place, length in zip(places, map(len, vectors), strict=True):
+            if length != len(first.vector):
+                raise uneven(place, length, first.place, len(first.vector))
+        texts = [*map(payload_text, payloads, places)]
+        yield Batch(places, None if ids[0] is None else ids, np.array(vectors), texts)
 
 
 def grouped(rows: Iterable[_T], size: Callable[[_T], int]) -> Iterator[list[_T]]:
@@ -159,12 +191,6 @@ def grouped(rows: Iterable[_T], size: Callable[[_T], int]) -> Iterator[list[_T]]
     yield from filter(None, [held])
 
 
-def batch_of(rows: Sequence[Row], vectors: NDArray[Any]) -> Batch:
-    places, ids, _, payloads = map(list, zip(*rows, strict=True))
-    texts = [*map(payload_text, payloads, places)]
-    return Batch(places, None if ids[0] is None else ids, vectors, texts)
-
-
 def uneven(place: str, length: int, first_place: str, dim: int) -> UserError:
     return UserError(f"{place} has a vector of {length} values, but {first_place} has {dim}")
 
@@ -185,6 +211,16 @@ def payload_text(payload: dict[str, Any], place: str) -> str:
         return _strict_json(payload) if "null" in text else text  # msgspec writes infinity as null.
     except (ValueError, TypeError, RecursionError) as error:
         raise UserError(f"the payload of {place} cannot be stored: {error}") from None
+
+
+def merged(payload: str, more: str, origin: object) -> str:
+    """Two payloads as one. `origin` is where `more` is from."""
+    if "{}" in (payload, more):
+        return more if payload == "{}" else payload
+    own, added = msgspec.json.decode(payload), msgspec.json.decode(more)
+    if clashes := [key for key in added if own.get(key, added[key]) != added[key]]:
+        raise UserError(f"a row has one {clashes[0]!r}, and {origin} gives it another")
+    return msgspec.json.encode(own | added).decode()
 
 
 def as_id(value: object, place: str) -> str:
