@@ -159,6 +159,12 @@ def _ones(word: np.uint64) -> np.int64:
 
 
 @kernel
+def lowest_bit(word: np.uint64) -> np.int64:
+    """The position of the lowest bit that is set."""
+    return _ones((word - np.uint64(1)) & ~word)
+
+
+@kernel
 def _count_bits(words: Words) -> np.int64:
     total = np.int64(0)
     for index in range(len(words)):
@@ -172,7 +178,6 @@ def _list_bits(words: Words, slots: Slots) -> None:
     for index in range(len(words)):
         word = words[index]
         while word:
-            below = word - np.uint64(1)
-            slots[filled] = 64 * index + _ones(below & ~word)
+            slots[filled] = 64 * index + lowest_bit(word)
             filled += 1
-            word &= below
+            word &= word - np.uint64(1)

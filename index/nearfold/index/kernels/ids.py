@@ -7,7 +7,7 @@ from typing import Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from nearfold.index.arrays import Ints, Slots
+from nearfold.index.arrays import Flags, Ints, Slots
 from nearfold.index.jit import kernel, read_only
 
 Text = NDArray[np.uint8]
@@ -54,6 +54,11 @@ class Ids:
     def take(self, slots: Slots) -> list[str]:
         return decoded(gather(self.text, self.starts, slots))
 
+    def follow(self, slots: Slots, other: str) -> Flags:
+        """Which of the slots' ids sort after `other`."""
+        bound = np.frombuffer(other.encode(), np.uint8)
+        return _follow(self.text, self.starts, read_only(slots), bound)
+
     def hashes(self, slots: Slots) -> NDArray[np.uint64]:
         """Each id's hash. It picks the item's shard, so it is part of the storage format."""
         return _hash(self.text, self.starts, read_only(slots))
@@ -91,6 +96,17 @@ def gather(text: Text, starts: Ints, slots: Slots) -> Text:
             gathered[size] = text[position]
             size += 1
     return gathered
+
+
+@kernel
+def _follow(text: Text, starts: Ints, slots: Slots, bound: Text) -> Flags:
+    follows = np.empty(len(slots), np.bool_)
+    for at, slot in enumerate(slots):
+        start, size, i = starts[slot], starts[slot + 1] - starts[slot] - 1, 0
+        while i < min(size, len(bound)) and text[start + i] == bound[i]:
+            i += 1
+        follows[at] = i < size and (i == len(bound) or text[start + i] > bound[i])
+    return follows
 
 
 @kernel

@@ -78,7 +78,7 @@ def _id_follows(text: Text, starts: Ints, slot: int, other: int) -> bool:
 
 
 @leaf_kernel
-def _sift_down(
+def sift_down(
     slots: Slots,
     distances: Floats,
     text: Text,
@@ -117,7 +117,7 @@ def sort_heaps(slots: Slots, distances: Floats, text: Text, starts: Ints) -> Non
         for last in range(slots.shape[1] - 1, 0, -1):
             worst = slots[row, 0], distances[row, 0]
             slot, distance = slots[row, last], distances[row, last]
-            _sift_down(slots, distances, text, starts, row, last, slot, distance)
+            sift_down(slots, distances, text, starts, row, last, slot, distance)
             slots[row, last], distances[row, last] = worst
 
 
@@ -131,7 +131,7 @@ def offer_to_heaps(
         for i in range(measured.shape[1]):
             if measured[row, i] <= distances[row, 0]:
                 slot, distance = offered[own, i], measured[row, i]
-                _sift_down(slots, distances, text, starts, row, k, slot, distance)
+                sift_down(slots, distances, text, starts, row, k, slot, distance)
 
 
 @kernel
@@ -166,4 +166,4 @@ def _screen(
                 ruled_out = -length * at_most > worst
             if not (ruled_out and np.isfinite(at_most)):
                 distance = row_distance(metric, query, square, vectors, block[i])
-                _sift_down(slots, distances, text, starts, row, k, block[i], distance)
+                sift_down(slots, distances, text, starts, row, k, block[i], distance)

@@ -1,0 +1,144 @@
+"""Turns text into terms, which are 62-bit hashes of folded and stemmed words.
+
+An analyzer gives tokens. A token is a term, with the `Kind` of that occurrence in two more bits.
+"""
+
+import threading
+import unicodedata
+from collections.abc import Iterator
+from enum import IntEnum
+from functools import cache
+from hashlib import blake2b
+from itertools import pairwise
+
+import numpy as np
+import regex
+import Stemmer
+from numpy.typing import NDArray
+
+Terms = NDArray[np.uint64]
+Tokens = NDArray[np.uint64]
+
+NO_STEMS = "none"
+LANGUAGES = (*Stemmer.algorithms(), NO_STEMS)
+VERSION = f"1, Snowball {Stemmer.version()}, Unicode {unicodedata.unidata_version}"
+"""All that a term depends on. A saved index of another version is built again."""
+
+_KIND_MASK = 3
+_LONGEST_CACHED = 64  # Characters.
+_MOST_CACHED = 1 << 17  # About 20 MB.
+
+_UNSPACED = (
+    r"[[\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
+    r"&&[\p{L}\p{Nl}]]"
+)
+_SPACED = rf"[[\p{{L}}\p{{N}}]--{_UNSPACED}][[\p{{L}}\p{{N}}\p{{M}}]--{_UNSPACED}]*"
+_RUN = regex.compile(
+    rf"((?:{_UNSPACED}\p{{M}}*)+)|({_SPACED}(?:[-_.+]+{_SPACED})*(?:\+\+|[+#](?!\w))?)", regex.V1
+)
+_JOINERS = regex.compile(r"[-_.+#]+")
+_CHARACTER = regex.compile(r"\P{M}\p{M}*")
+_MIXED = regex.compile(r"\d\D|\D\d")
+# Other marks make another letter, as in Cyrillic short i, or are vowels, as in Indic scripts.
+_ACCENTS = regex.compile(
+    r"(?<=[\p{Latin}\p{Greek}\p{Hebrew}\p{Arabic}])\p{Mn}+"
+    r"|[\p{Default_Ignorable_Code_Point}--\u200b]",
+    regex.V1,
+)
+_UNDECOMPOSED = str.maketrans(
+    dict(zip("øłđðħ\u0131\u0451\u2010", "olddhi\u0435-", strict=True))
+    | {"æ": "ae", "œ": "oe", "þ": "th"}
+)
+
+
+class Kind(IntEnum):
+    """What a token was made from. Only words count towards a text's length."""
+
+    WORD = 0
+    """A stemmed word, or one character of a script that is written without spaces."""
+    BIGRAM = 1
+    """Two neighbouring characters of such a script."""
+    CODE = 2
+    """The whole of some joined words, such as "libfoo-dev"."""
+    NAME = 3
+    """The whole of a string that has no space in it. Only an equal string has the same term."""
+
+
+def terms_of(tokens: Tokens) -> Terms:
+    return tokens & ~np.uint64(_KIND_MASK)
+
+
+def kinds_of(tokens: Tokens) -> NDArray[np.uint64]:
+    return tokens & np.uint64(_KIND_MASK)
+
+
+class Analyzer(dict[str, bytes]):
+    """The analysis of one language. As a dictionary, it caches the tokens of pieces of text."""
+
+    def __init__(self, language: str) -> None:
+        self._stem = str if language == NO_STEMS else Stemmer.Stemmer(language, 0).stemWord
+        self._stemming = threading.Lock()
+
+    def tokens(self, text: str) -> Tokens:
+        return np.frombuffer(self.packed(text), np.uint64)
+
+    def packed(self, text: str) -> bytes:
+        """The text's tokens, at 8 bytes each."""
+        pieces = text.split()
+        packed = b"".join(map(self.__getitem__, pieces))
+        if packed and len(pieces) == 1:
+            return packed + _token(f"={_folded(pieces[0])}", Kind.NAME)
+        return packed
+
+    def __missing__(self, piece: str) -> bytes:
+        """The tokens of some text with no space in it."""
+        runs = _RUN.findall(_folded(piece))
+        packed = b"".join(
+            token
+            for unspaced, code in runs
+            for token in (_of_unspaced(unspaced) if unspaced else self._of_code(code))
+        )
+        if len(piece) <= _LONGEST_CACHED:
+            if len(self) >= _MOST_CACHED:
+                self.clear()
+            self[piece] = packed
+        return packed
+
+    def _of_code(self, code: str) -> Iterator[bytes]:
+        """The tokens of one word, or of several that are joined."""
+        words = _JOINERS.split(code)
+        yield from (_token(self._stemmed(word), Kind.WORD) for word in words if word)
+        if len(words) > 1:
+            yield _token(code, Kind.CODE)
+            if _MIXED.search(joined := "".join(words)):  # So that "XR200" finds "XR-200".
+                yield _token(self._stemmed(joined), Kind.CODE)
+
+    def _stemmed(self, word: str) -> str:
+        with self._stemming:
+            stem: str = self._stem(word)
+        return stem
+
+
+@cache
+def analyzer(language: str) -> Analyzer:
+    """The analyzer of one of `LANGUAGES`."""
+    return Analyzer(language)
+
+
+def _of_unspaced(run: str) -> Iterator[bytes]:
+    characters = _CHARACTER.findall(run)
+    yield from (_token(character, Kind.WORD) for character in characters)
+    yield from (_token(one + other, Kind.BIGRAM) for one, other in pairwise(characters))
+
+
+def _folded(text: str) -> str:
+    """The text without case, accents or variant forms."""
+    if text.isascii():
+        return text.lower()
+    decomposed = unicodedata.normalize("NFKD", unicodedata.normalize("NFKC", text).casefold())
+    return unicodedata.normalize("NFC", _ACCENTS.sub("", decomposed)).translate(_UNDECOMPOSED)
+
+
+def _token(text: str, kind: Kind) -> bytes:
+    digest = blake2b(text.encode(), digest_size=8).digest()
+    return bytes((digest[0] & ~_KIND_MASK | kind,)) + digest[1:]
