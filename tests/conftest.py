@@ -31,8 +31,9 @@ def _on_ray(item):
 
 
 def pytest_itemcollected(item):
-    """Tests that share a cluster, or a module's servers, run in one process."""
-    item.add_marker(pytest.mark.xdist_group("ray" if _on_ray(item) else item.module.__name__))
+    """Tests that share a cluster, a browser or a module's servers, run in one process."""
+    group = "console" if "browser" in item.fixturenames else item.module.__name__
+    item.add_marker(pytest.mark.xdist_group("ray" if _on_ray(item) else group))
 
 
 @pytest.hookimpl(trylast=True)

@@ -6,34 +6,39 @@ from datetime import UTC, datetime, timedelta
 COMPARISONS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
 
 
-def matches(where, payload):
-    """Whether a decoded payload passes a valid filter of plain JSON values. None passes all."""
-    return all(_clause(key, operand, payload or {}) for key, operand in (where or {}).items())
+def matches(where, payload, item=None):
+    """Whether a decoded payload passes a valid filter of plain JSON values. None passes all.
+
+    `item` is its id. `$text` is for words that are their own stems, between spaces.
+    """
+    return all(_clause(key, operand, payload or {}, item) for key, operand in (where or {}).items())
 
 
-def _clause(key, operand, payload):
+def _clause(key, operand, payload, item):
+    if key == "$id":
+        return item in operand
     if key == "$and":
-        return all(matches(part, payload) for part in operand)
+        return all(matches(part, payload, item) for part in operand)
     if key == "$or":
-        return any(matches(part, payload) for part in operand)
+        return any(matches(part, payload, item) for part in operand)
     if key == "$not":
-        return not matches(operand, payload)
-    values = _values(payload, key)
+        return not matches(operand, payload, item)
+    values = values_at(payload, key)
     return _passes(values, operand if isinstance(operand, dict) else {"$eq": operand})
 
 
-def _values(value, field):
+def values_at(value, field):
     """`field` is what is left of the field's name, or None at its end."""
     if isinstance(value, list) and value:
-        return [found for element in value for found in _values(element, field)]
+        return [found for element in value for found in values_at(element, field)]
     if field is None:
         return [value]
     found = []
     for key, member in value.items() if isinstance(value, dict) else ():
         if key == field:
-            found += _values(member, None)
+            found += values_at(member, None)
         elif field.startswith(key + "."):
-            found += _values(member, field[len(key) + 1 :])
+            found += values_at(member, field[len(key) + 1 :])
     return found
 
 
@@ -42,12 +47,15 @@ def _passes(values, tests):
         missing = wanted is None and not values
         return missing or any(_compare(operator.eq, value, wanted) for value in values)
 
+    strings = [value for value in values if isinstance(value, str)]
     checks = {
         "$eq": has,
         "$ne": lambda wanted: not has(wanted),
         "$in": lambda wanted: any(map(has, wanted)),
         "$nin": lambda wanted: not any(map(has, wanted)),
         "$exists": lambda wanted: bool(values) == wanted,
+        "$text": lambda words: {*words.split()} <= {*" ".join(strings).split()},
+        "$prefix": lambda start: any(string.startswith(start) for string in strings),
         "$not": lambda inner: not _passes(values, inner),
     }
     bounds = [(COMPARISONS[name], bound) for name, bound in tests.items() if name in COMPARISONS]

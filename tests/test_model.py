@@ -1,11 +1,13 @@
 """Random histories of one collection, played on the engine and on a dictionary of arrays."""
 
 import json
+import operator
 import os
 import shutil
 import tempfile
 from collections import Counter
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -25,14 +27,18 @@ from nearfold.index.candidates.ivf import IvfIndex
 from nearfold.index.candidates.params import affordable_entries
 from nearfold.index.collection.snapshot import write_snapshot
 from nearfold.index.errors import AlreadyExistsError, InvalidInputError, NotFoundError
+from nearfold.index.filters import parse_path
+from nearfold.index.filters.ordering import Order
 from nearfold.index.kernels.metric import Metric
+from nearfold.index.query.facets import facets, fields
 from nearfold.index.query.search import search
 from nearfold.index.values.options import EXACT, Include, SearchOptions
 from nearfold.index.values.settings import Settings
 from nearfold.index.values.writes import Existing
-from tests.index.stores import items, maintain, started, where
+from tests.index.stores import items, maintained, sharded, started, where
 from tests.reference import clustered, distances, floor_for
-from tests.reference_filter import matches
+from tests.reference_filter import matches, values_at
+from tests.reference_text import assert_best, bm25, zipf_texts
 
 HISTORIES = int(os.environ.get("HISTORIES", 3))
 """For each kind of data. Set it higher for a longer hunt."""
@@ -58,6 +64,7 @@ DATA = {
     "far from the origin": (12, lambda vectors: vectors + 1e5),
 }
 
+TEXTS = zipf_texts(1200, vocabulary=40, longest=5)
 AWKWARD_IDS = ["\0", "a\0b", "a", "\x1e", "\xff", "é", "e\u0301", "\uffff", "😀", '"', "\\", "007"]
 some_ids = st.lists(
     st.sampled_from(AWKWARD_IDS) | st.text(min_size=1, max_size=6) | st.integers(0, 900).map(str),
@@ -66,10 +73,19 @@ some_ids = st.lists(
 )
 scalars = st.sampled_from([None, True, 0, 1, 2.5, 2**63 - 1, "red", "é\0", "2024-03-01"])
 values = scalars | st.lists(scalars, max_size=2) | st.fixed_dictionaries({"é": scalars})
-payloads = st.dictionaries(st.sampled_from(["n", "tag", "box", "k\0a", "k\0b"]), values)
+words = st.lists(st.sampled_from(["w0", "w1", "w2", "w9"]), min_size=1, max_size=3).map(" ".join)
+payloads = st.builds(
+    operator.or_,
+    st.dictionaries(st.sampled_from(["n", "tag", "box", "k\0a", "k\0b"]), values),
+    st.dictionaries(st.sampled_from(["text", "title"]), st.none() | words | st.lists(words)),
+)
+has_words = words.map(lambda text: {"text": {"$text": text}})
 conditions = st.one_of(
     st.fixed_dictionaries({"n": st.integers(0, 100).map(lambda bound: {"$lt": bound})}),
     st.fixed_dictionaries({"n": st.integers(0, 100)}),
+    st.fixed_dictionaries({"$id": some_ids}),
+    has_words,
+    st.fixed_dictionaries({"text": st.fixed_dictionaries({"$prefix": words | st.just("w1 w")})}),
     st.builds(
         lambda field, test: {field: test},
         st.sampled_from(["tag", "box.é"]),
@@ -102,10 +118,10 @@ def merged(payload, change):
 
 
 class History(RuleBasedStateMachine):
-    def __init__(self, kind, tally):
+    def __init__(self, kind, shards, tally):
         super().__init__()
         self.dim, self.shaped = DATA[kind]
-        self.tally = tally
+        self.shards, self.tally, self.text_fields = shards, tally, ("text",)
         self.model = {}
         self.pool = clustered(4000, self.dim, seed=1)[0]
         self.rng = np.random.default_rng(0)
@@ -119,13 +135,15 @@ class History(RuleBasedStateMachine):
 
     @property
     def collection(self):
+        if self.shards > 1:
+            return sharded(self.database, self.settings, self.shards)
         return self.database.collection("c")
 
     def vectors(self, count):
         return self.shaped(self.rng.choice(self.pool, count, replace=False)).astype(np.float32)
 
     def matching(self, dictionary):
-        return sorted(key for key, item in self.model.items() if matches(dictionary, item[1]))
+        return sorted(key for key, item in self.model.items() if matches(dictionary, item[1], key))
 
     def store(self, ids, documents):
         vectors = self.vectors(len(ids))
@@ -135,7 +153,9 @@ class History(RuleBasedStateMachine):
     @initialize(metric=st.sampled_from(Metric))
     def begin_empty_then_with_one_item_then_with_an_index(self, metric):
         self.metric = metric
-        self.database.create("c", Settings(dim=self.dim, metric=metric, m=10))
+        self.settings = Settings(dim=self.dim, metric=metric, m=10, text_fields=self.text_fields)
+        if self.shards == 1:
+            self.database.create("c", self.settings)
         self.search(None, 3, 0.99)
         self.upsert(["only"], {})
         self.maintain(refit=False)
@@ -175,7 +195,7 @@ class History(RuleBasedStateMachine):
     @rule(start=st.integers(0, 600), count=st.sampled_from([40, 520]))
     def upsert_many(self, start, count):
         numbers = range(start, start + count)
-        self.store(list(map(str, numbers)), [{"n": number % 100} for number in numbers])
+        self.store(list(map(str, numbers)), [{"n": n % 100, "text": TEXTS[n]} for n in numbers])
 
     @rule(ids=some_ids)
     def upsert_with_a_bad_last_row(self, ids):
@@ -195,6 +215,26 @@ class History(RuleBasedStateMachine):
         self.collection.patch(ids, texts)
         for key in ids:
             self.model[key] = self.model[key][0], merged(self.model[key][1], change)
+
+    @rule(dictionary=st.just({"n": {"$lt": 9}}) | has_words, change=payloads)
+    def patch_matching(self, dictionary, change):
+        keys, text = self.matching(dictionary), json.dumps(change)
+        assert self.collection.patch((), [text], where(dictionary)) == len(keys)
+        for key in keys:
+            self.model[key] = self.model[key][0], merged(self.model[key][1], change)
+
+    @rule(ids=some_ids, only_stored=st.booleans())
+    def update_vectors(self, ids, only_stored):
+        ids = [key for key in ids if key in self.model or not only_stored]
+        vectors = self.vectors(len(ids))
+        if not self.model.keys() >= set(ids):
+            with pytest.raises(NotFoundError):
+                self.collection.update_vectors(ids, vectors)
+        else:
+            self.collection.update_vectors(ids, vectors)
+            for key, vector in zip(ids, vectors, strict=True):
+                self.model[key] = bytes(vector), self.model[key][1]
+        self.get(ids)
 
     @rule(ids=some_ids)
     def delete(self, ids):
@@ -221,13 +261,28 @@ class History(RuleBasedStateMachine):
     @rule(refit=st.booleans())
     def maintain(self, refit):
         """Builds, folds or compacts, whichever is due."""
-        maintain(self.collection, self.vectors(4 * refit))
-        self.tally["compacted"] += self.collection.store.view().state.epoch
-        assert len(self.model) < 200 or self.collection.info().index
+        collection = self.collection
+        with maintained(parts := self.database.collections()):
+            collection.build(self.vectors(4 * refit))
+        self.tally["compacted"] += sum(part.store.view().state.epoch for part in parts)
+        assert min(part.count() for part in parts) < 200 or collection.info().index
+
+    @rule()
+    def compact(self):
+        with maintained(self.database.collections()):
+            self.collection.compact()
+        assert not self.collection.info().deleted
+
+    @rule(fields=st.sampled_from([("text",), ("title", "text")]), m=st.sampled_from([10, 12]))
+    def configure(self, fields, m):
+        self.collection.configure({"text_fields": fields, "m": m})
+        self.text_fields = fields
 
     @rule()
     def index_new_rows(self):
-        self.collection.generation.refresh()
+        for part in self.database.collections():
+            part.generation.refresh()
+            part.refresh_text()
 
     @rule()
     def restart(self):
@@ -238,6 +293,7 @@ class History(RuleBasedStateMachine):
     def copy_through_a_snapshot(self):
         copy = self.database.restore("copy", write_snapshot(self.collection))
         assert items(copy) == self.model
+        assert copy.info().settings == self.collection.info().settings
         self.database.drop("copy")
 
     @rule(ids=some_ids)
@@ -279,14 +335,69 @@ class History(RuleBasedStateMachine):
             assert right.all() or recall < EXACT
             self.tally.update(hits=k, right=int(right.sum()))
 
+    @rule(dictionary=st.none() | filters, descending=st.booleans())
+    def scroll_in_order(self, dictionary, descending):
+        def place(key):
+            held = values_at(self.model[key][1], "n")
+            ranks = [(0, value) for value in held if type(value) in (int, float)]
+            ranks += [(1, 0) for value in held if value == "2024-03-01"]
+            signed = [(-kind, -value) if descending else (kind, value) for kind, value in ranks]
+            return min(signed, default=(2, 0)), key
+
+        if any(place(key)[0] != (2, 0) for key in self.model):
+            found = items(self.collection, dictionary, 37, Order(("n",), descending))
+            assert list(found) == sorted(self.matching(dictionary), key=place)
+
+    @rule(dictionary=st.none() | filters, field=st.sampled_from(["n", "tag", "box.é", "text"]))
+    def count_values_and_fields(self, dictionary, field):
+        held = (values_at(self.model[key][1], field) for key in self.matching(dictionary))
+        expected = Counter(
+            value
+            for values in held
+            for value in {
+                json.dumps(each) for each in values if isinstance(each, str | int | float)
+            }
+        )
+        found = facets(self.collection, parse_path(field), where(dictionary), 10_000)
+        assert {json.dumps(value): count for value, count in found} == expected
+        counts = {each.path: each.count for each in fields(self.collection)}
+        assert counts.get(field, 0) == len(self.matching({field: {"$exists": True}}))
+
+    @rule(dictionary=st.none() | filters, text=words, offset=st.sampled_from([0, 3]))
+    def search_text(self, dictionary, text, offset):
+        documents = {
+            key: [s for f in self.text_fields for s in values_at(payload, f) if isinstance(s, str)]
+            for key, (_, payload) in self.model.items()
+        }
+        scores = bm25(text, documents)
+        expected = {key: scores[key] for key in self.matching(dictionary) if key in scores}
+        options = SearchOptions(k=offset + 5, where=where(dictionary))
+        hits = search(self.collection, None, options, Include(), [text])
+        assert_best(hits.items.ids, -hits.scores, expected, options.k)
+        page = search(
+            self.collection, None, replace(options, k=5, offset=offset), Include(), [text]
+        )
+        assert page.items.ids == hits.items.ids[offset:]
+
+    @rule(dictionary=st.none() | filters, text=words)
+    def search_both_in_groups(self, dictionary, text):
+        options = SearchOptions(k=8, where=where(dictionary), group_by=("n",), group_size=2)
+        hits = search(self.collection, self.vectors(1), options, Include(), [text])
+        keys = self.matching(dictionary)
+        groups = Counter(str(self.model[key][1].get("n")) for key in hits.items.ids)
+        assert len(set(hits.items.ids).intersection(keys)) == hits.counts[0] >= min(len(keys), 2)
+        assert all(count <= 2 for group, count in groups.items() if group.isdigit())
+        assert hits.scores.tolist() == sorted(hits.scores)
+
     @invariant()
     def holds_as_many_items_and_finds_them(self):
         assert self.collection.count() == len(self.model)
         self.search(None, 5, 0.99)
+        self.search_text(None, "w1 w9", 0)
 
 
-@pytest.mark.parametrize("kind", DATA)
-def test_the_engine_agrees_with_a_dictionary(kind):
+@pytest.mark.parametrize(("kind", "shards"), [*((kind, 1) for kind in DATA), ("plain", 2)])
+def test_the_engine_agrees_with_a_dictionary(kind, shards):
     tally = Counter()
     options = settings(
         max_examples=HISTORIES,
@@ -304,7 +415,9 @@ def test_the_engine_agrees_with_a_dictionary(kind):
             IvfIndex, "search_preassigned", autospec=True, side_effect=IvfIndex.search_preassigned
         ) as faiss_search,
     ):
-        run_state_machine_as_test(seed(kind)(lambda: History(kind, tally)), settings=options)
+        run_state_machine_as_test(
+            seed(kind)(lambda: History(kind, shards, tally)), settings=options
+        )
     assert tally["right"] >= floor_for(0.99) * tally["hits"]
     assert faiss_search.called
     assert tally["compacted"]

@@ -15,10 +15,22 @@ import pytest
 from nearfold.index.collection.snapshot import write_snapshot
 from nearfold.index.errors import DamagedError
 from nearfold.index.feedback import Method
-from nearfold.index.filters.tree import And, Bounds, Condition, Exists, In, Not, Or, Range
+from nearfold.index.filters.tree import (
+    And,
+    Bounds,
+    Condition,
+    Exists,
+    HasId,
+    HasWords,
+    In,
+    Not,
+    Or,
+    Prefix,
+    Range,
+)
 from nearfold.index.kernels.metric import Metric
 from nearfold.index.sessions.spec import SessionSpec
-from nearfold.index.storage.schema import SETTINGS, STATE, State
+from nearfold.index.storage.schema import SETTINGS, STATE, State, TextMeta
 from nearfold.index.storage.session_store import ROUND, Round, StoredMark
 from nearfold.index.storage.task_status import TaskStatus
 from nearfold.index.values.options import Include, SearchOptions
@@ -29,7 +41,8 @@ from tests.index.stores import started
 PHOTOS = Settings(dim=2, metric=Metric.COSINE, scales=(1.0, 2.0), columns=("x", "y"))
 STORED_PHOTOS = (
     b'{"dim":2,"metric":"cosine","reduced_dim":null,"projection":"linear","m":50,'
-    b'"weight_threshold":0.0,"scales":[1.0,2.0],"columns":["x","y"]}'
+    b'"weight_threshold":0.0,"scales":[1.0,2.0],"columns":["x","y"],"text_fields":[],'
+    b'"language":"english","model":""}'
 )
 MARK = StoredMark("a", b"\0\0\x80?", True)
 STORED_MARK = {"id": "a", "vector": b"\0\0\x80?", "relevant": True}
@@ -43,12 +56,17 @@ STORED_SPEC = {
             "and",
             ["in", ["a", "b"], [1, True, "x", None, 2**64 - 1]],
             ["or", ["range", ["c"], [None, 2**53 + 1, 1e300, None]], ["not", ["exists", ["d"]]]],
+            ["text", ["t"], "shock wave"],
+            ["prefix", ["p"], "pool/"],
+            ["id", ["a", "b"]],
         ],
         "exclude": ["e"],
         "max_distance": None,
         "group_by": ["g"],
         "diversity": 0.0,
         "allow_partial": False,
+        "offset": 0,
+        "group_size": 1,
     },
     "parts": {"payloads": True, "fields": [["f"]], "vectors": False},
     "include_judged": True,
@@ -58,6 +76,7 @@ STORED_SPEC = {
 def test_settings():
     assert SETTINGS.encode(PHOTOS) == STORED_PHOTOS
     assert SETTINGS.decode(STORED_PHOTOS, "") == PHOTOS
+    assert SETTINGS.decode(STORED_PHOTOS.split(b',"text_fields"')[0] + b"}", "") == PHOTOS
 
 
 def test_a_state_and_the_defaults_of_its_missing_fields():
@@ -70,8 +89,11 @@ def test_a_state_and_the_defaults_of_its_missing_fields():
     assert STATE.encode(State(generation=meta)) == (
         b'{"epoch":0,"length":0,"damage_reports":0,"dropped":0,"generation":%s,"generations":0,'
         b'"builds_asked":0,"builds_done":0,"refits_asked":0,"refits_done":0,"effort":1.0,'
-        b'"failed_effort":0.0,"given_projection":null}' % generation
+        b'"failed_effort":0.0,"given_projection":null,"text":null,"configured":0,"purge_at":0}'
+        % generation
     )
+    text = STATE.decode(b'{"text":{"seq":1,"length":2,"signature":3,"checksum":4}}', "").text
+    assert text == TextMeta(seq=1, length=2, signature=3, checksum=4)
 
 
 def test_a_task_status(tmp_path):
@@ -92,7 +114,8 @@ def test_a_round():
 def test_a_session_spec_with_every_filter_operator():
     among = In(("a", "b"), (1, True, "x", None, 2**64 - 1))
     within = Range(("c",), Bounds(gte=2**53 + 1, lt=1e300))
-    where = And((among, Or((within, Not(Exists(("d",)))))))
+    of_text = HasWords(("t",), "shock wave"), Prefix(("p",), "pool/"), HasId(("a", "b"))
+    where = And((among, Or((within, Not(Exists(("d",))))), *of_text))
     options = SearchOptions(k=3, where=where, exclude=("e",), group_by=("g",))
     spec = SessionSpec([MARK], Method("pfrl", window=7), options, Include(fields=(("f",),)), True)
     assert spec.encode() == msgspec.msgpack.encode(STORED_SPEC)

@@ -2,6 +2,8 @@
 
 import json
 from contextlib import closing, contextmanager
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 
@@ -9,11 +11,15 @@ from nearfold.client.where import to_filter
 from nearfold.index.database import Database
 from nearfold.index.kernels.metric import Metric
 from nearfold.index.maintenance.planner import Maintenance
+from nearfold.index.maintenance.shared_projection import await_projection
 from nearfold.index.query.search import search
+from nearfold.index.sharding.collection import ShardedCollection
+from nearfold.index.sharding.transport import Shard
 from nearfold.index.storage.data_folder import DataFolder
 from nearfold.index.values.options import Include, SearchOptions
 from nearfold.index.values.settings import Settings
 from nearfold.server.services.decode_filter import from_proto
+from tests.index.sharding.intercepted import Intercepted
 
 DIM = 8
 SETTINGS = Settings(dim=DIM, metric=Metric.L2, reduced_dim=4, m=10)
@@ -63,11 +69,39 @@ def maintain(collection, queries=()):
     collection.generation.refresh()
 
 
-def items(collection, dictionary=None, page_size=1000):
+@contextmanager
+def maintained(collections):
+    """Does their maintenance whenever a call in the block waits for it."""
+    planners = [Maintenance(collection.store) for collection in collections]
+
+    def tend(_seconds):
+        for planner, collection in zip(planners, collections, strict=True):
+            state = collection.store.view().state
+            if state.builds_asked > state.builds_done:
+                planner.tend()
+
+    with patch("nearfold.index.cancellation.time", SimpleNamespace(sleep=tend)):
+        yield
+
+
+def sharded(database, settings, count):
+    """A collection over shards of one database, which are made if they are not there."""
+    names = [f"s{number}" for number in range(count)]
+    if not database.entries():
+        made = [database.create(name, settings) for name in names]
+        for shard in made[1:]:
+            await_projection(shard.store)
+    shards = [Shard(database.collection(name), database.session_store) for name in names]
+    return ShardedCollection("uid", "c", settings, Intercepted(shards))
+
+
+def items(collection, dictionary=None, page_size=1000, order=None):
     """Id -> (the vector's bytes, the payload), in the order that a scroll gives them."""
     found, token = {}, ""
     while True:
-        page, token = collection.scroll(where(dictionary), Include(vectors=True), page_size, token)
+        page, token = collection.scroll(
+            where(dictionary), Include(vectors=True), page_size, token, order
+        )
         assert not found.keys() & page.ids
         for key, vector, payload in zip(page.ids, page.vectors, page.payloads, strict=True):
             found[key] = vector.tobytes(), json.loads(payload)

@@ -19,7 +19,7 @@ from nearfold.client.errors import (
 )
 from nearfold.client.info import Info, Shard
 from nearfold.client.reports import LiveFidelity, Report, StageFidelity
-from nearfold.client.results import Hit, Hits, Item, Mark, Marks, Upserted
+from nearfold.client.results import Facet, Field, Hit, Hits, Item, Mark, Marks, Page, Upserted
 from nearfold.client.session import AsyncSession, Remaining, SessionSummary
 from nearfold.client.tls import Tls
 
@@ -32,7 +32,9 @@ __all__ = [
     "Collection",
     "DataLossError",
     "DeadlineExceededError",
+    "Facet",
     "FailedPreconditionError",
+    "Field",
     "Hit",
     "Hits",
     "Info",
@@ -43,6 +45,7 @@ __all__ = [
     "Marks",
     "NearfoldError",
     "NotFoundError",
+    "Page",
     "PermissionDeniedError",
     "Remaining",
     "Report",

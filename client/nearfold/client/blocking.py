@@ -4,6 +4,7 @@ Its methods are the asyncio client's own coroutines, with their signatures and d
 transport that blocks they never suspend, so each runs in the calling thread, with no event loop.
 """
 
+import copy
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
 from functools import update_wrapper, wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
@@ -134,10 +135,13 @@ class Collection:
 
     info = _blocking(AsyncCollection.info)
     upsert = _blocking(AsyncCollection.upsert)
+    update_vectors = _blocking(AsyncCollection.update_vectors)
     patch = _blocking(AsyncCollection.patch)
     delete = _blocking(AsyncCollection.delete)
     get = _blocking(AsyncCollection.get)
     count = _blocking(AsyncCollection.count)
+    facets = _blocking(AsyncCollection.facets)
+    fields = _blocking(AsyncCollection.fields)
     scroll = _iterating(AsyncCollection.scroll)
     scroll_pages = _iterating(AsyncCollection.scroll_pages)
     search = _blocking(AsyncCollection.search)
@@ -145,6 +149,8 @@ class Collection:
     start_session = _opening(AsyncCollection.start_session, Session)
     sessions = _blocking(AsyncCollection.sessions)
     project = _blocking(AsyncCollection.project)
+    configure = _blocking(AsyncCollection.configure)
+    compact = _blocking(AsyncCollection.compact)
     build_index = _blocking(AsyncCollection.build_index)
     evaluate = _blocking(AsyncCollection.evaluate)
     fidelity = _blocking(AsyncCollection.fidelity)
@@ -161,6 +167,9 @@ class Client:
     @_typed_as(AsyncClient.__init__)
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self._inner = _OverBlocking(*args, **kwargs)
+
+    def __copy__(self) -> Self:
+        return copy.deepcopy(self)  # A copy has its own connections, and is closed apart.
 
     def __enter__(self) -> Self:
         return self

@@ -1,5 +1,6 @@
 """The asyncio client: a server's collections, aliases and sessions."""
 
+import copy
 import os
 from collections.abc import Iterable
 from itertools import chain
@@ -10,10 +11,10 @@ from numpy.typing import ArrayLike
 
 from nearfold.client.channels import Channels
 from nearfold.client.collection import AsyncCollection
-from nearfold.client.info import METRICS, PROJECTIONS
-from nearfold.client.inputs import as_choice, as_float32, as_numbers, as_text, fill
+from nearfold.client.inputs import as_text, fill
 from nearfold.client.link import Link
 from nearfold.client.session import AsyncSession
+from nearfold.client.settings import settings_of
 from nearfold.client.tls import Tls
 from nearfold.client.transports import Asyncio, Transport
 from nearfold.v1 import collections_pb2 as pb
@@ -27,7 +28,7 @@ _CHUNK_BYTES = 1 << 20
 
 
 class AsyncClient:
-    """`Client` for asyncio. It belongs to the event loop that makes its first call."""
+    """`Client` for asyncio. It keeps connections for each event loop that uses it."""
 
     _transport: ClassVar[Transport] = Asyncio()
 
@@ -52,6 +53,9 @@ class AsyncClient:
         channels = Channels(self._transport, address, api_key, tls, connections)
         self._link = Link(channels, timeout, retry_for)
 
+    def __copy__(self) -> Self:
+        return copy.deepcopy(self)  # A copy has its own connections, and is closed apart.
+
     async def __aenter__(self) -> Self:
         return self
 
@@ -69,33 +73,40 @@ class AsyncClient:
         metric: str = "cosine",
         *,
         reduced_dim: int | None = None,
-        projection: str = "linear",
+        projection: str | None = None,
         m: int | None = None,
         weight_threshold: float | None = None,
         scales: ArrayLike | None = None,
         columns: Iterable[str] = (),
+        text_fields: Iterable[str] = (),
+        language: str | None = None,
+        model: str | None = None,
         shards: int | None = None,
+        exist_ok: bool = False,
     ) -> AsyncCollection:
         """Creates a collection of vectors with `dim` values. `metric` is "l2", "cosine" or "dot".
 
-        `scales` has a divisor for each dimension, which the server applies to items and queries.
-        `columns` names the dimensions. `shards` is for a server on Ray, where the default is one
-        for each node. For the rest, see docs/client.md.
+        `text_fields` are the payload fields that `search(text=...)` looks in, by the stems of
+        `language`, which is "english" unless given. `model` records what made the vectors.
+        With `exist_ok`, a collection of that name is returned if it agrees with what is given here.
+        For the rest, see docs/client.md.
         """
         collection = self.collection(name)
-        settings = fill(
-            pb.CollectionSettings(),
+        settings = settings_of(
             dim=dim,
-            metric=as_choice("metric", metric, METRICS),
+            metric=metric,
             reduced_dim=reduced_dim,
-            projection=as_choice("projection", projection, PROJECTIONS),
+            projection=projection,
             m=m,
             weight_threshold=weight_threshold,
+            scales=scales,
+            columns=columns,
+            text_fields=text_fields,
+            language=language,
+            model=model,
         )
-        if scales is not None:
-            settings.scales.extend(as_float32(as_numbers(scales, "scales")).ravel().tolist())
-        settings.columns.extend([as_text("a column", each) for each in columns])
-        request = fill(pb.CreateCollectionRequest(name=name, settings=settings), shards=shards)
+        request = pb.CreateCollectionRequest(name=name, settings=settings)
+        fill(request, shards=shards, exist_ok=exist_ok)
         await self._link.call(request, pb.CreateCollectionResponse)
         return collection
 

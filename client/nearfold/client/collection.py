@@ -1,193 +1,45 @@
-"""A collection's items, searches and index."""
+"""A collection's searches, sessions, settings and index."""
 
 import os
-from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import aclosing
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, Unpack, cast
+from typing import Unpack
 
 import numpy as np
 from google.protobuf.message import Message
 from numpy.typing import ArrayLike, NDArray
 
-from nearfold import rules
 from nearfold.client import files, inputs, splitting, wire
-from nearfold.client.errors import AlreadyExistsError, FailedPreconditionError, InvalidArgumentError
+from nearfold.client.errors import FailedPreconditionError, InvalidArgumentError
 from nearfold.client.examples import Examples, examples_of, starting_examples
-from nearfold.client.info import Info, fetch_info
-from nearfold.client.inputs import Id, Ids, Numbers, Payload, Where
-from nearfold.client.link import Link
+from nearfold.client.info import Info
+from nearfold.client.inputs import Id, Ids, Numbers, Where
+from nearfold.client.items import AsyncItems
 from nearfold.client.queries import (
+    BatchOptions,
     FeedbackOptions,
     Options,
-    WithPayloads,
+    batch_queries,
     filter_of,
-    parts_of,
     put_options,
 )
 from nearfold.client.reports import LiveFidelity, Report
-from nearfold.client.results import Columns, Hits, Item, Upserted, vectors_from
+from nearfold.client.results import Hits, vectors_from
 from nearfold.client.session import AsyncSession, SessionSummary
-from nearfold.client.where import to_filter
-from nearfold.v1 import collections_pb2, fidelity_pb2, items_pb2, search_pb2, sessions_pb2
+from nearfold.client.settings import Changes, settings_of
+from nearfold.v1 import collections_pb2, fidelity_pb2, search_pb2, sessions_pb2
 
 _WEEK = timedelta(weeks=1)
-_EXISTING = {
-    "replace": items_pb2.EXISTING_REPLACE,
-    "error": items_pb2.EXISTING_ERROR,
-    "skip": items_pb2.EXISTING_SKIP,
-}
 
 
-class AsyncCollection:
+class AsyncCollection(AsyncItems):
     """A handle on a name. If that is an alias, each call goes where the alias then points."""
-
-    def __init__(self, link: Link, name: str) -> None:
-        self._link = link
-        self.name = name
 
     def __repr__(self) -> str:
         return f"AsyncCollection({self.name!r})"
-
-    async def info(self) -> Info:
-        """The collection's settings and size, and the state of its index."""
-        return await fetch_info(self._link, self.name)
-
-    async def upsert(
-        self,
-        ids: Ids,
-        vectors: ArrayLike,
-        payloads: Iterable[Payload | None] | None = None,
-        *,
-        existing: Literal["replace", "error", "skip"] = "replace",
-    ) -> Upserted:
-        """Stores items. On return they are on disk.
-
-        An item whose id is already stored is replaced whole, or with `existing="skip"` left as it
-        is. With `existing="error"` the call raises `AlreadyExistsError`, and stores nothing.
-
-        Up to 32 MiB and 500,000 items are written all or nothing. More are checked whole and sent
-        in parts; if one fails, the error's `written` says how many items came before it.
-        """
-        rule = inputs.as_choice("existing", existing, _EXISTING)
-        names = inputs.ids_of(ids)
-        rows = await self._matrix(vectors, names)
-        if len(rows) != len(names):
-            raise InvalidArgumentError(
-                f"there are {len(names)} ids but {len(rows)} vectors; give one for each"
-            )
-        texts = [] if payloads is None else inputs.json_texts("payload", payloads, names)
-        parts = splitting.by_size(names, texts, vector_bytes=4 * rows.shape[1])
-        await self._check_whole(rows, names, parts)
-        if existing == "error" and len(parts) > 1:
-            await self._check_new(names)
-
-        def request(part: slice, writer: items_pb2.Writer) -> bytes:
-            message = items_pb2.UpsertRequest(collection=self.name, existing=rule, writer=writer)
-            field = "items" if existing == "replace" else "conditional_items"
-            getattr(message, field).ids.extend(names[part])
-            getattr(message, field).payloads.extend(texts[part])
-            return wire.with_vectors(message, rows[part], field, "vectors")
-
-        replies = await splitting.write_all(self._link, parts, request, items_pb2.UpsertResponse)
-        # A server that does not know `conditional_items` stores nothing, and counts nothing.
-        if names and not all(
-            each.added or each.skipped or existing == "replace" for each in replies
-        ):
-            raise FailedPreconditionError(
-                f'the server is too old for existing="{existing}", and stored nothing; upgrade it'
-            )
-        counts = (Upserted(each.added, each.replaced, each.skipped) for each in replies)
-        return sum(counts, Upserted())
-
-    async def patch(self, ids: Ids, patches: Payload | Iterable[Payload]) -> None:
-        """Merges a patch into each payload, or one patch into all. None removes a field."""
-        names = inputs.ids_of(ids)
-        each = [patches] * len(names) if isinstance(patches, Mapping) else patches
-        texts = inputs.json_texts("patch", each, names)
-
-        def request(part: slice, writer: items_pb2.Writer) -> Message:
-            return items_pb2.PatchRequest(
-                collection=self.name, ids=names[part], patches=texts[part], writer=writer
-            )
-
-        parts = splitting.by_size(names, texts, "patch")
-        await splitting.write_all(self._link, parts, request, items_pb2.PatchResponse)
-
-    async def delete(self, ids: Ids | None = None, *, where: Where | None = None) -> int:
-        """Deletes by id or by filter, and returns how many items were deleted."""
-        if (ids is None) == (where is None):
-            raise InvalidArgumentError("a delete takes either ids or a filter")
-        names = [] if ids is None else inputs.ids_of(ids)
-        matching = None if where is None else to_filter(where)
-
-        def request(part: slice, writer: items_pb2.Writer) -> Message:
-            return items_pb2.DeleteRequest(
-                collection=self.name, ids=names[part], filter=matching, writer=writer
-            )
-
-        parts = splitting.by_size(names)
-        replies = await splitting.write_all(self._link, parts, request, items_pb2.DeleteResponse)
-        return sum(reply.deleted for reply in replies)
-
-    async def get(
-        self, ids: Ids, *, with_payloads: WithPayloads = True, with_vectors: bool = True
-    ) -> list[Item]:
-        """The items in the order asked. Ids that are not stored are left out."""
-        names, include = inputs.ids_of(ids), parts_of(with_payloads, with_vectors)
-
-        async def read(part: slice) -> Iterable[Item]:
-            request = items_pb2.GetRequest(collection=self.name, ids=names[part], parts=include)
-            return Columns((await self._link.call(request, items_pb2.GetResponse)).items).items()
-
-        parts = splitting.by_count(len(names), splitting.VECTORS_PER_REPLY)
-        return await splitting.read_all(parts, read)
-
-    async def count(self, where: Where | None = None) -> int:
-        """How many items there are, or how many match."""
-        request = items_pb2.CountRequest(collection=self.name, filter=filter_of(where))
-        return (await self._link.call(request, items_pb2.CountResponse)).count
-
-    async def scroll(
-        self,
-        where: Where | None = None,
-        *,
-        with_payloads: WithPayloads = True,
-        with_vectors: bool = True,
-        page_size: int | None = None,
-    ) -> AsyncGenerator[Item, None]:
-        """Yields every matching item, in order of id, fetching a page at a time."""
-        pages = self.scroll_pages(
-            where, with_payloads=with_payloads, with_vectors=with_vectors, page_size=page_size
-        )
-        async with aclosing(pages):
-            async for page in pages:
-                for item in page.items():
-                    yield item
-
-    async def scroll_pages(
-        self,
-        where: Where | None = None,
-        *,
-        with_payloads: WithPayloads = True,
-        with_vectors: bool = True,
-        page_size: int | None = None,
-    ) -> AsyncGenerator[Columns, None]:
-        """As `scroll`, but yields each page whole: its `ids`, `vectors` and `payloads`."""
-        request = items_pb2.ScrollRequest(
-            collection=(await self.info()).name,  # Or a switch of an alias would mix two.
-            filter=filter_of(where),
-            parts=parts_of(with_payloads, with_vectors),
-        )
-        inputs.fill(request, page_size=page_size)
-        while True:
-            reply = await self._link.call(request, items_pb2.ScrollResponse)
-            yield Columns(reply.items)
-            if not reply.next_page_token:
-                return
-            request.page_token = reply.next_page_token
 
     async def search(
         self,
@@ -195,12 +47,14 @@ class AsyncCollection:
         k: int = 10,
         *,
         like: Id | None = None,
+        text: str | None = None,
         relevant: Examples | None = None,
         irrelevant: Examples | None = None,
         **options: Unpack[FeedbackOptions],
     ) -> Hits:
-        """The k items nearest to a vector, or to the stored item `like`.
+        """The k items nearest to a vector or to the stored item `like`, or best for some `text`.
 
+        With text and either of those, the two rankings are fused. See docs/text.md.
         With marks, they are ranked as a session would rank them, and nothing is kept.
         """
         request = search_pb2.SearchRequest(collection=self.name)
@@ -208,8 +62,12 @@ class AsyncCollection:
             request.vector.packed = inputs.packed(vector)
         elif like is not None and vector is None:
             request.like = inputs.id_of(like)
-        else:
-            raise InvalidArgumentError("a search takes either a vector or like=ID")
+        elif like is not None or text is None:
+            raise InvalidArgumentError(
+                "a search takes either a vector or like=ID, or text, or both"
+            )
+        if text is not None:
+            inputs.put(request, "text", text)
         if relevant is not None or irrelevant is not None:
             request.relevant.extend(await examples_of("relevant", relevant, self.info))
             request.irrelevant.extend(await examples_of("irrelevant", irrelevant, self.info))
@@ -217,20 +75,44 @@ class AsyncCollection:
         return await self._link.search(request)
 
     async def search_batch(
-        self, vectors: ArrayLike, k: int = 10, **options: Unpack[Options]
+        self,
+        vectors: ArrayLike | None = None,
+        k: int = 10,
+        *,
+        texts: Iterable[str] | None = None,
+        where: Where | Iterable[Where | None] | None = None,
+        **options: Unpack[BatchOptions],
     ) -> list[Hits]:
-        """One `Hits` for each row, at a far lower cost than a `search` for each."""
-        rows = await self._matrix(vectors)
+        """One `Hits` for each vector, text or pair of both, for far less than a `search` each.
+
+        `where` is one filter for all, or a list with a filter or None for each.
+        """
+        if vectors is None and texts is None:
+            raise InvalidArgumentError("a batch takes vectors, texts, or both")
+        rows = None if vectors is None else await self._matrix(vectors)
+        shared, own = (where, None) if isinstance(where, Mapping) else (None, where)
         request = search_pb2.SearchBatchRequest(collection=self.name)
-        put_options(request, k, options, Options.__optional_keys__)
+        put_options(request, k, {**options, "where": shared}, Options.__optional_keys__)
         most = splitting.VECTORS_PER_REPLY if request.parts.vectors else splitting.HITS_PER_REPLY
+        most //= max(1, request.options.k + request.options.offset)
+        if rows is not None and texts is None and own is None:
+            queries, parts = [], await self._parts(rows, most)
+        else:
+            queries = batch_queries(rows, texts, own)
+            largest = max((query.ByteSize() for query in queries), default=0) + 1
+            most = min(most, splitting.QUERIES_PER_REQUEST, splitting.REQUEST_BYTES // largest)
+            parts = splitting.by_count(len(queries), most)
 
         async def read(part: slice) -> list[Hits]:
-            data = wire.with_vectors(request, rows[part], "vectors")
+            if queries or rows is None:
+                own_part = search_pb2.SearchBatchRequest(queries=queries[part])
+                data = request.SerializeToString() + own_part.SerializeToString()
+            else:
+                data = wire.with_vectors(request, rows[part], "vectors")
             reply = await self._link.call(data, search_pb2.SearchBatchResponse)
             return Hits.of_batch(reply.hits, reply.counts)
 
-        return await splitting.read_all(await self._parts(rows, most // max(1, int(k))), read)
+        return await splitting.read_all(parts, read)
 
     async def start_session(
         self,
@@ -289,6 +171,31 @@ class AsyncCollection:
                 raise FailedPreconditionError("the projection was refitted meanwhile; call again")
         return np.concatenate(images)
 
+    async def configure(self, **changes: Unpack[Changes]) -> Info:
+        """Changes settings. The indexes that depend on them are rebuilt in the background."""
+        if "shards" in changes:
+            raise InvalidArgumentError(
+                "shards cannot change; restore a snapshot with another number"
+            )
+        settings = settings_of(**changes)
+        given = {field.name for field, _ in settings.ListFields()}
+        request = partial(
+            collections_pb2.ConfigureCollectionRequest,
+            collection=self.name,
+            settings=settings,
+            reset=changes.keys() - given,
+        )
+        reply = await self._link.write(
+            lambda writer: request(writer=writer), collections_pb2.ConfigureCollectionResponse
+        )
+        return Info.of(reply.collection)
+
+    async def compact(self, *, timeout: float | None = None) -> Info:
+        """Waits until no file of the collection holds anything that was deleted or replaced."""
+        request = collections_pb2.CompactRequest(collection=self.name)
+        reply = await self._link.wait(request, collections_pb2.CompactResponse, timeout)
+        return Info.of(reply.collection)
+
     async def build_index(
         self, queries: ArrayLike | None = None, *, timeout: float | None = None
     ) -> Info:
@@ -335,15 +242,6 @@ class AsyncCollection:
             file.flush()
             await self._link.transport.offload(partial(files.sync, file.fileno()))
 
-    async def _matrix(self, vectors: ArrayLike, ids: Sequence[str] = ()) -> Numbers:
-        try:
-            return inputs.as_matrix(vectors)
-        except inputs.RaggedError:
-            info, rows = await self.info(), cast(Iterable[Any], vectors)
-            lengths = (len(row) if hasattr(row, "__len__") else 0 for row in rows)
-            inputs.refuse(rules.length_fault(lengths, info.dim, info.name), ids)
-            raise
-
     async def _with_queries(self, request: Message, queries: ArrayLike | None) -> Message | bytes:
         if queries is None:
             return request
@@ -356,18 +254,3 @@ class AsyncCollection:
         parts = splitting.by_count(len(rows), most)
         await self._check_whole(rows, (), parts)
         return parts
-
-    async def _check_new(self, ids: list[str]) -> None:
-        """Refuses a split upsert that has a stored id. Each part is checked again as it commits."""
-        inputs.refuse(rules.repeat_fault(ids), ids)
-        if stored := await self.get(ids, with_payloads=False, with_vectors=False):
-            raise AlreadyExistsError(
-                f'"{self.name}" already has an item {rules.quoted(stored[0].id)}; give it another'
-                ' id, or set existing to "skip" or "replace"'
-            )
-
-    async def _check_whole(self, rows: Numbers, ids: Sequence[str], parts: list[slice]) -> None:
-        """Checks all the vectors of a call that is split, before its first part is sent."""
-        if len(parts) > 1:
-            check = partial(splitting.check_vectors, rows, ids, parts, await self.info())
-            await self._link.transport.offload(check)

@@ -29,11 +29,16 @@ class Info:
     """What each column is divided by, if the collection is scaled."""
     columns: tuple[str, ...] | None
     """The dimensions' names, if it was given any."""
+    text_fields: tuple[str, ...]
+    """The payload fields that a search by text looks in."""
+    language: str
+    model: str | None
+    """The embedding model that made the vectors, if one was named."""
     projection: str
     m: int
     weight_threshold: float
     fixed_reduced_dim: int | None
-    """The `reduced_dim` that it was created with. None when each build chooses one."""
+    """The `reduced_dim` that it was given. None when each build chooses one."""
     count: int
     unindexed: int
     """Items not in the index yet. They are searchable all the same."""
@@ -47,7 +52,7 @@ class Info:
     generation: int | None
     index_bytes: int | None
     task: str | None
-    """What maintenance is doing: "building", "folding" or "compacting". None when it is idle."""
+    """What maintenance is doing: "building", "folding", "compacting" or "indexing text"."""
     progress: float | None
     error: str | None
     """Why the task failed, if it did. It is tried again later. It also names damaged items."""
@@ -64,6 +69,9 @@ class Info:
             projection=next(k for k, code in PROJECTIONS.items() if code == settings.projection),
             scales=tuple(settings.scales) or None,
             columns=tuple(settings.columns) or None,
+            text_fields=tuple(settings.text_fields),
+            language=settings.language,
+            model=settings.model or None,
             m=settings.m,
             weight_threshold=settings.weight_threshold,
             fixed_reduced_dim=settings.reduced_dim or None,

@@ -1,15 +1,18 @@
 """Turns the arguments that searches and sessions share into messages."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypedDict
 
 import numpy as np
 
 from nearfold.client import inputs
-from nearfold.client.inputs import Ids, Where, ids_of
+from nearfold.client.errors import InvalidArgumentError
+from nearfold.client.inputs import Ids, Numbers, Where, ids_of
 from nearfold.client.where import to_filter
 from nearfold.v1.filter_pb2 import Filter
 from nearfold.v1.items_pb2 import Parts
+from nearfold.v1.search_pb2 import Query
+from nearfold.v1.vectors_pb2 import Vector
 
 WithPayloads = bool | str | Sequence[str]
 """Whole payloads, none, or only the named fields."""
@@ -17,11 +20,9 @@ WithPayloads = bool | str | Sequence[str]
 _DEFAULT_METHOD = "aqk"
 
 
-class Options(TypedDict, total=False):
-    """The keyword arguments of every search and session. See docs/client.md."""
+class BatchOptions(TypedDict, total=False):
+    """The keyword arguments that every query of a batch shares. See docs/client.md."""
 
-    where: Where | None
-    """Find only items whose payloads match. See docs/filters.md."""
     target_recall: float | None
     """The share of the true nearest to find on average. Default 0.99."""
     exact: bool
@@ -32,6 +33,10 @@ class Options(TypedDict, total=False):
     """Leave out hits farther than this."""
     group_by: str | None
     """Keep only the best hit for each value of this payload field."""
+    group_size: int | None
+    """With `group_by`, keep this many for each value. k still counts hits."""
+    offset: int | None
+    """Skip this many hits, to get a later page. Not for sessions."""
     diversity: float | None
     """From 0 (nearest first) to 1 (most varied)."""
     allow_partial: bool
@@ -40,6 +45,13 @@ class Options(TypedDict, total=False):
     """True (the default), False, or the fields to keep."""
     with_vectors: bool
     """Return the stored vectors too."""
+
+
+class Options(BatchOptions, total=False):
+    """The keyword arguments of every search and session."""
+
+    where: Where | None
+    """Find only items whose payloads match. See docs/filters.md."""
 
 
 class FeedbackOptions(Options, total=False):
@@ -55,6 +67,21 @@ class FeedbackOptions(Options, total=False):
     gamma: float
     sharpness: float
     window: int
+
+
+class ScrollOptions(TypedDict, total=False):
+    """The keyword arguments of a scroll."""
+
+    order_by: str | None
+    """A field of numbers or dates, such as "price", or "-price" for the largest first."""
+    limit: int | None
+    """Stop after this many items."""
+    with_payloads: WithPayloads
+    with_vectors: bool
+    """True unless given."""
+    page_size: int | None
+    page_token: str | None
+    """Resume after the page whose `next_page_token` this is."""
 
 
 _PARTS_KEYS = ("with_payloads", "with_vectors")
@@ -73,13 +100,12 @@ def parts_of(with_payloads: WithPayloads, with_vectors: bool) -> Parts:
     return parts
 
 
-def put_options(request: Any, k: int, given: Options, known: frozenset[str]) -> None:
+def put_options(request: Any, k: int, given: Mapping[str, Any], known: frozenset[str]) -> None:
     """Fills a request's `options`, `parts` and `method`, at no cost for what was not given."""
     options = request.options
     inputs.put(options, "k", inputs.as_int("k", k))
     if not given:
         return
-    value: Any
     for name, value in given.items():
         if name not in known:
             raise TypeError(f"unexpected keyword argument {name!r}")
@@ -112,3 +138,23 @@ def _put_parts(parts: Parts, with_payloads: WithPayloads, with_vectors: bool) ->
         with_payloads = bool(fields)
     if not with_payloads:
         parts.omit_payloads = True
+
+
+def batch_queries(
+    rows: Numbers | None, texts: Iterable[str] | None, wheres: Iterable[Where | None] | None
+) -> list[Query]:
+    """The queries of a batch that has a text or a filter for each."""
+    columns: dict[str, list[Any]] = {}
+    if rows is not None:
+        columns["vector"] = [Vector(packed=inputs.packed(row)) for row in rows]
+    if isinstance(texts, str):
+        raise inputs.invalid("texts", texts, "a list with a string for each query")
+    if texts is not None:
+        columns["text"] = [inputs.as_text("a text", t) for t in inputs.as_list("texts", texts)]
+    if wheres is not None:
+        columns["filter"] = [*map(filter_of, inputs.as_list("where", wheres))]
+    if len(set(map(len, columns.values()))) > 1:
+        counts = " and ".join(f"{len(column)} {name}s" for name, column in columns.items())
+        raise InvalidArgumentError(f"there are {counts}; give one of each for each query")
+    rows_of_fields = zip(*columns.values(), strict=True)
+    return [Query(**dict(zip(columns, fields, strict=True))) for fields in rows_of_fields]

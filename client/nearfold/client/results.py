@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, repeat
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,8 +27,28 @@ class Hit(Item):
     """An item that a search found."""
 
     distance: float
+    """NaN in a search by words alone."""
     relevance: float | None
     """From 0 to 1 under feedback; None in a plain search."""
+    score: float | None = None
+    """Larger is better. None in a search without text."""
+
+
+class Facet(NamedTuple):
+    """A value of a field, and how many items hold it."""
+
+    value: str | int | float | bool
+    count: int  # type: ignore[assignment]
+
+
+@dataclass(frozen=True)
+class Field:
+    """A payload field, as a filter names it, and how many items have it."""
+
+    path: str
+    count: int
+    kinds: dict[str, int]
+    """How many hold a "string", "number", "date", "boolean", "null", "object" or "list" there."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +125,15 @@ class Columns:
         return map(Item, self.ids, vectors, self.payloads or repeat(None))
 
 
+class Page(Columns):
+    """One page of a scroll."""
+
+    def __init__(self, reply: items_pb2.ScrollResponse) -> None:
+        super().__init__(reply.items)
+        self.next_page_token = reply.next_page_token or None
+        """As `page_token`, it resumes the scroll after this page. None after the last."""
+
+
 class _HitColumns(Columns):
     def __init__(self, hits: search_pb2.Hits) -> None:
         super().__init__(hits.items)
@@ -112,12 +141,19 @@ class _HitColumns(Columns):
 
     @cached_property
     def distances(self) -> NDArray[np.float64]:
-        return np.array(self.message.distances[:], np.float64)
+        distances = self.message.distances[:] or [np.nan] * len(self.ids)
+        return np.array(distances, np.float64)
 
     @cached_property
     def relevance(self) -> NDArray[np.float64] | None:
-        plain = self.message.distances and not self.message.relevance
-        return None if plain else np.array(self.message.relevance[:], np.float64)
+        return self._optional(self.message.relevance)
+
+    @cached_property
+    def scores(self) -> NDArray[np.float64] | None:
+        return self._optional(self.message.scores)
+
+    def _optional(self, column: Sequence[float]) -> NDArray[np.float64] | None:
+        return None if self._items.ids and not column else np.array(column[:], np.float64)
 
 
 class Hits(Sequence[Hit]):
@@ -131,7 +167,7 @@ class Hits(Sequence[Hit]):
 
     @staticmethod
     def of(message: search_pb2.Hits) -> "Hits":
-        return Hits(_HitColumns(message), slice(0, len(message.distances)))
+        return Hits(_HitColumns(message), slice(0, len(message.items.ids)))
 
     @staticmethod
     def of_batch(message: search_pb2.Hits, counts: Sequence[int]) -> list["Hits"]:
@@ -144,7 +180,13 @@ class Hits(Sequence[Hit]):
 
     @property
     def distances(self) -> NDArray[np.float64]:
+        """NaN in a search by words alone."""
         return self._columns.distances[self._rows]
+
+    @property
+    def scores(self) -> NDArray[np.float64] | None:
+        """Larger is better: BM25, or with a vector the fused score. None without text."""
+        return None if self._columns.scores is None else self._columns.scores[self._rows]
 
     @property
     def payloads(self) -> list[dict[str, Any]] | None:
@@ -180,7 +222,7 @@ class Hits(Sequence[Hit]):
         return next(iter(Hits(self._columns, slice(row, row + 1))))
 
     def __iter__(self) -> Iterator[Hit]:
-        vectors, relevance = self.vectors, self.relevance
+        vectors, relevance, scores = self.vectors, self.relevance, self.scores
         return map(
             Hit,
             self.ids,
@@ -188,8 +230,10 @@ class Hits(Sequence[Hit]):
             self.payloads or repeat(None),
             self.distances.tolist(),
             repeat(None) if relevance is None else relevance.tolist(),
+            repeat(None) if scores is None else scores.tolist(),
         )
 
     def __repr__(self) -> str:
         missing = f", missing_shards={self.missing_shards}" if self.missing_shards else ""
-        return f"Hits(ids={self.ids}, distances={self.distances.tolist()}{missing})"
+        scores = f", scores={self.scores.tolist()}" if self and self.scores is not None else ""
+        return f"Hits(ids={self.ids}, distances={self.distances.tolist()}{scores}{missing})"

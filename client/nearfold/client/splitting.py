@@ -21,6 +21,7 @@ from nearfold.v1.items_pb2 import Writer
 REQUEST_BYTES = 32 << 20  # Half of what a server accepts, which leaves room for the last item.
 ITEMS_PER_REQUEST = 500_000  # Also half of a server's limit.
 HITS_PER_REPLY = 50_000  # Makes the cost of a call negligible, and meets the default deadline.
+QUERIES_PER_REQUEST = 1000  # Of those with words or filters of their own, which cost more.
 VECTORS_PER_REPLY = 1024  # Of the longest vectors, that is half of what a reply may hold.
 _FRAMING_BYTES = 8  # The most that the wire adds to an id and a payload.
 _MOST_UTF8_BYTES = 4

@@ -10,13 +10,13 @@ from uuid import UUID
 import numpy as np
 
 from nearfold.client.errors import InvalidArgumentError
-from nearfold.client.inputs import as_printed
-from nearfold.v1.filter_pb2 import Filter, FilterList, Range, Scalar, ScalarList
+from nearfold.client.inputs import as_printed, as_text, ids_of
+from nearfold.v1.filter_pb2 import Filter, FilterList, IdList, Range, Scalar, ScalarList
 
 MAX_NESTING = 16  # A dictionary becomes at most two of the 32 levels that a server accepts.
 _BOUNDS = ("$gt", "$gte", "$lt", "$lte")
 _AS_LIST = {"$eq": "$in", "$ne": "$nin"}
-_OPERATORS = ("$eq", "$ne", "$in", "$nin", *_BOUNDS, "$exists", "$not")
+_OPERATORS = ("$eq", "$ne", "$in", "$nin", *_BOUNDS, "$exists", "$text", "$prefix", "$not")
 
 
 def to_filter(where: Mapping[str, Any]) -> Filter:
@@ -38,8 +38,14 @@ def _filter(where: object, depth: int) -> Filter:
             parts.append(Filter(all_of=group) if key == "$and" else Filter(any_of=group))
         elif key == "$not":
             parts.append(_negation(_filter(operand, depth + 1)))
+        elif key == "$id":
+            if isinstance(operand, Mapping):
+                raise _wrong("$id", 'a list of ids, negated as {"$not": {"$id": [...]}}', operand)
+            parts.append(Filter(ids=IdList(ids=ids_of(operand))))
         elif key.startswith("$"):
-            raise InvalidArgumentError(f'unknown operator "{key}"; use a field, $and, $or or $not')
+            raise InvalidArgumentError(
+                f'unknown operator "{key}"; use a field, $id, $and, $or or $not'
+            )
         elif isinstance(operand, Mapping):
             parts.extend(_conditions(key, operand, depth))
         else:
@@ -69,6 +75,10 @@ def _conditions(field: str, operators: object, depth: int) -> Iterator[Filter]:
             if not isinstance(operand, bool | np.bool_):
                 raise _wrong(f'$exists on "{field}"', "True or False", operand)
             yield Filter(field=field, exists=bool(operand))
+        elif operator == "$text":
+            yield Filter(field=field, text=as_text(f'$text on "{field}"', operand))
+        elif operator == "$prefix":
+            yield Filter(field=field, prefix=as_text(f'$prefix on "{field}"', operand))
         elif operator == "$not":
             yield _negation(_conjunction(list(_conditions(field, operand, depth + 1))))
         elif operator.startswith("$"):
@@ -92,7 +102,7 @@ def _negation(part: Filter) -> Filter:
     return Filter(none_of=FilterList(filters=[part]))
 
 
-def _entries(value: object, what: str, depth: int) -> Mapping[str, object]:
+def _entries(value: object, what: str, depth: int) -> Mapping[str, Any]:
     if depth > MAX_NESTING:
         raise InvalidArgumentError(f"the filter is over the limit of {MAX_NESTING} nested levels")
     if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):

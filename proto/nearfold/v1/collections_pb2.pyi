@@ -9,6 +9,7 @@ import google.protobuf.descriptor
 import google.protobuf.internal.containers
 import google.protobuf.internal.enum_type_wrapper
 import google.protobuf.message
+import nearfold.v1.items_pb2
 import nearfold.v1.vectors_pb2
 import sys
 import typing
@@ -74,7 +75,7 @@ global___ProjectionForm = ProjectionForm
 
 @typing.final
 class CollectionSettings(google.protobuf.message.Message):
-    """What is fixed when a collection is created."""
+    """A collection's settings. All but `dim`, `metric` and `scales` can be changed later."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -86,6 +87,9 @@ class CollectionSettings(google.protobuf.message.Message):
     WEIGHT_THRESHOLD_FIELD_NUMBER: builtins.int
     SCALES_FIELD_NUMBER: builtins.int
     COLUMNS_FIELD_NUMBER: builtins.int
+    TEXT_FIELDS_FIELD_NUMBER: builtins.int
+    LANGUAGE_FIELD_NUMBER: builtins.int
+    MODEL_FIELD_NUMBER: builtins.int
     dim: builtins.int
     """Values in a vector, from 1 to 16,384."""
     metric: global___Metric.ValueType
@@ -98,6 +102,10 @@ class CollectionSettings(google.protobuf.message.Message):
     """WMDS weighs a pair by its distance over the distance to the m-th neighbour. Default 50."""
     weight_threshold: builtins.float
     """WMDS leaves out pairs whose weight is below this, from 0 up to but not 1. Default 0."""
+    language: builtins.str
+    """The language whose stems words are reduced to, such as "german", or "none". Default "english"."""
+    model: builtins.str
+    """The embedding model that made the vectors, in up to 256 characters. It is only kept."""
     @property
     def scales(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
         """A positive divisor for each dimension, or none. Items and queries alike are divided by these
@@ -108,6 +116,10 @@ class CollectionSettings(google.protobuf.message.Message):
     @property
     def columns(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """A name for each dimension, or none. They are only kept, for callers to line up tables by."""
+
+    @property
+    def text_fields(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Up to 32 payload fields, named as in a filter, whose words a search by `text` looks in."""
 
     def __init__(
         self,
@@ -120,11 +132,18 @@ class CollectionSettings(google.protobuf.message.Message):
         weight_threshold: builtins.float | None = ...,
         scales: collections.abc.Iterable[builtins.float] | None = ...,
         columns: collections.abc.Iterable[builtins.str] | None = ...,
+        text_fields: collections.abc.Iterable[builtins.str] | None = ...,
+        language: builtins.str | None = ...,
+        model: builtins.str | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_m", b"_m", "_reduced_dim", b"_reduced_dim", "_weight_threshold", b"_weight_threshold", "m", b"m", "reduced_dim", b"reduced_dim", "weight_threshold", b"weight_threshold"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_m", b"_m", "_reduced_dim", b"_reduced_dim", "_weight_threshold", b"_weight_threshold", "columns", b"columns", "dim", b"dim", "m", b"m", "metric", b"metric", "projection", b"projection", "reduced_dim", b"reduced_dim", "scales", b"scales", "weight_threshold", b"weight_threshold"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_language", b"_language", "_m", b"_m", "_model", b"_model", "_reduced_dim", b"_reduced_dim", "_weight_threshold", b"_weight_threshold", "language", b"language", "m", b"m", "model", b"model", "reduced_dim", b"reduced_dim", "weight_threshold", b"weight_threshold"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_language", b"_language", "_m", b"_m", "_model", b"_model", "_reduced_dim", b"_reduced_dim", "_weight_threshold", b"_weight_threshold", "columns", b"columns", "dim", b"dim", "language", b"language", "m", b"m", "metric", b"metric", "model", b"model", "projection", b"projection", "reduced_dim", b"reduced_dim", "scales", b"scales", "text_fields", b"text_fields", "weight_threshold", b"weight_threshold"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_language", b"_language"]) -> typing.Literal["language"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_m", b"_m"]) -> typing.Literal["m"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_model", b"_model"]) -> typing.Literal["model"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_reduced_dim", b"_reduced_dim"]) -> typing.Literal["reduced_dim"] | None: ...
     @typing.overload
@@ -162,7 +181,7 @@ class Collection(google.protobuf.message.Message):
     """Seconds since the snapshot that a replica serves was taken. Absent on other servers."""
     @property
     def settings(self) -> global___CollectionSettings:
-        """The settings that it was created with."""
+        """Its settings."""
 
     @property
     def generation(self) -> global___Generation:
@@ -262,7 +281,7 @@ class Activity(google.protobuf.message.Message):
     PROGRESS_FIELD_NUMBER: builtins.int
     ERROR_FIELD_NUMBER: builtins.int
     task: builtins.str
-    """"building", "folding" or "compacting"."""
+    """"building", "folding", "compacting" or "indexing text"."""
     progress: builtins.float
     """How far it has come, from 0 to 1."""
     error: builtins.str
@@ -287,11 +306,16 @@ class CreateCollectionRequest(google.protobuf.message.Message):
     NAME_FIELD_NUMBER: builtins.int
     SETTINGS_FIELD_NUMBER: builtins.int
     SHARDS_FIELD_NUMBER: builtins.int
+    EXIST_OK_FIELD_NUMBER: builtins.int
     name: builtins.str
     """1 to 128 letters, digits, "_", "-" or ".", starting with a letter or digit."""
     shards: builtins.int
     """On Ray, how many shards to split the items over, from 1 to 1,024. Default: one for each node.
     A server without Ray fails any number but 1 with FAILED_PRECONDITION.
+    """
+    exist_ok: builtins.bool
+    """If the name is taken, succeed when that collection agrees in `dim`, `metric`, `scales` and
+    whatever else is given here. ALREADY_EXISTS then says which settings differ.
     """
     @property
     def settings(self) -> global___CollectionSettings:
@@ -303,9 +327,10 @@ class CreateCollectionRequest(google.protobuf.message.Message):
         name: builtins.str = ...,
         settings: global___CollectionSettings | None = ...,
         shards: builtins.int | None = ...,
+        exist_ok: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_shards", b"_shards", "settings", b"settings", "shards", b"shards"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_shards", b"_shards", "name", b"name", "settings", b"settings", "shards", b"shards"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_shards", b"_shards", "exist_ok", b"exist_ok", "name", b"name", "settings", b"settings", "shards", b"shards"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_shards", b"_shards"]) -> typing.Literal["shards"] | None: ...
 
 global___CreateCollectionRequest = CreateCollectionRequest
@@ -317,7 +342,7 @@ class CreateCollectionResponse(google.protobuf.message.Message):
     COLLECTION_FIELD_NUMBER: builtins.int
     @property
     def collection(self) -> global___Collection:
-        """The new collection."""
+        """The collection."""
 
     def __init__(
         self,
@@ -328,6 +353,95 @@ class CreateCollectionResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["collection", b"collection"]) -> None: ...
 
 global___CreateCollectionResponse = CreateCollectionResponse
+
+@typing.final
+class ConfigureCollectionRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    COLLECTION_FIELD_NUMBER: builtins.int
+    SETTINGS_FIELD_NUMBER: builtins.int
+    RESET_FIELD_NUMBER: builtins.int
+    WRITER_FIELD_NUMBER: builtins.int
+    collection: builtins.str
+    """A collection or alias."""
+    @property
+    def settings(self) -> global___CollectionSettings:
+        """The settings to change. Those that are absent or empty stay as they are."""
+
+    @property
+    def reset(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The names of settings to put back to their defaults, such as "reduced_dim" or "text_fields"."""
+
+    @property
+    def writer(self) -> nearfold.v1.items_pb2.Writer:
+        """Keeps this change from landing after the sender's later writes. Optional."""
+
+    def __init__(
+        self,
+        *,
+        collection: builtins.str = ...,
+        settings: global___CollectionSettings | None = ...,
+        reset: collections.abc.Iterable[builtins.str] | None = ...,
+        writer: nearfold.v1.items_pb2.Writer | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["settings", b"settings", "writer", b"writer"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["collection", b"collection", "reset", b"reset", "settings", b"settings", "writer", b"writer"]) -> None: ...
+
+global___ConfigureCollectionRequest = ConfigureCollectionRequest
+
+@typing.final
+class ConfigureCollectionResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    COLLECTION_FIELD_NUMBER: builtins.int
+    @property
+    def collection(self) -> global___Collection:
+        """The collection with its new settings."""
+
+    def __init__(
+        self,
+        *,
+        collection: global___Collection | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["collection", b"collection"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["collection", b"collection"]) -> None: ...
+
+global___ConfigureCollectionResponse = ConfigureCollectionResponse
+
+@typing.final
+class CompactRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    COLLECTION_FIELD_NUMBER: builtins.int
+    collection: builtins.str
+    """A collection or alias."""
+    def __init__(
+        self,
+        *,
+        collection: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["collection", b"collection"]) -> None: ...
+
+global___CompactRequest = CompactRequest
+
+@typing.final
+class CompactResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    COLLECTION_FIELD_NUMBER: builtins.int
+    @property
+    def collection(self) -> global___Collection:
+        """The collection once it is compacted."""
+
+    def __init__(
+        self,
+        *,
+        collection: global___Collection | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["collection", b"collection"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["collection", b"collection"]) -> None: ...
+
+global___CompactResponse = CompactResponse
 
 @typing.final
 class GetCollectionRequest(google.protobuf.message.Message):

@@ -45,6 +45,11 @@ class CollectionServiceStub(object):
                 request_serializer=nearfold_dot_v1_dot_collections__pb2.CreateCollectionRequest.SerializeToString,
                 response_deserializer=nearfold_dot_v1_dot_collections__pb2.CreateCollectionResponse.FromString,
                 _registered_method=True)
+        self.ConfigureCollection = channel.unary_unary(
+                '/nearfold.v1.CollectionService/ConfigureCollection',
+                request_serializer=nearfold_dot_v1_dot_collections__pb2.ConfigureCollectionRequest.SerializeToString,
+                response_deserializer=nearfold_dot_v1_dot_collections__pb2.ConfigureCollectionResponse.FromString,
+                _registered_method=True)
         self.GetCollection = channel.unary_unary(
                 '/nearfold.v1.CollectionService/GetCollection',
                 request_serializer=nearfold_dot_v1_dot_collections__pb2.GetCollectionRequest.SerializeToString,
@@ -64,6 +69,11 @@ class CollectionServiceStub(object):
                 '/nearfold.v1.CollectionService/BuildIndex',
                 request_serializer=nearfold_dot_v1_dot_collections__pb2.BuildIndexRequest.SerializeToString,
                 response_deserializer=nearfold_dot_v1_dot_collections__pb2.BuildIndexResponse.FromString,
+                _registered_method=True)
+        self.Compact = channel.unary_unary(
+                '/nearfold.v1.CollectionService/Compact',
+                request_serializer=nearfold_dot_v1_dot_collections__pb2.CompactRequest.SerializeToString,
+                response_deserializer=nearfold_dot_v1_dot_collections__pb2.CompactResponse.FromString,
                 _registered_method=True)
         self.SetAlias = channel.unary_unary(
                 '/nearfold.v1.CollectionService/SetAlias',
@@ -97,7 +107,15 @@ class CollectionServiceServicer(object):
     """
 
     def CreateCollection(self, request, context):
-        """Creates an empty collection. Fails with ALREADY_EXISTS when the name is taken.
+        """Creates an empty collection. Fails with ALREADY_EXISTS when the name is taken; see `exist_ok`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ConfigureCollection(self, request, context):
+        """Changes settings. They hold for every later call, and the indexes that they affect are rebuilt
+        in the background. `dim`, `metric` and `scales` cannot change.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -129,6 +147,14 @@ class CollectionServiceServicer(object):
         """Waits until every item written so far is indexed, and any compaction that is due is done.
         Both also happen by themselves.
         A collection of under 200 items gets no index, and is searched exactly.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Compact(self, request, context):
+        """Rewrites the collection's files. When it returns, none of them holds a vector, payload or word
+        that was deleted or replaced before the call. Searches go on meanwhile.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -171,6 +197,11 @@ def add_CollectionServiceServicer_to_server(servicer, server):
                     request_deserializer=nearfold_dot_v1_dot_collections__pb2.CreateCollectionRequest.FromString,
                     response_serializer=nearfold_dot_v1_dot_collections__pb2.CreateCollectionResponse.SerializeToString,
             ),
+            'ConfigureCollection': grpc.unary_unary_rpc_method_handler(
+                    servicer.ConfigureCollection,
+                    request_deserializer=nearfold_dot_v1_dot_collections__pb2.ConfigureCollectionRequest.FromString,
+                    response_serializer=nearfold_dot_v1_dot_collections__pb2.ConfigureCollectionResponse.SerializeToString,
+            ),
             'GetCollection': grpc.unary_unary_rpc_method_handler(
                     servicer.GetCollection,
                     request_deserializer=nearfold_dot_v1_dot_collections__pb2.GetCollectionRequest.FromString,
@@ -190,6 +221,11 @@ def add_CollectionServiceServicer_to_server(servicer, server):
                     servicer.BuildIndex,
                     request_deserializer=nearfold_dot_v1_dot_collections__pb2.BuildIndexRequest.FromString,
                     response_serializer=nearfold_dot_v1_dot_collections__pb2.BuildIndexResponse.SerializeToString,
+            ),
+            'Compact': grpc.unary_unary_rpc_method_handler(
+                    servicer.Compact,
+                    request_deserializer=nearfold_dot_v1_dot_collections__pb2.CompactRequest.FromString,
+                    response_serializer=nearfold_dot_v1_dot_collections__pb2.CompactResponse.SerializeToString,
             ),
             'SetAlias': grpc.unary_unary_rpc_method_handler(
                     servicer.SetAlias,
@@ -245,6 +281,33 @@ class CollectionService(object):
             '/nearfold.v1.CollectionService/CreateCollection',
             nearfold_dot_v1_dot_collections__pb2.CreateCollectionRequest.SerializeToString,
             nearfold_dot_v1_dot_collections__pb2.CreateCollectionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ConfigureCollection(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/nearfold.v1.CollectionService/ConfigureCollection',
+            nearfold_dot_v1_dot_collections__pb2.ConfigureCollectionRequest.SerializeToString,
+            nearfold_dot_v1_dot_collections__pb2.ConfigureCollectionResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -353,6 +416,33 @@ class CollectionService(object):
             '/nearfold.v1.CollectionService/BuildIndex',
             nearfold_dot_v1_dot_collections__pb2.BuildIndexRequest.SerializeToString,
             nearfold_dot_v1_dot_collections__pb2.BuildIndexResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Compact(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/nearfold.v1.CollectionService/Compact',
+            nearfold_dot_v1_dot_collections__pb2.CompactRequest.SerializeToString,
+            nearfold_dot_v1_dot_collections__pb2.CompactResponse.FromString,
             options,
             channel_credentials,
             insecure,

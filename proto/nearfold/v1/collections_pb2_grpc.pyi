@@ -31,7 +31,15 @@ class CollectionServiceStub:
         nearfold.v1.collections_pb2.CreateCollectionRequest,
         nearfold.v1.collections_pb2.CreateCollectionResponse,
     ]
-    """Creates an empty collection. Fails with ALREADY_EXISTS when the name is taken."""
+    """Creates an empty collection. Fails with ALREADY_EXISTS when the name is taken; see `exist_ok`."""
+
+    ConfigureCollection: grpc.UnaryUnaryMultiCallable[
+        nearfold.v1.collections_pb2.ConfigureCollectionRequest,
+        nearfold.v1.collections_pb2.ConfigureCollectionResponse,
+    ]
+    """Changes settings. They hold for every later call, and the indexes that they affect are rebuilt
+    in the background. `dim`, `metric` and `scales` cannot change.
+    """
 
     GetCollection: grpc.UnaryUnaryMultiCallable[
         nearfold.v1.collections_pb2.GetCollectionRequest,
@@ -60,6 +68,14 @@ class CollectionServiceStub:
     """Waits until every item written so far is indexed, and any compaction that is due is done.
     Both also happen by themselves.
     A collection of under 200 items gets no index, and is searched exactly.
+    """
+
+    Compact: grpc.UnaryUnaryMultiCallable[
+        nearfold.v1.collections_pb2.CompactRequest,
+        nearfold.v1.collections_pb2.CompactResponse,
+    ]
+    """Rewrites the collection's files. When it returns, none of them holds a vector, payload or word
+    that was deleted or replaced before the call. Searches go on meanwhile.
     """
 
     SetAlias: grpc.UnaryUnaryMultiCallable[
@@ -101,7 +117,15 @@ class CollectionServiceAsyncStub:
         nearfold.v1.collections_pb2.CreateCollectionRequest,
         nearfold.v1.collections_pb2.CreateCollectionResponse,
     ]
-    """Creates an empty collection. Fails with ALREADY_EXISTS when the name is taken."""
+    """Creates an empty collection. Fails with ALREADY_EXISTS when the name is taken; see `exist_ok`."""
+
+    ConfigureCollection: grpc.aio.UnaryUnaryMultiCallable[
+        nearfold.v1.collections_pb2.ConfigureCollectionRequest,
+        nearfold.v1.collections_pb2.ConfigureCollectionResponse,
+    ]
+    """Changes settings. They hold for every later call, and the indexes that they affect are rebuilt
+    in the background. `dim`, `metric` and `scales` cannot change.
+    """
 
     GetCollection: grpc.aio.UnaryUnaryMultiCallable[
         nearfold.v1.collections_pb2.GetCollectionRequest,
@@ -130,6 +154,14 @@ class CollectionServiceAsyncStub:
     """Waits until every item written so far is indexed, and any compaction that is due is done.
     Both also happen by themselves.
     A collection of under 200 items gets no index, and is searched exactly.
+    """
+
+    Compact: grpc.aio.UnaryUnaryMultiCallable[
+        nearfold.v1.collections_pb2.CompactRequest,
+        nearfold.v1.collections_pb2.CompactResponse,
+    ]
+    """Rewrites the collection's files. When it returns, none of them holds a vector, payload or word
+    that was deleted or replaced before the call. Searches go on meanwhile.
     """
 
     SetAlias: grpc.aio.UnaryUnaryMultiCallable[
@@ -173,7 +205,17 @@ class CollectionServiceServicer(metaclass=abc.ABCMeta):
         request: nearfold.v1.collections_pb2.CreateCollectionRequest,
         context: _ServicerContext,
     ) -> typing.Union[nearfold.v1.collections_pb2.CreateCollectionResponse, collections.abc.Awaitable[nearfold.v1.collections_pb2.CreateCollectionResponse]]:
-        """Creates an empty collection. Fails with ALREADY_EXISTS when the name is taken."""
+        """Creates an empty collection. Fails with ALREADY_EXISTS when the name is taken; see `exist_ok`."""
+
+    @abc.abstractmethod
+    def ConfigureCollection(
+        self,
+        request: nearfold.v1.collections_pb2.ConfigureCollectionRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[nearfold.v1.collections_pb2.ConfigureCollectionResponse, collections.abc.Awaitable[nearfold.v1.collections_pb2.ConfigureCollectionResponse]]:
+        """Changes settings. They hold for every later call, and the indexes that they affect are rebuilt
+        in the background. `dim`, `metric` and `scales` cannot change.
+        """
 
     @abc.abstractmethod
     def GetCollection(
@@ -210,6 +252,16 @@ class CollectionServiceServicer(metaclass=abc.ABCMeta):
         """Waits until every item written so far is indexed, and any compaction that is due is done.
         Both also happen by themselves.
         A collection of under 200 items gets no index, and is searched exactly.
+        """
+
+    @abc.abstractmethod
+    def Compact(
+        self,
+        request: nearfold.v1.collections_pb2.CompactRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[nearfold.v1.collections_pb2.CompactResponse, collections.abc.Awaitable[nearfold.v1.collections_pb2.CompactResponse]]:
+        """Rewrites the collection's files. When it returns, none of them holds a vector, payload or word
+        that was deleted or replaced before the call. Searches go on meanwhile.
         """
 
     @abc.abstractmethod

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18nearfold/v1/filter.proto\x12\x0bnearfold.v1\"\x89\x03\n\x06\x46ilter\x12\r\n\x05\x66ield\x18\x01 \x01(\t\x12%\n\x06\x65quals\x18\x02 \x01(\x0b\x32\x13.nearfold.v1.ScalarH\x00\x12)\n\nnot_equals\x18\x03 \x01(\x0b\x32\x13.nearfold.v1.ScalarH\x00\x12)\n\x06one_of\x18\x04 \x01(\x0b\x32\x17.nearfold.v1.ScalarListH\x00\x12-\n\nnot_one_of\x18\x05 \x01(\x0b\x32\x17.nearfold.v1.ScalarListH\x00\x12#\n\x05range\x18\x06 \x01(\x0b\x32\x12.nearfold.v1.RangeH\x00\x12\x10\n\x06\x65xists\x18\x07 \x01(\x08H\x00\x12)\n\x06\x61ll_of\x18\x08 \x01(\x0b\x32\x17.nearfold.v1.FilterListH\x00\x12)\n\x06\x61ny_of\x18\t \x01(\x0b\x32\x17.nearfold.v1.FilterListH\x00\x12*\n\x07none_of\x18\n \x01(\x0b\x32\x17.nearfold.v1.FilterListH\x00\x42\x0b\n\tcondition\"2\n\nFilterList\x12$\n\x07\x66ilters\x18\x01 \x03(\x0b\x32\x13.nearfold.v1.Filter\"\x84\x01\n\x06Scalar\x12\x0e\n\x04text\x18\x01 \x01(\tH\x00\x12\x10\n\x06number\x18\x02 \x01(\x01H\x00\x12\x11\n\x07integer\x18\x03 \x01(\x03H\x00\x12\x1a\n\x10unsigned_integer\x18\x04 \x01(\x04H\x00\x12\x11\n\x07\x62oolean\x18\x05 \x01(\x08H\x00\x12\x0e\n\x04null\x18\x06 \x01(\x08H\x00\x42\x06\n\x04kind\"1\n\nScalarList\x12#\n\x06values\x18\x01 \x03(\x0b\x32\x13.nearfold.v1.Scalar\"\x8d\x01\n\x05Range\x12\x1f\n\x02gt\x18\x01 \x01(\x0b\x32\x13.nearfold.v1.Scalar\x12 \n\x03gte\x18\x02 \x01(\x0b\x32\x13.nearfold.v1.Scalar\x12\x1f\n\x02lt\x18\x03 \x01(\x0b\x32\x13.nearfold.v1.Scalar\x12 \n\x03lte\x18\x04 \x01(\x0b\x32\x13.nearfold.v1.Scalarb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18nearfold/v1/filter.proto\x12\x0bnearfold.v1\"\xcf\x03\n\x06\x46ilter\x12\r\n\x05\x66ield\x18\x01 \x01(\t\x12%\n\x06\x65quals\x18\x02 \x01(\x0b\x32\x13.nearfold.v1.ScalarH\x00\x12)\n\nnot_equals\x18\x03 \x01(\x0b\x32\x13.nearfold.v1.ScalarH\x00\x12)\n\x06one_of\x18\x04 \x01(\x0b\x32\x17.nearfold.v1.ScalarListH\x00\x12-\n\nnot_one_of\x18\x05 \x01(\x0b\x32\x17.nearfold.v1.ScalarListH\x00\x12#\n\x05range\x18\x06 \x01(\x0b\x32\x12.nearfold.v1.RangeH\x00\x12\x10\n\x06\x65xists\x18\x07 \x01(\x08H\x00\x12)\n\x06\x61ll_of\x18\x08 \x01(\x0b\x32\x17.nearfold.v1.FilterListH\x00\x12)\n\x06\x61ny_of\x18\t \x01(\x0b\x32\x17.nearfold.v1.FilterListH\x00\x12*\n\x07none_of\x18\n \x01(\x0b\x32\x17.nearfold.v1.FilterListH\x00\x12\x0e\n\x04text\x18\x0b \x01(\tH\x00\x12\x10\n\x06prefix\x18\x0c \x01(\tH\x00\x12\"\n\x03ids\x18\r \x01(\x0b\x32\x13.nearfold.v1.IdListH\x00\x42\x0b\n\tcondition\"\x15\n\x06IdList\x12\x0b\n\x03ids\x18\x01 \x03(\t\"2\n\nFilterList\x12$\n\x07\x66ilters\x18\x01 \x03(\x0b\x32\x13.nearfold.v1.Filter\"\x84\x01\n\x06Scalar\x12\x0e\n\x04text\x18\x01 \x01(\tH\x00\x12\x10\n\x06number\x18\x02 \x01(\x01H\x00\x12\x11\n\x07integer\x18\x03 \x01(\x03H\x00\x12\x1a\n\x10unsigned_integer\x18\x04 \x01(\x04H\x00\x12\x11\n\x07\x62oolean\x18\x05 \x01(\x08H\x00\x12\x0e\n\x04null\x18\x06 \x01(\x08H\x00\x42\x06\n\x04kind\"1\n\nScalarList\x12#\n\x06values\x18\x01 \x03(\x0b\x32\x13.nearfold.v1.Scalar\"\x8d\x01\n\x05Range\x12\x1f\n\x02gt\x18\x01 \x01(\x0b\x32\x13.nearfold.v1.Scalar\x12 \n\x03gte\x18\x02 \x01(\x0b\x32\x13.nearfold.v1.Scalar\x12\x1f\n\x02lt\x18\x03 \x01(\x0b\x32\x13.nearfold.v1.Scalar\x12 \n\x03lte\x18\x04 \x01(\x0b\x32\x13.nearfold.v1.Scalarb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,13 +32,15 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'nearfold.v1.filter_pb2', _g
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_FILTER']._serialized_start=42
-  _globals['_FILTER']._serialized_end=435
-  _globals['_FILTERLIST']._serialized_start=437
-  _globals['_FILTERLIST']._serialized_end=487
-  _globals['_SCALAR']._serialized_start=490
-  _globals['_SCALAR']._serialized_end=622
-  _globals['_SCALARLIST']._serialized_start=624
-  _globals['_SCALARLIST']._serialized_end=673
-  _globals['_RANGE']._serialized_start=676
-  _globals['_RANGE']._serialized_end=817
+  _globals['_FILTER']._serialized_end=505
+  _globals['_IDLIST']._serialized_start=507
+  _globals['_IDLIST']._serialized_end=528
+  _globals['_FILTERLIST']._serialized_start=530
+  _globals['_FILTERLIST']._serialized_end=580
+  _globals['_SCALAR']._serialized_start=583
+  _globals['_SCALAR']._serialized_end=715
+  _globals['_SCALARLIST']._serialized_start=717
+  _globals['_SCALARLIST']._serialized_end=766
+  _globals['_RANGE']._serialized_start=769
+  _globals['_RANGE']._serialized_end=910
 # @@protoc_insertion_point(module_scope)

@@ -38,12 +38,23 @@ class Filter(google.protobuf.message.Message):
     ALL_OF_FIELD_NUMBER: builtins.int
     ANY_OF_FIELD_NUMBER: builtins.int
     NONE_OF_FIELD_NUMBER: builtins.int
+    TEXT_FIELD_NUMBER: builtins.int
+    PREFIX_FIELD_NUMBER: builtins.int
+    IDS_FIELD_NUMBER: builtins.int
     field: builtins.str
     """The field to test, with dots between nested names. It also reaches keys that hold dots
-    themselves. Leave it out of a combination.
+    themselves. Leave it out of a combination, and with `ids`.
     """
     exists: builtins.bool
     """Whether the field is present. Null and an empty list count as present."""
+    text: builtins.str
+    """The field's text holds every one of these words, in any order. They are compared as in a
+    text search: by their stems, and without case or accents. Up to 1,024 words.
+    """
+    prefix: builtins.str
+    """The field is a string that begins with exactly this, of up to 256 characters. A write refuses
+    an empty one.
+    """
     @property
     def equals(self) -> global___Scalar:
         """The field has this value. Null also matches a missing field."""
@@ -76,6 +87,10 @@ class Filter(google.protobuf.message.Message):
     def none_of(self) -> global___FilterList:
         """None of these filters matches."""
 
+    @property
+    def ids(self) -> global___IdList:
+        """The item's id is one of these."""
+
     def __init__(
         self,
         *,
@@ -89,12 +104,35 @@ class Filter(google.protobuf.message.Message):
         all_of: global___FilterList | None = ...,
         any_of: global___FilterList | None = ...,
         none_of: global___FilterList | None = ...,
+        text: builtins.str = ...,
+        prefix: builtins.str = ...,
+        ids: global___IdList | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["all_of", b"all_of", "any_of", b"any_of", "condition", b"condition", "equals", b"equals", "exists", b"exists", "none_of", b"none_of", "not_equals", b"not_equals", "not_one_of", b"not_one_of", "one_of", b"one_of", "range", b"range"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["all_of", b"all_of", "any_of", b"any_of", "condition", b"condition", "equals", b"equals", "exists", b"exists", "field", b"field", "none_of", b"none_of", "not_equals", b"not_equals", "not_one_of", b"not_one_of", "one_of", b"one_of", "range", b"range"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["condition", b"condition"]) -> typing.Literal["equals", "not_equals", "one_of", "not_one_of", "range", "exists", "all_of", "any_of", "none_of"] | None: ...
+    def HasField(self, field_name: typing.Literal["all_of", b"all_of", "any_of", b"any_of", "condition", b"condition", "equals", b"equals", "exists", b"exists", "ids", b"ids", "none_of", b"none_of", "not_equals", b"not_equals", "not_one_of", b"not_one_of", "one_of", b"one_of", "prefix", b"prefix", "range", b"range", "text", b"text"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["all_of", b"all_of", "any_of", b"any_of", "condition", b"condition", "equals", b"equals", "exists", b"exists", "field", b"field", "ids", b"ids", "none_of", b"none_of", "not_equals", b"not_equals", "not_one_of", b"not_one_of", "one_of", b"one_of", "prefix", b"prefix", "range", b"range", "text", b"text"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["condition", b"condition"]) -> typing.Literal["equals", "not_equals", "one_of", "not_one_of", "range", "exists", "all_of", "any_of", "none_of", "text", "prefix", "ids"] | None: ...
 
 global___Filter = Filter
+
+@typing.final
+class IdList(google.protobuf.message.Message):
+    """The ids that an item is looked up in."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    IDS_FIELD_NUMBER: builtins.int
+    @property
+    def ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """In any order. They count towards the limit on a filter's values."""
+
+    def __init__(
+        self,
+        *,
+        ids: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["ids", b"ids"]) -> None: ...
+
+global___IdList = IdList
 
 @typing.final
 class FilterList(google.protobuf.message.Message):

@@ -26,21 +26,27 @@ from nearfold.v1 import filter_pb2 as nearfold_dot_v1_dot_filter__pb2
 from nearfold.v1 import vectors_pb2 as nearfold_dot_v1_dot_vectors__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17nearfold/v1/items.proto\x12\x0bnearfold.v1\x1a\x18nearfold/v1/filter.proto\x1a\x19nearfold/v1/vectors.proto\"M\n\x05Items\x12\x0b\n\x03ids\x18\x01 \x03(\t\x12%\n\x07vectors\x18\x02 \x01(\x0b\x32\x14.nearfold.v1.Vectors\x12\x10\n\x08payloads\x18\x03 \x03(\t\"G\n\x05Parts\x12\x15\n\romit_payloads\x18\x01 \x01(\x08\x12\x16\n\x0epayload_fields\x18\x02 \x03(\t\x12\x0f\n\x07vectors\x18\x03 \x01(\x08\"C\n\x06Writer\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06number\x18\x02 \x01(\x04\x12\r\n\x05\x66\x65nce\x18\x03 \x01(\x04\x12\x0e\n\x06spared\x18\x04 \x03(\x04\"\xc3\x01\n\rUpsertRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12!\n\x05items\x18\x02 \x01(\x0b\x32\x12.nearfold.v1.Items\x12\'\n\x08\x65xisting\x18\x03 \x01(\x0e\x32\x15.nearfold.v1.Existing\x12#\n\x06writer\x18\x04 \x01(\x0b\x32\x13.nearfold.v1.Writer\x12-\n\x11\x63onditional_items\x18\x05 \x01(\x0b\x32\x12.nearfold.v1.Items\"B\n\x0eUpsertResponse\x12\r\n\x05\x61\x64\x64\x65\x64\x18\x01 \x01(\x04\x12\x10\n\x08replaced\x18\x02 \x01(\x04\x12\x0f\n\x07skipped\x18\x03 \x01(\x04\"z\n\rDeleteRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x0b\n\x03ids\x18\x02 \x03(\t\x12#\n\x06\x66ilter\x18\x03 \x01(\x0b\x32\x13.nearfold.v1.Filter\x12#\n\x06writer\x18\x04 \x01(\x0b\x32\x13.nearfold.v1.Writer\"!\n\x0e\x44\x65leteResponse\x12\x0f\n\x07\x64\x65leted\x18\x01 \x01(\x04\"e\n\x0cPatchRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x0b\n\x03ids\x18\x02 \x03(\t\x12\x0f\n\x07patches\x18\x03 \x03(\t\x12#\n\x06writer\x18\x04 \x01(\x0b\x32\x13.nearfold.v1.Writer\"\x0f\n\rPatchResponse\"P\n\nGetRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x0b\n\x03ids\x18\x02 \x03(\t\x12!\n\x05parts\x18\x03 \x01(\x0b\x32\x12.nearfold.v1.Parts\"0\n\x0bGetResponse\x12!\n\x05items\x18\x01 \x01(\x0b\x32\x12.nearfold.v1.Items\"G\n\x0c\x43ountRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12#\n\x06\x66ilter\x18\x02 \x01(\x0b\x32\x13.nearfold.v1.Filter\"\x1e\n\rCountResponse\x12\r\n\x05\x63ount\x18\x01 \x01(\x04\"\xa5\x01\n\rScrollRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12#\n\x06\x66ilter\x18\x02 \x01(\x0b\x32\x13.nearfold.v1.Filter\x12!\n\x05parts\x18\x03 \x01(\x0b\x32\x12.nearfold.v1.Parts\x12\x16\n\tpage_size\x18\x04 \x01(\x05H\x00\x88\x01\x01\x12\x12\n\npage_token\x18\x05 \x01(\tB\x0c\n\n_page_size\"L\n\x0eScrollResponse\x12!\n\x05items\x18\x01 \x01(\x0b\x32\x12.nearfold.v1.Items\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t*a\n\x08\x45xisting\x12\x18\n\x14\x45XISTING_UNSPECIFIED\x10\x00\x12\x14\n\x10\x45XISTING_REPLACE\x10\x01\x12\x12\n\x0e\x45XISTING_ERROR\x10\x02\x12\x11\n\rEXISTING_SKIP\x10\x03\x32\x9f\x03\n\x0bItemService\x12\x41\n\x06Upsert\x12\x1a.nearfold.v1.UpsertRequest\x1a\x1b.nearfold.v1.UpsertResponse\x12\x41\n\x06\x44\x65lete\x12\x1a.nearfold.v1.DeleteRequest\x1a\x1b.nearfold.v1.DeleteResponse\x12>\n\x05Patch\x12\x19.nearfold.v1.PatchRequest\x1a\x1a.nearfold.v1.PatchResponse\x12=\n\x03Get\x12\x17.nearfold.v1.GetRequest\x1a\x18.nearfold.v1.GetResponse\"\x03\x90\x02\x01\x12\x43\n\x05\x43ount\x12\x19.nearfold.v1.CountRequest\x1a\x1a.nearfold.v1.CountResponse\"\x03\x90\x02\x01\x12\x46\n\x06Scroll\x12\x1a.nearfold.v1.ScrollRequest\x1a\x1b.nearfold.v1.ScrollResponse\"\x03\x90\x02\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17nearfold/v1/items.proto\x12\x0bnearfold.v1\x1a\x18nearfold/v1/filter.proto\x1a\x19nearfold/v1/vectors.proto\"M\n\x05Items\x12\x0b\n\x03ids\x18\x01 \x03(\t\x12%\n\x07vectors\x18\x02 \x01(\x0b\x32\x14.nearfold.v1.Vectors\x12\x10\n\x08payloads\x18\x03 \x03(\t\"G\n\x05Parts\x12\x15\n\romit_payloads\x18\x01 \x01(\x08\x12\x16\n\x0epayload_fields\x18\x02 \x03(\t\x12\x0f\n\x07vectors\x18\x03 \x01(\x08\"C\n\x06Writer\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06number\x18\x02 \x01(\x04\x12\r\n\x05\x66\x65nce\x18\x03 \x01(\x04\x12\x0e\n\x06spared\x18\x04 \x03(\x04\"\xc3\x01\n\rUpsertRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12!\n\x05items\x18\x02 \x01(\x0b\x32\x12.nearfold.v1.Items\x12\'\n\x08\x65xisting\x18\x03 \x01(\x0e\x32\x15.nearfold.v1.Existing\x12#\n\x06writer\x18\x04 \x01(\x0b\x32\x13.nearfold.v1.Writer\x12-\n\x11\x63onditional_items\x18\x05 \x01(\x0b\x32\x12.nearfold.v1.Items\"B\n\x0eUpsertResponse\x12\r\n\x05\x61\x64\x64\x65\x64\x18\x01 \x01(\x04\x12\x10\n\x08replaced\x18\x02 \x01(\x04\x12\x0f\n\x07skipped\x18\x03 \x01(\x04\"z\n\rDeleteRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x0b\n\x03ids\x18\x02 \x03(\t\x12#\n\x06\x66ilter\x18\x03 \x01(\x0b\x32\x13.nearfold.v1.Filter\x12#\n\x06writer\x18\x04 \x01(\x0b\x32\x13.nearfold.v1.Writer\"!\n\x0e\x44\x65leteResponse\x12\x0f\n\x07\x64\x65leted\x18\x01 \x01(\x04\"\x8a\x01\n\x0cPatchRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x0b\n\x03ids\x18\x02 \x03(\t\x12\x0f\n\x07patches\x18\x03 \x03(\t\x12#\n\x06writer\x18\x04 \x01(\x0b\x32\x13.nearfold.v1.Writer\x12#\n\x06\x66ilter\x18\x05 \x01(\x0b\x32\x13.nearfold.v1.Filter\" \n\rPatchResponse\x12\x0f\n\x07patched\x18\x01 \x01(\x04\"\x83\x01\n\x14UpdateVectorsRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x0b\n\x03ids\x18\x02 \x03(\t\x12%\n\x07vectors\x18\x03 \x01(\x0b\x32\x14.nearfold.v1.Vectors\x12#\n\x06writer\x18\x04 \x01(\x0b\x32\x13.nearfold.v1.Writer\"\x17\n\x15UpdateVectorsResponse\"P\n\nGetRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x0b\n\x03ids\x18\x02 \x03(\t\x12!\n\x05parts\x18\x03 \x01(\x0b\x32\x12.nearfold.v1.Parts\"0\n\x0bGetResponse\x12!\n\x05items\x18\x01 \x01(\x0b\x32\x12.nearfold.v1.Items\"G\n\x0c\x43ountRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12#\n\x06\x66ilter\x18\x02 \x01(\x0b\x32\x13.nearfold.v1.Filter\"\x1e\n\rCountResponse\x12\r\n\x05\x63ount\x18\x01 \x01(\x04\"u\n\rFacetsRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\r\n\x05\x66ield\x18\x02 \x01(\t\x12#\n\x06\x66ilter\x18\x03 \x01(\x0b\x32\x13.nearfold.v1.Filter\x12\x12\n\x05limit\x18\x04 \x01(\x05H\x00\x88\x01\x01\x42\x08\n\x06_limit\"4\n\x0e\x46\x61\x63\x65tsResponse\x12\"\n\x06\x66\x61\x63\x65ts\x18\x01 \x03(\x0b\x32\x12.nearfold.v1.Facet\"%\n\x05\x46\x61\x63\x65t\x12\r\n\x05value\x18\x01 \x01(\t\x12\r\n\x05\x63ount\x18\x02 \x01(\x04\"#\n\rFieldsRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\";\n\x0e\x46ieldsResponse\x12)\n\x06\x66ields\x18\x01 \x03(\x0b\x32\x19.nearfold.v1.PayloadField\"\x8e\x01\n\x0cPayloadField\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\r\n\x05\x63ount\x18\x02 \x01(\x04\x12\x33\n\x05kinds\x18\x03 \x03(\x0b\x32$.nearfold.v1.PayloadField.KindsEntry\x1a,\n\nKindsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"\xb7\x01\n\rScrollRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12#\n\x06\x66ilter\x18\x02 \x01(\x0b\x32\x13.nearfold.v1.Filter\x12!\n\x05parts\x18\x03 \x01(\x0b\x32\x12.nearfold.v1.Parts\x12\x16\n\tpage_size\x18\x04 \x01(\x05H\x00\x88\x01\x01\x12\x12\n\npage_token\x18\x05 \x01(\t\x12\x10\n\x08order_by\x18\x06 \x01(\tB\x0c\n\n_page_size\"L\n\x0eScrollResponse\x12!\n\x05items\x18\x01 \x01(\x0b\x32\x12.nearfold.v1.Items\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t*a\n\x08\x45xisting\x12\x18\n\x14\x45XISTING_UNSPECIFIED\x10\x00\x12\x14\n\x10\x45XISTING_REPLACE\x10\x01\x12\x12\n\x0e\x45XISTING_ERROR\x10\x02\x12\x11\n\rEXISTING_SKIP\x10\x03\x32\x87\x05\n\x0bItemService\x12\x41\n\x06Upsert\x12\x1a.nearfold.v1.UpsertRequest\x1a\x1b.nearfold.v1.UpsertResponse\x12\x41\n\x06\x44\x65lete\x12\x1a.nearfold.v1.DeleteRequest\x1a\x1b.nearfold.v1.DeleteResponse\x12>\n\x05Patch\x12\x19.nearfold.v1.PatchRequest\x1a\x1a.nearfold.v1.PatchResponse\x12V\n\rUpdateVectors\x12!.nearfold.v1.UpdateVectorsRequest\x1a\".nearfold.v1.UpdateVectorsResponse\x12=\n\x03Get\x12\x17.nearfold.v1.GetRequest\x1a\x18.nearfold.v1.GetResponse\"\x03\x90\x02\x01\x12\x43\n\x05\x43ount\x12\x19.nearfold.v1.CountRequest\x1a\x1a.nearfold.v1.CountResponse\"\x03\x90\x02\x01\x12\x46\n\x06\x46\x61\x63\x65ts\x12\x1a.nearfold.v1.FacetsRequest\x1a\x1b.nearfold.v1.FacetsResponse\"\x03\x90\x02\x01\x12\x46\n\x06\x46ields\x12\x1a.nearfold.v1.FieldsRequest\x1a\x1b.nearfold.v1.FieldsResponse\"\x03\x90\x02\x01\x12\x46\n\x06Scroll\x12\x1a.nearfold.v1.ScrollRequest\x1a\x1b.nearfold.v1.ScrollResponse\"\x03\x90\x02\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'nearfold.v1.items_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_PAYLOADFIELD_KINDSENTRY']._loaded_options = None
+  _globals['_PAYLOADFIELD_KINDSENTRY']._serialized_options = b'8\001'
   _globals['_ITEMSERVICE'].methods_by_name['Get']._loaded_options = None
   _globals['_ITEMSERVICE'].methods_by_name['Get']._serialized_options = b'\220\002\001'
   _globals['_ITEMSERVICE'].methods_by_name['Count']._loaded_options = None
   _globals['_ITEMSERVICE'].methods_by_name['Count']._serialized_options = b'\220\002\001'
+  _globals['_ITEMSERVICE'].methods_by_name['Facets']._loaded_options = None
+  _globals['_ITEMSERVICE'].methods_by_name['Facets']._serialized_options = b'\220\002\001'
+  _globals['_ITEMSERVICE'].methods_by_name['Fields']._loaded_options = None
+  _globals['_ITEMSERVICE'].methods_by_name['Fields']._serialized_options = b'\220\002\001'
   _globals['_ITEMSERVICE'].methods_by_name['Scroll']._loaded_options = None
   _globals['_ITEMSERVICE'].methods_by_name['Scroll']._serialized_options = b'\220\002\001'
-  _globals['_EXISTING']._serialized_start=1342
-  _globals['_EXISTING']._serialized_end=1439
+  _globals['_EXISTING']._serialized_start=2029
+  _globals['_EXISTING']._serialized_end=2126
   _globals['_ITEMS']._serialized_start=93
   _globals['_ITEMS']._serialized_end=170
   _globals['_PARTS']._serialized_start=172
@@ -55,22 +61,40 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_DELETEREQUEST']._serialized_end=702
   _globals['_DELETERESPONSE']._serialized_start=704
   _globals['_DELETERESPONSE']._serialized_end=737
-  _globals['_PATCHREQUEST']._serialized_start=739
-  _globals['_PATCHREQUEST']._serialized_end=840
-  _globals['_PATCHRESPONSE']._serialized_start=842
-  _globals['_PATCHRESPONSE']._serialized_end=857
-  _globals['_GETREQUEST']._serialized_start=859
-  _globals['_GETREQUEST']._serialized_end=939
-  _globals['_GETRESPONSE']._serialized_start=941
-  _globals['_GETRESPONSE']._serialized_end=989
-  _globals['_COUNTREQUEST']._serialized_start=991
-  _globals['_COUNTREQUEST']._serialized_end=1062
-  _globals['_COUNTRESPONSE']._serialized_start=1064
-  _globals['_COUNTRESPONSE']._serialized_end=1094
-  _globals['_SCROLLREQUEST']._serialized_start=1097
-  _globals['_SCROLLREQUEST']._serialized_end=1262
-  _globals['_SCROLLRESPONSE']._serialized_start=1264
-  _globals['_SCROLLRESPONSE']._serialized_end=1340
-  _globals['_ITEMSERVICE']._serialized_start=1442
-  _globals['_ITEMSERVICE']._serialized_end=1857
+  _globals['_PATCHREQUEST']._serialized_start=740
+  _globals['_PATCHREQUEST']._serialized_end=878
+  _globals['_PATCHRESPONSE']._serialized_start=880
+  _globals['_PATCHRESPONSE']._serialized_end=912
+  _globals['_UPDATEVECTORSREQUEST']._serialized_start=915
+  _globals['_UPDATEVECTORSREQUEST']._serialized_end=1046
+  _globals['_UPDATEVECTORSRESPONSE']._serialized_start=1048
+  _globals['_UPDATEVECTORSRESPONSE']._serialized_end=1071
+  _globals['_GETREQUEST']._serialized_start=1073
+  _globals['_GETREQUEST']._serialized_end=1153
+  _globals['_GETRESPONSE']._serialized_start=1155
+  _globals['_GETRESPONSE']._serialized_end=1203
+  _globals['_COUNTREQUEST']._serialized_start=1205
+  _globals['_COUNTREQUEST']._serialized_end=1276
+  _globals['_COUNTRESPONSE']._serialized_start=1278
+  _globals['_COUNTRESPONSE']._serialized_end=1308
+  _globals['_FACETSREQUEST']._serialized_start=1310
+  _globals['_FACETSREQUEST']._serialized_end=1427
+  _globals['_FACETSRESPONSE']._serialized_start=1429
+  _globals['_FACETSRESPONSE']._serialized_end=1481
+  _globals['_FACET']._serialized_start=1483
+  _globals['_FACET']._serialized_end=1520
+  _globals['_FIELDSREQUEST']._serialized_start=1522
+  _globals['_FIELDSREQUEST']._serialized_end=1557
+  _globals['_FIELDSRESPONSE']._serialized_start=1559
+  _globals['_FIELDSRESPONSE']._serialized_end=1618
+  _globals['_PAYLOADFIELD']._serialized_start=1621
+  _globals['_PAYLOADFIELD']._serialized_end=1763
+  _globals['_PAYLOADFIELD_KINDSENTRY']._serialized_start=1719
+  _globals['_PAYLOADFIELD_KINDSENTRY']._serialized_end=1763
+  _globals['_SCROLLREQUEST']._serialized_start=1766
+  _globals['_SCROLLREQUEST']._serialized_end=1949
+  _globals['_SCROLLRESPONSE']._serialized_start=1951
+  _globals['_SCROLLRESPONSE']._serialized_end=2027
+  _globals['_ITEMSERVICE']._serialized_start=2129
+  _globals['_ITEMSERVICE']._serialized_end=2776
 # @@protoc_insertion_point(module_scope)

@@ -280,17 +280,75 @@ class PatchRequest(google.protobuf.message.Message):
     IDS_FIELD_NUMBER: builtins.int
     PATCHES_FIELD_NUMBER: builtins.int
     WRITER_FIELD_NUMBER: builtins.int
+    FILTER_FIELD_NUMBER: builtins.int
     collection: builtins.str
     """A collection or alias."""
     @property
     def ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """The items to change."""
+        """The items to change. Give these or a filter, not both."""
 
     @property
     def patches(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """One JSON merge patch (RFC 7396) for each id: objects merge, null removes a field, and any
-        other value replaces it. A key with dots changes the field that a filter of that name reads.
+        """One JSON merge patch (RFC 7396) for each id, or with a filter one for all: objects merge, null
+        removes a field, and any other value replaces it. A key with dots changes the field that a
+        filter of that name reads.
         """
+
+    @property
+    def writer(self) -> global___Writer:
+        """Keeps this write from landing after the sender's later ones. Optional."""
+
+    @property
+    def filter(self) -> nearfold.v1.filter_pb2.Filter:
+        """Change every item that matches."""
+
+    def __init__(
+        self,
+        *,
+        collection: builtins.str = ...,
+        ids: collections.abc.Iterable[builtins.str] | None = ...,
+        patches: collections.abc.Iterable[builtins.str] | None = ...,
+        writer: global___Writer | None = ...,
+        filter: nearfold.v1.filter_pb2.Filter | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["filter", b"filter", "writer", b"writer"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["collection", b"collection", "filter", b"filter", "ids", b"ids", "patches", b"patches", "writer", b"writer"]) -> None: ...
+
+global___PatchRequest = PatchRequest
+
+@typing.final
+class PatchResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PATCHED_FIELD_NUMBER: builtins.int
+    patched: builtins.int
+    """How many items were patched."""
+    def __init__(
+        self,
+        *,
+        patched: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["patched", b"patched"]) -> None: ...
+
+global___PatchResponse = PatchResponse
+
+@typing.final
+class UpdateVectorsRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    COLLECTION_FIELD_NUMBER: builtins.int
+    IDS_FIELD_NUMBER: builtins.int
+    VECTORS_FIELD_NUMBER: builtins.int
+    WRITER_FIELD_NUMBER: builtins.int
+    collection: builtins.str
+    """A collection or alias."""
+    @property
+    def ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The items to change. Of an id that is repeated, the last counts."""
+
+    @property
+    def vectors(self) -> nearfold.v1.vectors_pb2.Vectors:
+        """One for each id."""
 
     @property
     def writer(self) -> global___Writer:
@@ -301,23 +359,23 @@ class PatchRequest(google.protobuf.message.Message):
         *,
         collection: builtins.str = ...,
         ids: collections.abc.Iterable[builtins.str] | None = ...,
-        patches: collections.abc.Iterable[builtins.str] | None = ...,
+        vectors: nearfold.v1.vectors_pb2.Vectors | None = ...,
         writer: global___Writer | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["writer", b"writer"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["collection", b"collection", "ids", b"ids", "patches", b"patches", "writer", b"writer"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["vectors", b"vectors", "writer", b"writer"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["collection", b"collection", "ids", b"ids", "vectors", b"vectors", "writer", b"writer"]) -> None: ...
 
-global___PatchRequest = PatchRequest
+global___UpdateVectorsRequest = UpdateVectorsRequest
 
 @typing.final
-class PatchResponse(google.protobuf.message.Message):
+class UpdateVectorsResponse(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     def __init__(
         self,
     ) -> None: ...
 
-global___PatchResponse = PatchResponse
+global___UpdateVectorsResponse = UpdateVectorsResponse
 
 @typing.final
 class GetRequest(google.protobuf.message.Message):
@@ -407,6 +465,160 @@ class CountResponse(google.protobuf.message.Message):
 global___CountResponse = CountResponse
 
 @typing.final
+class FacetsRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    COLLECTION_FIELD_NUMBER: builtins.int
+    FIELD_FIELD_NUMBER: builtins.int
+    FILTER_FIELD_NUMBER: builtins.int
+    LIMIT_FIELD_NUMBER: builtins.int
+    collection: builtins.str
+    """A collection or alias."""
+    field: builtins.str
+    """The field, named as in a filter. Its strings, numbers and booleans are counted, and so is each
+    element of a list, once for each item.
+    """
+    limit: builtins.int
+    """The most values to give, from 1 to 10,000. Default 10."""
+    @property
+    def filter(self) -> nearfold.v1.filter_pb2.Filter:
+        """Count only the items that match."""
+
+    def __init__(
+        self,
+        *,
+        collection: builtins.str = ...,
+        field: builtins.str = ...,
+        filter: nearfold.v1.filter_pb2.Filter | None = ...,
+        limit: builtins.int | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_limit", b"_limit", "filter", b"filter", "limit", b"limit"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_limit", b"_limit", "collection", b"collection", "field", b"field", "filter", b"filter", "limit", b"limit"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_limit", b"_limit"]) -> typing.Literal["limit"] | None: ...
+
+global___FacetsRequest = FacetsRequest
+
+@typing.final
+class FacetsResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    FACETS_FIELD_NUMBER: builtins.int
+    @property
+    def facets(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Facet]:
+        """The commonest first."""
+
+    def __init__(
+        self,
+        *,
+        facets: collections.abc.Iterable[global___Facet] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["facets", b"facets"]) -> None: ...
+
+global___FacetsResponse = FacetsResponse
+
+@typing.final
+class Facet(google.protobuf.message.Message):
+    """One value of a field, and how many items hold it."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    VALUE_FIELD_NUMBER: builtins.int
+    COUNT_FIELD_NUMBER: builtins.int
+    value: builtins.str
+    """JSON text, as in a payload."""
+    count: builtins.int
+    """How many of the matching items hold it."""
+    def __init__(
+        self,
+        *,
+        value: builtins.str = ...,
+        count: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["count", b"count", "value", b"value"]) -> None: ...
+
+global___Facet = Facet
+
+@typing.final
+class FieldsRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    COLLECTION_FIELD_NUMBER: builtins.int
+    collection: builtins.str
+    """A collection or alias."""
+    def __init__(
+        self,
+        *,
+        collection: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["collection", b"collection"]) -> None: ...
+
+global___FieldsRequest = FieldsRequest
+
+@typing.final
+class FieldsResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    FIELDS_FIELD_NUMBER: builtins.int
+    @property
+    def fields(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PayloadField]:
+        """The 1,000 commonest at most, in order of path."""
+
+    def __init__(
+        self,
+        *,
+        fields: collections.abc.Iterable[global___PayloadField] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["fields", b"fields"]) -> None: ...
+
+global___FieldsResponse = FieldsResponse
+
+@typing.final
+class PayloadField(google.protobuf.message.Message):
+    """A field that some payloads have."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class KindsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.int
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.int = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    PATH_FIELD_NUMBER: builtins.int
+    COUNT_FIELD_NUMBER: builtins.int
+    KINDS_FIELD_NUMBER: builtins.int
+    path: builtins.str
+    """Its name in a filter, such as "size.width"."""
+    count: builtins.int
+    """How many items have it."""
+    @property
+    def kinds(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.int]:
+        """How many items hold each kind of value in it: "string", "number", "date", "boolean", "null",
+        "object" or "list". A list counts as a list, and as the kinds of its elements.
+        """
+
+    def __init__(
+        self,
+        *,
+        path: builtins.str = ...,
+        count: builtins.int = ...,
+        kinds: collections.abc.Mapping[builtins.str, builtins.int] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["count", b"count", "kinds", b"kinds", "path", b"path"]) -> None: ...
+
+global___PayloadField = PayloadField
+
+@typing.final
 class ScrollRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -415,6 +627,7 @@ class ScrollRequest(google.protobuf.message.Message):
     PARTS_FIELD_NUMBER: builtins.int
     PAGE_SIZE_FIELD_NUMBER: builtins.int
     PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    ORDER_BY_FIELD_NUMBER: builtins.int
     collection: builtins.str
     """A collection or alias."""
     page_size: builtins.int
@@ -423,6 +636,11 @@ class ScrollRequest(google.protobuf.message.Message):
     """
     page_token: builtins.str
     """`next_page_token` of the page before. Empty for the first page."""
+    order_by: builtins.str
+    """A field of numbers or dates to order by, such as "price", or "-price" for the largest first.
+    Equal values come in order of id, and items with no number or date there come last. A list
+    counts as the value of it that comes first.
+    """
     @property
     def filter(self) -> nearfold.v1.filter_pb2.Filter:
         """Read only the items that match."""
@@ -439,9 +657,10 @@ class ScrollRequest(google.protobuf.message.Message):
         parts: global___Parts | None = ...,
         page_size: builtins.int | None = ...,
         page_token: builtins.str = ...,
+        order_by: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_page_size", b"_page_size", "filter", b"filter", "page_size", b"page_size", "parts", b"parts"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_page_size", b"_page_size", "collection", b"collection", "filter", b"filter", "page_size", b"page_size", "page_token", b"page_token", "parts", b"parts"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_page_size", b"_page_size", "collection", b"collection", "filter", b"filter", "order_by", b"order_by", "page_size", b"page_size", "page_token", b"page_token", "parts", b"parts"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_page_size", b"_page_size"]) -> typing.Literal["page_size"] | None: ...
 
 global___ScrollRequest = ScrollRequest

@@ -57,6 +57,11 @@ class ItemServiceStub(object):
                 request_serializer=nearfold_dot_v1_dot_items__pb2.PatchRequest.SerializeToString,
                 response_deserializer=nearfold_dot_v1_dot_items__pb2.PatchResponse.FromString,
                 _registered_method=True)
+        self.UpdateVectors = channel.unary_unary(
+                '/nearfold.v1.ItemService/UpdateVectors',
+                request_serializer=nearfold_dot_v1_dot_items__pb2.UpdateVectorsRequest.SerializeToString,
+                response_deserializer=nearfold_dot_v1_dot_items__pb2.UpdateVectorsResponse.FromString,
+                _registered_method=True)
         self.Get = channel.unary_unary(
                 '/nearfold.v1.ItemService/Get',
                 request_serializer=nearfold_dot_v1_dot_items__pb2.GetRequest.SerializeToString,
@@ -66,6 +71,16 @@ class ItemServiceStub(object):
                 '/nearfold.v1.ItemService/Count',
                 request_serializer=nearfold_dot_v1_dot_items__pb2.CountRequest.SerializeToString,
                 response_deserializer=nearfold_dot_v1_dot_items__pb2.CountResponse.FromString,
+                _registered_method=True)
+        self.Facets = channel.unary_unary(
+                '/nearfold.v1.ItemService/Facets',
+                request_serializer=nearfold_dot_v1_dot_items__pb2.FacetsRequest.SerializeToString,
+                response_deserializer=nearfold_dot_v1_dot_items__pb2.FacetsResponse.FromString,
+                _registered_method=True)
+        self.Fields = channel.unary_unary(
+                '/nearfold.v1.ItemService/Fields',
+                request_serializer=nearfold_dot_v1_dot_items__pb2.FieldsRequest.SerializeToString,
+                response_deserializer=nearfold_dot_v1_dot_items__pb2.FieldsResponse.FromString,
                 _registered_method=True)
         self.Scroll = channel.unary_unary(
                 '/nearfold.v1.ItemService/Scroll',
@@ -101,8 +116,16 @@ class ItemServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Patch(self, request, context):
-        """Merges patches into payloads, leaving vectors and the index alone. Fails with NOT_FOUND when
-        an id is not stored.
+        """Merges patches into payloads, by id or by filter, and leaves vectors alone. Fails with NOT_FOUND
+        when an id is not stored. A filter is checked as in `Delete`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def UpdateVectors(self, request, context):
+        """Replaces the vectors of items, and keeps their payloads. Fails with NOT_FOUND when an id is not
+        stored.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -122,9 +145,23 @@ class ItemServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Facets(self, request, context):
+        """Counts the items that hold each value of a field, exactly, and gives the commonest values.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Fields(self, request, context):
+        """Lists the fields that payloads have.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Scroll(self, request, context):
-        """Reads items a page at a time, in order of id. An item that stays stored and matching for the
-        whole scroll comes exactly once, whatever is written meanwhile.
+        """Reads items a page at a time, in order of id or of a field. An item that stays stored and
+        matching, and keeps its place in the order, comes exactly once, whatever is written meanwhile.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -148,6 +185,11 @@ def add_ItemServiceServicer_to_server(servicer, server):
                     request_deserializer=nearfold_dot_v1_dot_items__pb2.PatchRequest.FromString,
                     response_serializer=nearfold_dot_v1_dot_items__pb2.PatchResponse.SerializeToString,
             ),
+            'UpdateVectors': grpc.unary_unary_rpc_method_handler(
+                    servicer.UpdateVectors,
+                    request_deserializer=nearfold_dot_v1_dot_items__pb2.UpdateVectorsRequest.FromString,
+                    response_serializer=nearfold_dot_v1_dot_items__pb2.UpdateVectorsResponse.SerializeToString,
+            ),
             'Get': grpc.unary_unary_rpc_method_handler(
                     servicer.Get,
                     request_deserializer=nearfold_dot_v1_dot_items__pb2.GetRequest.FromString,
@@ -157,6 +199,16 @@ def add_ItemServiceServicer_to_server(servicer, server):
                     servicer.Count,
                     request_deserializer=nearfold_dot_v1_dot_items__pb2.CountRequest.FromString,
                     response_serializer=nearfold_dot_v1_dot_items__pb2.CountResponse.SerializeToString,
+            ),
+            'Facets': grpc.unary_unary_rpc_method_handler(
+                    servicer.Facets,
+                    request_deserializer=nearfold_dot_v1_dot_items__pb2.FacetsRequest.FromString,
+                    response_serializer=nearfold_dot_v1_dot_items__pb2.FacetsResponse.SerializeToString,
+            ),
+            'Fields': grpc.unary_unary_rpc_method_handler(
+                    servicer.Fields,
+                    request_deserializer=nearfold_dot_v1_dot_items__pb2.FieldsRequest.FromString,
+                    response_serializer=nearfold_dot_v1_dot_items__pb2.FieldsResponse.SerializeToString,
             ),
             'Scroll': grpc.unary_unary_rpc_method_handler(
                     servicer.Scroll,
@@ -264,6 +316,33 @@ class ItemService(object):
             _registered_method=True)
 
     @staticmethod
+    def UpdateVectors(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/nearfold.v1.ItemService/UpdateVectors',
+            nearfold_dot_v1_dot_items__pb2.UpdateVectorsRequest.SerializeToString,
+            nearfold_dot_v1_dot_items__pb2.UpdateVectorsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def Get(request,
             target,
             options=(),
@@ -307,6 +386,60 @@ class ItemService(object):
             '/nearfold.v1.ItemService/Count',
             nearfold_dot_v1_dot_items__pb2.CountRequest.SerializeToString,
             nearfold_dot_v1_dot_items__pb2.CountResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Facets(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/nearfold.v1.ItemService/Facets',
+            nearfold_dot_v1_dot_items__pb2.FacetsRequest.SerializeToString,
+            nearfold_dot_v1_dot_items__pb2.FacetsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Fields(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/nearfold.v1.ItemService/Fields',
+            nearfold_dot_v1_dot_items__pb2.FieldsRequest.SerializeToString,
+            nearfold_dot_v1_dot_items__pb2.FieldsResponse.FromString,
             options,
             channel_credentials,
             insecure,

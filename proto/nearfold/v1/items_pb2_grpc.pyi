@@ -47,8 +47,16 @@ class ItemServiceStub:
         nearfold.v1.items_pb2.PatchRequest,
         nearfold.v1.items_pb2.PatchResponse,
     ]
-    """Merges patches into payloads, leaving vectors and the index alone. Fails with NOT_FOUND when
-    an id is not stored.
+    """Merges patches into payloads, by id or by filter, and leaves vectors alone. Fails with NOT_FOUND
+    when an id is not stored. A filter is checked as in `Delete`.
+    """
+
+    UpdateVectors: grpc.UnaryUnaryMultiCallable[
+        nearfold.v1.items_pb2.UpdateVectorsRequest,
+        nearfold.v1.items_pb2.UpdateVectorsResponse,
+    ]
+    """Replaces the vectors of items, and keeps their payloads. Fails with NOT_FOUND when an id is not
+    stored.
     """
 
     Get: grpc.UnaryUnaryMultiCallable[
@@ -63,12 +71,24 @@ class ItemServiceStub:
     ]
     """Counts items, exactly."""
 
+    Facets: grpc.UnaryUnaryMultiCallable[
+        nearfold.v1.items_pb2.FacetsRequest,
+        nearfold.v1.items_pb2.FacetsResponse,
+    ]
+    """Counts the items that hold each value of a field, exactly, and gives the commonest values."""
+
+    Fields: grpc.UnaryUnaryMultiCallable[
+        nearfold.v1.items_pb2.FieldsRequest,
+        nearfold.v1.items_pb2.FieldsResponse,
+    ]
+    """Lists the fields that payloads have."""
+
     Scroll: grpc.UnaryUnaryMultiCallable[
         nearfold.v1.items_pb2.ScrollRequest,
         nearfold.v1.items_pb2.ScrollResponse,
     ]
-    """Reads items a page at a time, in order of id. An item that stays stored and matching for the
-    whole scroll comes exactly once, whatever is written meanwhile.
+    """Reads items a page at a time, in order of id or of a field. An item that stays stored and
+    matching, and keeps its place in the order, comes exactly once, whatever is written meanwhile.
     """
 
 class ItemServiceAsyncStub:
@@ -100,8 +120,16 @@ class ItemServiceAsyncStub:
         nearfold.v1.items_pb2.PatchRequest,
         nearfold.v1.items_pb2.PatchResponse,
     ]
-    """Merges patches into payloads, leaving vectors and the index alone. Fails with NOT_FOUND when
-    an id is not stored.
+    """Merges patches into payloads, by id or by filter, and leaves vectors alone. Fails with NOT_FOUND
+    when an id is not stored. A filter is checked as in `Delete`.
+    """
+
+    UpdateVectors: grpc.aio.UnaryUnaryMultiCallable[
+        nearfold.v1.items_pb2.UpdateVectorsRequest,
+        nearfold.v1.items_pb2.UpdateVectorsResponse,
+    ]
+    """Replaces the vectors of items, and keeps their payloads. Fails with NOT_FOUND when an id is not
+    stored.
     """
 
     Get: grpc.aio.UnaryUnaryMultiCallable[
@@ -116,12 +144,24 @@ class ItemServiceAsyncStub:
     ]
     """Counts items, exactly."""
 
+    Facets: grpc.aio.UnaryUnaryMultiCallable[
+        nearfold.v1.items_pb2.FacetsRequest,
+        nearfold.v1.items_pb2.FacetsResponse,
+    ]
+    """Counts the items that hold each value of a field, exactly, and gives the commonest values."""
+
+    Fields: grpc.aio.UnaryUnaryMultiCallable[
+        nearfold.v1.items_pb2.FieldsRequest,
+        nearfold.v1.items_pb2.FieldsResponse,
+    ]
+    """Lists the fields that payloads have."""
+
     Scroll: grpc.aio.UnaryUnaryMultiCallable[
         nearfold.v1.items_pb2.ScrollRequest,
         nearfold.v1.items_pb2.ScrollResponse,
     ]
-    """Reads items a page at a time, in order of id. An item that stays stored and matching for the
-    whole scroll comes exactly once, whatever is written meanwhile.
+    """Reads items a page at a time, in order of id or of a field. An item that stays stored and
+    matching, and keeps its place in the order, comes exactly once, whatever is written meanwhile.
     """
 
 class ItemServiceServicer(metaclass=abc.ABCMeta):
@@ -159,8 +199,18 @@ class ItemServiceServicer(metaclass=abc.ABCMeta):
         request: nearfold.v1.items_pb2.PatchRequest,
         context: _ServicerContext,
     ) -> typing.Union[nearfold.v1.items_pb2.PatchResponse, collections.abc.Awaitable[nearfold.v1.items_pb2.PatchResponse]]:
-        """Merges patches into payloads, leaving vectors and the index alone. Fails with NOT_FOUND when
-        an id is not stored.
+        """Merges patches into payloads, by id or by filter, and leaves vectors alone. Fails with NOT_FOUND
+        when an id is not stored. A filter is checked as in `Delete`.
+        """
+
+    @abc.abstractmethod
+    def UpdateVectors(
+        self,
+        request: nearfold.v1.items_pb2.UpdateVectorsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[nearfold.v1.items_pb2.UpdateVectorsResponse, collections.abc.Awaitable[nearfold.v1.items_pb2.UpdateVectorsResponse]]:
+        """Replaces the vectors of items, and keeps their payloads. Fails with NOT_FOUND when an id is not
+        stored.
         """
 
     @abc.abstractmethod
@@ -180,13 +230,29 @@ class ItemServiceServicer(metaclass=abc.ABCMeta):
         """Counts items, exactly."""
 
     @abc.abstractmethod
+    def Facets(
+        self,
+        request: nearfold.v1.items_pb2.FacetsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[nearfold.v1.items_pb2.FacetsResponse, collections.abc.Awaitable[nearfold.v1.items_pb2.FacetsResponse]]:
+        """Counts the items that hold each value of a field, exactly, and gives the commonest values."""
+
+    @abc.abstractmethod
+    def Fields(
+        self,
+        request: nearfold.v1.items_pb2.FieldsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[nearfold.v1.items_pb2.FieldsResponse, collections.abc.Awaitable[nearfold.v1.items_pb2.FieldsResponse]]:
+        """Lists the fields that payloads have."""
+
+    @abc.abstractmethod
     def Scroll(
         self,
         request: nearfold.v1.items_pb2.ScrollRequest,
         context: _ServicerContext,
     ) -> typing.Union[nearfold.v1.items_pb2.ScrollResponse, collections.abc.Awaitable[nearfold.v1.items_pb2.ScrollResponse]]:
-        """Reads items a page at a time, in order of id. An item that stays stored and matching for the
-        whole scroll comes exactly once, whatever is written meanwhile.
+        """Reads items a page at a time, in order of id or of a field. An item that stays stored and
+        matching, and keeps its place in the order, comes exactly once, whatever is written meanwhile.
         """
 
 def add_ItemServiceServicer_to_server(servicer: ItemServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

@@ -27,7 +27,7 @@ from nearfold.v1 import items_pb2 as nearfold_dot_v1_dot_items__pb2
 from nearfold.v1 import vectors_pb2 as nearfold_dot_v1_dot_vectors__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18nearfold/v1/search.proto\x12\x0bnearfold.v1\x1a\x18nearfold/v1/filter.proto\x1a\x17nearfold/v1/items.proto\x1a\x19nearfold/v1/vectors.proto\"V\n\x07\x45xample\x12\x0f\n\x02id\x18\x01 \x01(\tH\x00\x88\x01\x01\x12#\n\x06vector\x18\x02 \x01(\x0b\x32\x13.nearfold.v1.Vector\x12\x0e\n\x06source\x18\x03 \x01(\tB\x05\n\x03_id\"\xac\x02\n\x06Method\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\x05sigma\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x10\n\x03tau\x18\x03 \x01(\x01H\x01\x88\x01\x01\x12\x13\n\x06\x66\x61\x63tor\x18\x04 \x01(\tH\x02\x88\x01\x01\x12\x13\n\x06\x64\x65gree\x18\x05 \x01(\x05H\x03\x88\x01\x01\x12\x12\n\x05\x61lpha\x18\x06 \x01(\x01H\x04\x88\x01\x01\x12\x11\n\x04\x62\x65ta\x18\x07 \x01(\x01H\x05\x88\x01\x01\x12\x12\n\x05gamma\x18\x08 \x01(\x01H\x06\x88\x01\x01\x12\x16\n\tsharpness\x18\t \x01(\x01H\x07\x88\x01\x01\x12\x13\n\x06window\x18\n \x01(\x05H\x08\x88\x01\x01\x42\x08\n\x06_sigmaB\x06\n\x04_tauB\t\n\x07_factorB\t\n\x07_degreeB\x08\n\x06_alphaB\x07\n\x05_betaB\x08\n\x06_gammaB\x0c\n\n_sharpnessB\t\n\x07_window\"\x80\x02\n\rSearchOptions\x12\x0e\n\x01k\x18\x01 \x01(\x05H\x00\x88\x01\x01\x12\x1a\n\rtarget_recall\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12\r\n\x05\x65xact\x18\x03 \x01(\x08\x12#\n\x06\x66ilter\x18\x04 \x01(\x0b\x32\x13.nearfold.v1.Filter\x12\x0f\n\x07\x65xclude\x18\x05 \x03(\t\x12\x19\n\x0cmax_distance\x18\x06 \x01(\x01H\x02\x88\x01\x01\x12\x10\n\x08group_by\x18\x07 \x01(\t\x12\x11\n\tdiversity\x18\x08 \x01(\x01\x12\x15\n\rallow_partial\x18\t \x01(\x08\x42\x04\n\x02_kB\x10\n\x0e_target_recallB\x0f\n\r_max_distance\"g\n\x04Hits\x12!\n\x05items\x18\x01 \x01(\x0b\x32\x12.nearfold.v1.Items\x12\x11\n\tdistances\x18\x02 \x03(\x01\x12\x11\n\trelevance\x18\x03 \x03(\x01\x12\x16\n\x0emissing_shards\x18\x04 \x03(\r\"\xaa\x02\n\rSearchRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12%\n\x06vector\x18\x02 \x01(\x0b\x32\x13.nearfold.v1.VectorH\x00\x12\x0e\n\x04like\x18\x03 \x01(\tH\x00\x12+\n\x07options\x18\x04 \x01(\x0b\x32\x1a.nearfold.v1.SearchOptions\x12!\n\x05parts\x18\x05 \x01(\x0b\x32\x12.nearfold.v1.Parts\x12&\n\x08relevant\x18\x06 \x03(\x0b\x32\x14.nearfold.v1.Example\x12(\n\nirrelevant\x18\x07 \x03(\x0b\x32\x14.nearfold.v1.Example\x12#\n\x06method\x18\x08 \x01(\x0b\x32\x13.nearfold.v1.MethodB\x07\n\x05query\"1\n\x0eSearchResponse\x12\x1f\n\x04hits\x18\x01 \x01(\x0b\x32\x11.nearfold.v1.Hits\"\x9f\x01\n\x12SearchBatchRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12%\n\x07vectors\x18\x02 \x01(\x0b\x32\x14.nearfold.v1.Vectors\x12+\n\x07options\x18\x03 \x01(\x0b\x32\x1a.nearfold.v1.SearchOptions\x12!\n\x05parts\x18\x04 \x01(\x0b\x32\x12.nearfold.v1.Parts\"F\n\x13SearchBatchResponse\x12\x1f\n\x04hits\x18\x01 \x01(\x0b\x32\x11.nearfold.v1.Hits\x12\x0e\n\x06\x63ounts\x18\x02 \x03(\r\"A\n\x11SearchManyRequest\x12,\n\x08searches\x18\x01 \x03(\x0b\x32\x1a.nearfold.v1.SearchRequest\"c\n\x12SearchManyResponse\x12,\n\x08outcomes\x18\x01 \x03(\x0b\x32\x1a.nearfold.v1.SearchOutcome\x12\x0e\n\x06worker\x18\x02 \x01(\r\x12\x0f\n\x07workers\x18\x03 \x01(\r\"\x9e\x01\n\rSearchOutcome\x12\x10\n\x08searches\x18\x01 \x03(\r\x12\x31\n\x05\x66ound\x18\x02 \x01(\x0b\x32 .nearfold.v1.SearchBatchResponseH\x00\x12)\n\x05\x65rror\x18\x03 \x01(\x0b\x32\x18.nearfold.v1.SearchErrorH\x00\x12\x13\n\tpostponed\x18\x04 \x01(\x08H\x00\x42\x08\n\x06result\"P\n\x0bSearchError\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x12\n\nrequest_id\x18\x04 \x01(\t\"K\n\x0eProjectRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12%\n\x07vectors\x18\x02 \x01(\x0b\x32\x14.nearfold.v1.Vectors\"S\n\x0fProjectResponse\x12$\n\x06images\x18\x01 \x01(\x0b\x32\x14.nearfold.v1.Vectors\x12\x1a\n\x12projection_version\x18\x02 \x01(\x04\x32\xcd\x02\n\rSearchService\x12\x46\n\x06Search\x12\x1a.nearfold.v1.SearchRequest\x1a\x1b.nearfold.v1.SearchResponse\"\x03\x90\x02\x01\x12U\n\x0bSearchBatch\x12\x1f.nearfold.v1.SearchBatchRequest\x1a .nearfold.v1.SearchBatchResponse\"\x03\x90\x02\x01\x12R\n\nSearchMany\x12\x1e.nearfold.v1.SearchManyRequest\x1a\x1f.nearfold.v1.SearchManyResponse\"\x03\x90\x02\x01\x12I\n\x07Project\x12\x1b.nearfold.v1.ProjectRequest\x1a\x1c.nearfold.v1.ProjectResponse\"\x03\x90\x02\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18nearfold/v1/search.proto\x12\x0bnearfold.v1\x1a\x18nearfold/v1/filter.proto\x1a\x17nearfold/v1/items.proto\x1a\x19nearfold/v1/vectors.proto\"V\n\x07\x45xample\x12\x0f\n\x02id\x18\x01 \x01(\tH\x00\x88\x01\x01\x12#\n\x06vector\x18\x02 \x01(\x0b\x32\x13.nearfold.v1.Vector\x12\x0e\n\x06source\x18\x03 \x01(\tB\x05\n\x03_id\"\xac\x02\n\x06Method\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\x05sigma\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x10\n\x03tau\x18\x03 \x01(\x01H\x01\x88\x01\x01\x12\x13\n\x06\x66\x61\x63tor\x18\x04 \x01(\tH\x02\x88\x01\x01\x12\x13\n\x06\x64\x65gree\x18\x05 \x01(\x05H\x03\x88\x01\x01\x12\x12\n\x05\x61lpha\x18\x06 \x01(\x01H\x04\x88\x01\x01\x12\x11\n\x04\x62\x65ta\x18\x07 \x01(\x01H\x05\x88\x01\x01\x12\x12\n\x05gamma\x18\x08 \x01(\x01H\x06\x88\x01\x01\x12\x16\n\tsharpness\x18\t \x01(\x01H\x07\x88\x01\x01\x12\x13\n\x06window\x18\n \x01(\x05H\x08\x88\x01\x01\x42\x08\n\x06_sigmaB\x06\n\x04_tauB\t\n\x07_factorB\t\n\x07_degreeB\x08\n\x06_alphaB\x07\n\x05_betaB\x08\n\x06_gammaB\x0c\n\n_sharpnessB\t\n\x07_window\"\xb8\x02\n\rSearchOptions\x12\x0e\n\x01k\x18\x01 \x01(\x05H\x00\x88\x01\x01\x12\x1a\n\rtarget_recall\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12\r\n\x05\x65xact\x18\x03 \x01(\x08\x12#\n\x06\x66ilter\x18\x04 \x01(\x0b\x32\x13.nearfold.v1.Filter\x12\x0f\n\x07\x65xclude\x18\x05 \x03(\t\x12\x19\n\x0cmax_distance\x18\x06 \x01(\x01H\x02\x88\x01\x01\x12\x10\n\x08group_by\x18\x07 \x01(\t\x12\x11\n\tdiversity\x18\x08 \x01(\x01\x12\x15\n\rallow_partial\x18\t \x01(\x08\x12\x0e\n\x06offset\x18\n \x01(\x05\x12\x17\n\ngroup_size\x18\x0b \x01(\x05H\x03\x88\x01\x01\x42\x04\n\x02_kB\x10\n\x0e_target_recallB\x0f\n\r_max_distanceB\r\n\x0b_group_size\"w\n\x04Hits\x12!\n\x05items\x18\x01 \x01(\x0b\x32\x12.nearfold.v1.Items\x12\x11\n\tdistances\x18\x02 \x03(\x01\x12\x11\n\trelevance\x18\x03 \x03(\x01\x12\x16\n\x0emissing_shards\x18\x04 \x03(\r\x12\x0e\n\x06scores\x18\x05 \x03(\x01\"\xc6\x02\n\rSearchRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12%\n\x06vector\x18\x02 \x01(\x0b\x32\x13.nearfold.v1.VectorH\x00\x12\x0e\n\x04like\x18\x03 \x01(\tH\x00\x12+\n\x07options\x18\x04 \x01(\x0b\x32\x1a.nearfold.v1.SearchOptions\x12!\n\x05parts\x18\x05 \x01(\x0b\x32\x12.nearfold.v1.Parts\x12&\n\x08relevant\x18\x06 \x03(\x0b\x32\x14.nearfold.v1.Example\x12(\n\nirrelevant\x18\x07 \x03(\x0b\x32\x14.nearfold.v1.Example\x12#\n\x06method\x18\x08 \x01(\x0b\x32\x13.nearfold.v1.Method\x12\x11\n\x04text\x18\t \x01(\tH\x01\x88\x01\x01\x42\x07\n\x05queryB\x07\n\x05_text\"1\n\x0eSearchResponse\x12\x1f\n\x04hits\x18\x01 \x01(\x0b\x32\x11.nearfold.v1.Hits\"\xc4\x01\n\x12SearchBatchRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12%\n\x07vectors\x18\x02 \x01(\x0b\x32\x14.nearfold.v1.Vectors\x12+\n\x07options\x18\x03 \x01(\x0b\x32\x1a.nearfold.v1.SearchOptions\x12!\n\x05parts\x18\x04 \x01(\x0b\x32\x12.nearfold.v1.Parts\x12#\n\x07queries\x18\x05 \x03(\x0b\x32\x12.nearfold.v1.Query\"m\n\x05Query\x12#\n\x06vector\x18\x01 \x01(\x0b\x32\x13.nearfold.v1.Vector\x12\x11\n\x04text\x18\x02 \x01(\tH\x00\x88\x01\x01\x12#\n\x06\x66ilter\x18\x03 \x01(\x0b\x32\x13.nearfold.v1.FilterB\x07\n\x05_text\"F\n\x13SearchBatchResponse\x12\x1f\n\x04hits\x18\x01 \x01(\x0b\x32\x11.nearfold.v1.Hits\x12\x0e\n\x06\x63ounts\x18\x02 \x03(\r\"A\n\x11SearchManyRequest\x12,\n\x08searches\x18\x01 \x03(\x0b\x32\x1a.nearfold.v1.SearchRequest\"c\n\x12SearchManyResponse\x12,\n\x08outcomes\x18\x01 \x03(\x0b\x32\x1a.nearfold.v1.SearchOutcome\x12\x0e\n\x06worker\x18\x02 \x01(\r\x12\x0f\n\x07workers\x18\x03 \x01(\r\"\x9e\x01\n\rSearchOutcome\x12\x10\n\x08searches\x18\x01 \x03(\r\x12\x31\n\x05\x66ound\x18\x02 \x01(\x0b\x32 .nearfold.v1.SearchBatchResponseH\x00\x12)\n\x05\x65rror\x18\x03 \x01(\x0b\x32\x18.nearfold.v1.SearchErrorH\x00\x12\x13\n\tpostponed\x18\x04 \x01(\x08H\x00\x42\x08\n\x06result\"P\n\x0bSearchError\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x12\n\nrequest_id\x18\x04 \x01(\t\"K\n\x0eProjectRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12%\n\x07vectors\x18\x02 \x01(\x0b\x32\x14.nearfold.v1.Vectors\"S\n\x0fProjectResponse\x12$\n\x06images\x18\x01 \x01(\x0b\x32\x14.nearfold.v1.Vectors\x12\x1a\n\x12projection_version\x18\x02 \x01(\x04\x32\xcd\x02\n\rSearchService\x12\x46\n\x06Search\x12\x1a.nearfold.v1.SearchRequest\x1a\x1b.nearfold.v1.SearchResponse\"\x03\x90\x02\x01\x12U\n\x0bSearchBatch\x12\x1f.nearfold.v1.SearchBatchRequest\x1a .nearfold.v1.SearchBatchResponse\"\x03\x90\x02\x01\x12R\n\nSearchMany\x12\x1e.nearfold.v1.SearchManyRequest\x1a\x1f.nearfold.v1.SearchManyResponse\"\x03\x90\x02\x01\x12I\n\x07Project\x12\x1b.nearfold.v1.ProjectRequest\x1a\x1c.nearfold.v1.ProjectResponse\"\x03\x90\x02\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -47,29 +47,31 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_METHOD']._serialized_start=208
   _globals['_METHOD']._serialized_end=508
   _globals['_SEARCHOPTIONS']._serialized_start=511
-  _globals['_SEARCHOPTIONS']._serialized_end=767
-  _globals['_HITS']._serialized_start=769
-  _globals['_HITS']._serialized_end=872
-  _globals['_SEARCHREQUEST']._serialized_start=875
-  _globals['_SEARCHREQUEST']._serialized_end=1173
-  _globals['_SEARCHRESPONSE']._serialized_start=1175
-  _globals['_SEARCHRESPONSE']._serialized_end=1224
-  _globals['_SEARCHBATCHREQUEST']._serialized_start=1227
-  _globals['_SEARCHBATCHREQUEST']._serialized_end=1386
-  _globals['_SEARCHBATCHRESPONSE']._serialized_start=1388
-  _globals['_SEARCHBATCHRESPONSE']._serialized_end=1458
-  _globals['_SEARCHMANYREQUEST']._serialized_start=1460
-  _globals['_SEARCHMANYREQUEST']._serialized_end=1525
-  _globals['_SEARCHMANYRESPONSE']._serialized_start=1527
-  _globals['_SEARCHMANYRESPONSE']._serialized_end=1626
-  _globals['_SEARCHOUTCOME']._serialized_start=1629
-  _globals['_SEARCHOUTCOME']._serialized_end=1787
-  _globals['_SEARCHERROR']._serialized_start=1789
-  _globals['_SEARCHERROR']._serialized_end=1869
-  _globals['_PROJECTREQUEST']._serialized_start=1871
-  _globals['_PROJECTREQUEST']._serialized_end=1946
-  _globals['_PROJECTRESPONSE']._serialized_start=1948
-  _globals['_PROJECTRESPONSE']._serialized_end=2031
-  _globals['_SEARCHSERVICE']._serialized_start=2034
-  _globals['_SEARCHSERVICE']._serialized_end=2367
+  _globals['_SEARCHOPTIONS']._serialized_end=823
+  _globals['_HITS']._serialized_start=825
+  _globals['_HITS']._serialized_end=944
+  _globals['_SEARCHREQUEST']._serialized_start=947
+  _globals['_SEARCHREQUEST']._serialized_end=1273
+  _globals['_SEARCHRESPONSE']._serialized_start=1275
+  _globals['_SEARCHRESPONSE']._serialized_end=1324
+  _globals['_SEARCHBATCHREQUEST']._serialized_start=1327
+  _globals['_SEARCHBATCHREQUEST']._serialized_end=1523
+  _globals['_QUERY']._serialized_start=1525
+  _globals['_QUERY']._serialized_end=1634
+  _globals['_SEARCHBATCHRESPONSE']._serialized_start=1636
+  _globals['_SEARCHBATCHRESPONSE']._serialized_end=1706
+  _globals['_SEARCHMANYREQUEST']._serialized_start=1708
+  _globals['_SEARCHMANYREQUEST']._serialized_end=1773
+  _globals['_SEARCHMANYRESPONSE']._serialized_start=1775
+  _globals['_SEARCHMANYRESPONSE']._serialized_end=1874
+  _globals['_SEARCHOUTCOME']._serialized_start=1877
+  _globals['_SEARCHOUTCOME']._serialized_end=2035
+  _globals['_SEARCHERROR']._serialized_start=2037
+  _globals['_SEARCHERROR']._serialized_end=2117
+  _globals['_PROJECTREQUEST']._serialized_start=2119
+  _globals['_PROJECTREQUEST']._serialized_end=2194
+  _globals['_PROJECTRESPONSE']._serialized_start=2196
+  _globals['_PROJECTRESPONSE']._serialized_end=2279
+  _globals['_SEARCHSERVICE']._serialized_start=2282
+  _globals['_SEARCHSERVICE']._serialized_end=2615
 # @@protoc_insertion_point(module_scope)

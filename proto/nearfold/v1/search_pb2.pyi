@@ -138,6 +138,8 @@ class SearchOptions(google.protobuf.message.Message):
     GROUP_BY_FIELD_NUMBER: builtins.int
     DIVERSITY_FIELD_NUMBER: builtins.int
     ALLOW_PARTIAL_FIELD_NUMBER: builtins.int
+    OFFSET_FIELD_NUMBER: builtins.int
+    GROUP_SIZE_FIELD_NUMBER: builtins.int
     k: builtins.int
     """Hits for each query, from 1 to 10,000. Default 10."""
     target_recall: builtins.float
@@ -145,10 +147,10 @@ class SearchOptions(google.protobuf.message.Message):
     exact: builtins.bool
     """Compare the query with every item."""
     max_distance: builtins.float
-    """Leave out hits farther than this. It does not go with feedback."""
+    """Leave out hits farther than this. It does not go with feedback, or with words alone."""
     group_by: builtins.str
-    """Leave out every item that shares a value of this payload field with a better hit. Items that
-    lack the field are never left out.
+    """Leave out every item that shares a value of this payload field with `group_size` better hits.
+    Items that lack the field are never left out.
     """
     diversity: builtins.float
     """From 0 (nearest first) to 1 (most varied), by maximal marginal relevance. Hits then come in
@@ -156,6 +158,12 @@ class SearchOptions(google.protobuf.message.Message):
     """
     allow_partial: builtins.bool
     """Answer from the shards that are up, instead of failing with UNAVAILABLE. Not for sessions."""
+    offset: builtins.int
+    """Skip this many hits. Pages of one size have no repeats or gaps while the collection is
+    unchanged. With k it may add up to 10,000. Not for sessions.
+    """
+    group_size: builtins.int
+    """With `group_by`, the most hits for each value. Default 1. k still counts hits."""
     @property
     def filter(self) -> nearfold.v1.filter_pb2.Filter:
         """Find only items that match."""
@@ -176,9 +184,13 @@ class SearchOptions(google.protobuf.message.Message):
         group_by: builtins.str = ...,
         diversity: builtins.float = ...,
         allow_partial: builtins.bool = ...,
+        offset: builtins.int = ...,
+        group_size: builtins.int | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_k", b"_k", "_max_distance", b"_max_distance", "_target_recall", b"_target_recall", "filter", b"filter", "k", b"k", "max_distance", b"max_distance", "target_recall", b"target_recall"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_k", b"_k", "_max_distance", b"_max_distance", "_target_recall", b"_target_recall", "allow_partial", b"allow_partial", "diversity", b"diversity", "exact", b"exact", "exclude", b"exclude", "filter", b"filter", "group_by", b"group_by", "k", b"k", "max_distance", b"max_distance", "target_recall", b"target_recall"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_group_size", b"_group_size", "_k", b"_k", "_max_distance", b"_max_distance", "_target_recall", b"_target_recall", "filter", b"filter", "group_size", b"group_size", "k", b"k", "max_distance", b"max_distance", "target_recall", b"target_recall"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_group_size", b"_group_size", "_k", b"_k", "_max_distance", b"_max_distance", "_target_recall", b"_target_recall", "allow_partial", b"allow_partial", "diversity", b"diversity", "exact", b"exact", "exclude", b"exclude", "filter", b"filter", "group_by", b"group_by", "group_size", b"group_size", "k", b"k", "max_distance", b"max_distance", "offset", b"offset", "target_recall", b"target_recall"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_group_size", b"_group_size"]) -> typing.Literal["group_size"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_k", b"_k"]) -> typing.Literal["k"] | None: ...
     @typing.overload
@@ -198,13 +210,14 @@ class Hits(google.protobuf.message.Message):
     DISTANCES_FIELD_NUMBER: builtins.int
     RELEVANCE_FIELD_NUMBER: builtins.int
     MISSING_SHARDS_FIELD_NUMBER: builtins.int
+    SCORES_FIELD_NUMBER: builtins.int
     @property
     def items(self) -> nearfold.v1.items_pb2.Items:
         """The items found, with the parts asked for."""
 
     @property
     def distances(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
-        """Each item's distance from the query, under the collection's metric."""
+        """Each item's distance from the query, under the collection's metric. Empty if it has no vector."""
 
     @property
     def relevance(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
@@ -214,6 +227,12 @@ class Hits(google.protobuf.message.Message):
     def missing_shards(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """With `allow_partial`, the numbers of the shards that were down, and so were not searched."""
 
+    @property
+    def scores(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """Larger is better: BM25 for words alone, and the fused score with a vector. Empty for a search
+        without `text`, and under feedback.
+        """
+
     def __init__(
         self,
         *,
@@ -221,9 +240,10 @@ class Hits(google.protobuf.message.Message):
         distances: collections.abc.Iterable[builtins.float] | None = ...,
         relevance: collections.abc.Iterable[builtins.float] | None = ...,
         missing_shards: collections.abc.Iterable[builtins.int] | None = ...,
+        scores: collections.abc.Iterable[builtins.float] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["items", b"items"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["distances", b"distances", "items", b"items", "missing_shards", b"missing_shards", "relevance", b"relevance"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["distances", b"distances", "items", b"items", "missing_shards", b"missing_shards", "relevance", b"relevance", "scores", b"scores"]) -> None: ...
 
 global___Hits = Hits
 
@@ -239,10 +259,16 @@ class SearchRequest(google.protobuf.message.Message):
     RELEVANT_FIELD_NUMBER: builtins.int
     IRRELEVANT_FIELD_NUMBER: builtins.int
     METHOD_FIELD_NUMBER: builtins.int
+    TEXT_FIELD_NUMBER: builtins.int
     collection: builtins.str
     """A collection or alias."""
     like: builtins.str
     """The id of a stored item to search from. It is left out of the hits."""
+    text: builtins.str
+    """Words to look for in the collection's `text_fields`: plain text, with no syntax, of up to
+    32,768 characters. Alone, it finds the items that have any of them. With a vector or `like`,
+    the two rankings are fused.
+    """
     @property
     def vector(self) -> nearfold.v1.vectors_pb2.Vector:
         """The vector to search from."""
@@ -278,9 +304,13 @@ class SearchRequest(google.protobuf.message.Message):
         relevant: collections.abc.Iterable[global___Example] | None = ...,
         irrelevant: collections.abc.Iterable[global___Example] | None = ...,
         method: global___Method | None = ...,
+        text: builtins.str | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["like", b"like", "method", b"method", "options", b"options", "parts", b"parts", "query", b"query", "vector", b"vector"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["collection", b"collection", "irrelevant", b"irrelevant", "like", b"like", "method", b"method", "options", b"options", "parts", b"parts", "query", b"query", "relevant", b"relevant", "vector", b"vector"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_text", b"_text", "like", b"like", "method", b"method", "options", b"options", "parts", b"parts", "query", b"query", "text", b"text", "vector", b"vector"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_text", b"_text", "collection", b"collection", "irrelevant", b"irrelevant", "like", b"like", "method", b"method", "options", b"options", "parts", b"parts", "query", b"query", "relevant", b"relevant", "text", b"text", "vector", b"vector"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_text", b"_text"]) -> typing.Literal["text"] | None: ...
+    @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["query", b"query"]) -> typing.Literal["vector", "like"] | None: ...
 
 global___SearchRequest = SearchRequest
@@ -312,11 +342,12 @@ class SearchBatchRequest(google.protobuf.message.Message):
     VECTORS_FIELD_NUMBER: builtins.int
     OPTIONS_FIELD_NUMBER: builtins.int
     PARTS_FIELD_NUMBER: builtins.int
+    QUERIES_FIELD_NUMBER: builtins.int
     collection: builtins.str
     """A collection or alias."""
     @property
     def vectors(self) -> nearfold.v1.vectors_pb2.Vectors:
-        """The queries. Their number times k may be up to 1,000,000."""
+        """The queries. Their number times the sum of k and `offset` may be up to 1,000,000."""
 
     @property
     def options(self) -> global___SearchOptions:
@@ -326,6 +357,10 @@ class SearchBatchRequest(google.protobuf.message.Message):
     def parts(self) -> nearfold.v1.items_pb2.Parts:
         """What to return of each hit."""
 
+    @property
+    def queries(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Query]:
+        """In place of `vectors`, for queries that have words or filters of their own. Up to 10,000."""
+
     def __init__(
         self,
         *,
@@ -333,11 +368,44 @@ class SearchBatchRequest(google.protobuf.message.Message):
         vectors: nearfold.v1.vectors_pb2.Vectors | None = ...,
         options: global___SearchOptions | None = ...,
         parts: nearfold.v1.items_pb2.Parts | None = ...,
+        queries: collections.abc.Iterable[global___Query] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["options", b"options", "parts", b"parts", "vectors", b"vectors"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["collection", b"collection", "options", b"options", "parts", b"parts", "vectors", b"vectors"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["collection", b"collection", "options", b"options", "parts", b"parts", "queries", b"queries", "vectors", b"vectors"]) -> None: ...
 
 global___SearchBatchRequest = SearchBatchRequest
+
+@typing.final
+class Query(google.protobuf.message.Message):
+    """One query of a batch. All of a batch's have a vector, or none has; and so for `text`."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    VECTOR_FIELD_NUMBER: builtins.int
+    TEXT_FIELD_NUMBER: builtins.int
+    FILTER_FIELD_NUMBER: builtins.int
+    text: builtins.str
+    """As in `SearchRequest`."""
+    @property
+    def vector(self) -> nearfold.v1.vectors_pb2.Vector:
+        """As in `SearchRequest`."""
+
+    @property
+    def filter(self) -> nearfold.v1.filter_pb2.Filter:
+        """Its hits must match this, and also the filter in the options."""
+
+    def __init__(
+        self,
+        *,
+        vector: nearfold.v1.vectors_pb2.Vector | None = ...,
+        text: builtins.str | None = ...,
+        filter: nearfold.v1.filter_pb2.Filter | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_text", b"_text", "filter", b"filter", "text", b"text", "vector", b"vector"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_text", b"_text", "filter", b"filter", "text", b"text", "vector", b"vector"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_text", b"_text"]) -> typing.Literal["text"] | None: ...
+
+global___Query = Query
 
 @typing.final
 class SearchBatchResponse(google.protobuf.message.Message):

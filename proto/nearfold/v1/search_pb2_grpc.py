@@ -26,10 +26,10 @@ if _version_not_supported:
 
 
 class SearchServiceStub(object):
-    """Finds the items nearest to a query.
+    """Finds the items that best match a query: a vector, words, or both.
 
     A search returns k hits, or every matching item when there are fewer. Hits are ordered by their
-    distance on the full vectors, and equal distances by id.
+    distance on the full vectors, or with words by their score. Ties are in order of id.
     """
 
     def __init__(self, channel):
@@ -61,10 +61,10 @@ class SearchServiceStub(object):
 
 
 class SearchServiceServicer(object):
-    """Finds the items nearest to a query.
+    """Finds the items that best match a query: a vector, words, or both.
 
     A search returns k hits, or every matching item when there are fewer. Hits are ordered by their
-    distance on the full vectors, and equal distances by id.
+    distance on the full vectors, or with words by their score. Ties are in order of id.
     """
 
     def Search(self, request, context):
@@ -130,10 +130,10 @@ def add_SearchServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class SearchService(object):
-    """Finds the items nearest to a query.
+    """Finds the items that best match a query: a vector, words, or both.
 
     A search returns k hits, or every matching item when there are fewer. Hits are ordered by their
-    distance on the full vectors, and equal distances by id.
+    distance on the full vectors, or with words by their score. Ties are in order of id.
     """
 
     @staticmethod

@@ -18,10 +18,10 @@ class _ServicerContext(grpc.ServicerContext, grpc.aio.ServicerContext):  # type:
     ...
 
 class SearchServiceStub:
-    """Finds the items nearest to a query.
+    """Finds the items that best match a query: a vector, words, or both.
 
     A search returns k hits, or every matching item when there are fewer. Hits are ordered by their
-    distance on the full vectors, and equal distances by id.
+    distance on the full vectors, or with words by their score. Ties are in order of id.
     """
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
@@ -55,10 +55,10 @@ class SearchServiceStub:
     """
 
 class SearchServiceAsyncStub:
-    """Finds the items nearest to a query.
+    """Finds the items that best match a query: a vector, words, or both.
 
     A search returns k hits, or every matching item when there are fewer. Hits are ordered by their
-    distance on the full vectors, and equal distances by id.
+    distance on the full vectors, or with words by their score. Ties are in order of id.
     """
 
     Search: grpc.aio.UnaryUnaryMultiCallable[
@@ -91,10 +91,10 @@ class SearchServiceAsyncStub:
     """
 
 class SearchServiceServicer(metaclass=abc.ABCMeta):
-    """Finds the items nearest to a query.
+    """Finds the items that best match a query: a vector, words, or both.
 
     A search returns k hits, or every matching item when there are fewer. Hits are ordered by their
-    distance on the full vectors, and equal distances by id.
+    distance on the full vectors, or with words by their score. Ties are in order of id.
     """
 
     @abc.abstractmethod

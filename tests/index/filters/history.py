@@ -3,6 +3,8 @@
 import json
 from dataclasses import dataclass, field, replace
 
+from nearfold.index.filters.cache import Columns
+
 
 @dataclass(frozen=True)
 class Payloads:
@@ -12,6 +14,8 @@ class Payloads:
     """Live slot to the commit that last wrote it and its payload."""
     reads: list = field(default_factory=list)
     """The `since` of every read, from any commit of this history."""
+
+    words = None
 
     def commit(self, append=(), patch=None, delete=()):
         written = {**(patch or {}), **dict(enumerate(append, self.length))}
@@ -26,6 +30,11 @@ class Payloads:
                 yield slot, json.dumps(payload)
 
     def found(self, pinned, filter):
-        bitmap = pinned.match(filter, self)
+        bitmap = filter.evaluate(Columns(*pinned, self))
         assert bitmap.length == self.length
         return [slot for slot in bitmap.slots.tolist() if slot in self.rows]
+
+
+def pin(cache):
+    """What a read holds of the cache from its start."""
+    return cache, cache.pin()

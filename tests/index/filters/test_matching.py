@@ -10,7 +10,7 @@ from nearfold.client.where import to_filter
 from nearfold.index.filters import scalars_at
 from nearfold.index.filters.cache import ColumnCache
 from nearfold.server.services.decode_filter import from_proto
-from tests.index.filters.history import Payloads
+from tests.index.filters.history import Payloads, pin
 from tests.reference_filter import COMPARISONS, matches
 
 NUMBERS = [0, -0.0, 1, 1.0, -1, 2.5, -2.5, 5e-324, 1e308, 2**53, 2**53 + 1, 2.0**53, -(2**53) - 1]
@@ -76,7 +76,7 @@ def test_columns_agree_with_the_reference_as_payloads_change(filters, seed, size
     source = Payloads().commit([any_payload(rng) for _ in range(size)])
     open_reads = []
     for _ in range(8):
-        open_reads.append((source, cache.pin()))
+        open_reads.append((source, pin(cache)))
         rng.shuffle(open_reads)
         while open_reads and rng.random() < 0.7:
             assert_agrees(*open_reads.pop(), rng.choice(filters))
@@ -97,7 +97,7 @@ def test_long_runs_of_postings_are_exact_at_both_ends(values_per_item):
     source, cache = Payloads().commit(rows), ColumnCache()
     for low in range(40):
         for where in ({"x": low}, {"x": {"$gte": low, "$lt": rng.randrange(low, 42)}}):
-            assert_agrees(source, cache.pin(), where)
+            assert_agrees(source, pin(cache), where)
 
 
 @pytest.mark.parametrize(
@@ -126,7 +126,7 @@ def test_long_runs_of_postings_are_exact_at_both_ends(values_per_item):
 )
 def test_documented_meanings(condition, passing, failing):
     source = Payloads().commit([{"x": value} for value in passing + failing])
-    found = source.found(ColumnCache().pin(), from_proto(to_filter({"x": condition})))
+    found = source.found(pin(ColumnCache()), from_proto(to_filter({"x": condition})))
     assert found == list(range(len(passing)))
 
 

@@ -104,10 +104,10 @@ def outcomes(database, monkeypatch):
     filled(database, 100)
     clock, search = [0.0], batching.search
 
-    def slow_at_99(collection, queries, options, include):
+    def slow_at_99(collection, queries, options, *rest):
         clock[0] += options.k == 99
         checkpoint()
-        return search(collection, queries, options, include)
+        return search(collection, queries, options, *rest)
 
     monkeypatch.setattr(batching, "search", slow_at_99)
     monkeypatch.setattr(batching, "monotonic", lambda: 0)
@@ -164,5 +164,6 @@ def test_alike_calls_that_are_merged_each_get_their_own_hits(database):
 
 def test_searches_that_share_no_work_are_not_one_batch_that_no_time_slice_would_bound():
     marked = {"vector": {"packed": bytes(12)}, "relevant": [{"id": "5"}]}
-    searches = [pb.SearchRequest(**each) for each in [{"like": "7"}, marked] * 2]
-    assert [batch.positions for batch in batching.Batch.of(searches)] == [[0], [1], [2], [3]]
+    long = {"text": "word " * 50}
+    searches = [pb.SearchRequest(**each) for each in [{"like": "7"}, marked, long] * 2]
+    assert [batch.positions for batch in batching.Batch.of(searches)] == [[n] for n in range(6)]

@@ -11,6 +11,7 @@ from nearfold.v1 import search_pb2 as pb
 
 def test_every_search_option_reaches_the_engine():
     plain = {"k": 3, "target_recall": 0.5, "max_distance": 2, "diversity": 1, "allow_partial": True}
+    plain |= {"offset": 4, "group_size": 2}
     message = pb.SearchOptions(**plain, exclude=["a"], group_by="x.y")
     assert decode.options(message) == SearchOptions(**plain, exclude=("a",), group_by=("x", "y"))
     left = message.DESCRIPTOR.fields_by_name.keys() - decode.given(message).keys()

@@ -79,6 +79,6 @@ def test_a_delete_refuses_an_empty_list_only_where_it_would_spare_nothing():
     for message in (everything, negated(nothing)):
         assert isinstance(translate(message), Not)
         with pytest.raises(InvalidInputError, match="spares no item"):
-            translate(message, deleting=True)
+            translate(message, writing=True)
     for message in (nothing, negated(everything)):
-        assert translate(message, deleting=True) == translate(message)
+        assert translate(message, writing=True) == translate(message)

@@ -1,6 +1,5 @@
 """An index generation and its file. It is derived from the stored rows, and can be rebuilt."""
 
-import errno
 import io
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,7 +21,7 @@ from nearfold.index.candidates.transform import IndexTransform
 from nearfold.index.kernels.metric import Metric
 from nearfold.index.kernels.rows import Rows
 from nearfold.index.projection.base import projection_from_arrays
-from nearfold.index.storage.disk.files import write_durably
+from nearfold.index.storage.disk.files import read_derived, write_durably
 from nearfold.index.storage.schema import GenerationMeta
 
 _LAYOUT = 4  # Raise this when an array that `save` writes changes its name, form or meaning.
@@ -39,13 +38,8 @@ def generation_path(folder: Path, number: int) -> Path:
 
 def read_checked(folder: Path, meta: GenerationMeta) -> bytes | None:
     """The generation's file, or None if it is missing or damaged. FAISS must never parse those."""
-    try:
-        data = generation_path(folder, meta.number).read_bytes()
-    except OSError as error:
-        if error.errno not in (errno.ENOENT, errno.EIO, errno.EACCES):
-            raise  # The process's trouble, such as too many open files, and not the file's.
-        return None
-    return data if _checksum(data) == meta.checksum else None
+    data = read_derived(generation_path(folder, meta.number))
+    return data if data and _checksum(data) == meta.checksum else None
 
 
 def _checksum(data: bytes | memoryview) -> int:

@@ -1,11 +1,11 @@
 """Nearest-neighbour search: queries in, slots and true distances out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import perf_counter
 
 import numpy as np
 
-from nearfold.index.arrays import PackedBits, Slots, Vectors
+from nearfold.index.arrays import Floats, PackedBits, Slots, Vectors
 from nearfold.index.cancellation import checkpoint
 from nearfold.index.candidates.difficulty import RetryThresholds
 from nearfold.index.candidates.generation import Generation
@@ -18,6 +18,8 @@ from nearfold.index.kernels.bitmap import Bitmap, is_set
 from nearfold.index.kernels.exact import exact
 from nearfold.index.kernels.rows import Rows
 from nearfold.index.kernels.topk import Neighbours
+from nearfold.index.text.bm25 import TermQuery
+from nearfold.index.text.index import TextIndex
 from nearfold.index.timing import lap
 
 # These bound memory, and how long a search holds the index against its writer.
@@ -37,9 +39,11 @@ class Searcher:
     """Multiplies the calibrated parameters, when the monitor has seen them fall short."""
     coverage: Coverage | None = None
     """Overrides the index's coverage, while new rows are on trial."""
+    text: TextIndex | None = None
+    """The text index of the same commit, for a retriever that `uses_text`."""
 
     def only(self, allowed: Bitmap) -> "Searcher":
-        return Searcher(self.rows, allowed, self.generation, self.effort_factor, self.coverage)
+        return replace(self, allowed=allowed)
 
     def without(self, slots: Slots) -> "Searcher":
         return self.only(self.allowed.without(slots))
@@ -63,6 +67,12 @@ class Searcher:
         if not k or not len(queries):
             return Neighbours.none(len(queries), k)
         return self._search(queries, k, self.effort(k, target_recall))
+
+    def best_by_text(self, query: TermQuery, k: int) -> tuple[Slots, Floats]:
+        """The best k of the rows that score above 0, and their scores."""
+        assert self.text
+        checkpoint()
+        return self.text.best(query, self.allowed, self.rows.ids, k)
 
     def candidates(self, queries: Vectors, params: SearchParams) -> tuple[Slots, Slots] | None:
         """FAISS's best slots for each query, padded with -1, and the slots that are `unlisted`.

@@ -1,21 +1,22 @@
 """What a collection offers, whether it lies in one folder or is split over shards."""
 
-import base64
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-
-import numpy as np
+from typing import Any
 
 from nearfold.index.arrays import Vectors
 from nearfold.index.collection.reader import CollectionContext, Reader
+from nearfold.index.collection.scrolling import PageRequest, position_in, token_of
 from nearfold.index.errors import InvalidInputError
 from nearfold.index.filters import Exists, Filter
-from nearfold.index.filters.tree import fields_matched_when_missing
+from nearfold.index.filters.ordering import UNORDERED, Order
+from nearfold.index.filters.tree import Bounds, Or, Range, fields_matched_when_missing
 from nearfold.index.limits import MAX_HITS, MAX_PAGE_SIZE
 from nearfold.index.storage.task_status import TaskStatus
 from nearfold.index.values.options import Include
 from nearfold.index.values.results import Items
+from nearfold.index.values.settings import Settings
 from nearfold.index.values.validation import (
     GivenVectors,
     check_count,
@@ -24,10 +25,21 @@ from nearfold.index.values.validation import (
     check_objects,
     check_range,
 )
-from nearfold.index.values.writes import Delete, Existing, Patch, Upsert, Write, Writer
+from nearfold.index.values.writes import (
+    Configure,
+    Delete,
+    DeleteMatching,
+    Existing,
+    Patch,
+    PatchMatching,
+    UpdateVectors,
+    Upsert,
+    Write,
+    Writer,
+)
 from nearfold.rules import quoted
 
-_PAGE_BYTES = 3 << 20  # Keeps a page within the 4 MiB that gRPC clients accept by default.
+_ANY_NUMBER, _ANY_DATE = Bounds(gte=float("-inf")), Bounds(gte="0001-01-01")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,8 +55,9 @@ class IndexInfo:
 
 @dataclass(frozen=True, kw_only=True)
 class Info:
-    """A collection's size and state. See `Collection` in collections.proto."""
+    """A collection's settings, size and state. See `Collection` in collections.proto."""
 
+    settings: Settings
     count: int
     unindexed: int
     deleted: int
@@ -82,30 +95,53 @@ class BaseCollection(CollectionContext, ABC):
         write = Upsert(ids, self.checked(vectors, ids), payloads or ["{}"] * len(ids), existing)
         return self.apply(write, writer) if ids else 0
 
-    def patch(
-        self, ids: Sequence[str], patches: Sequence[str], writer: Writer | None = None
+    def update_vectors(
+        self, ids: Sequence[str], vectors: GivenVectors, writer: Writer | None = None
     ) -> None:
-        check_count("patches", len(patches), ids)
-        check_objects("patch", patches, ids)
-        self.apply(Patch(ids, patches), writer)
+        check_count("vectors", len(vectors), ids)
+        if ids:
+            self.apply(UpdateVectors(ids, self.checked(vectors, ids)), writer)
+
+    def patch(
+        self,
+        ids: Sequence[str],
+        patches: Sequence[str],
+        where: Filter | None = None,
+        writer: Writer | None = None,
+    ) -> int:
+        """Takes a patch for each id, or one for all the items that match. Returns their number."""
+        if where is None:
+            check_count("patches", len(patches), ids)
+            check_objects("patch", patches, ids)
+            return self.apply(Patch(ids, patches), writer)
+        if len(patches) != 1:
+            raise InvalidInputError(f"a filter takes one patch for all, not {len(patches)}")
+        check_objects("patch", patches, ())
+        self._check_filter("patch", ids, where)
+        return self.apply(PatchMatching(where, patches[0]), writer)
 
     def delete(
         self, ids: Sequence[str] = (), where: Filter | None = None, writer: Writer | None = None
     ) -> int:
-        if where is not None:
-            if ids:
-                raise InvalidInputError("a delete takes ids or a filter, not both")
-            self._refuse_unknown_fields(where)
-        return self.apply(Delete(ids, where), writer)
+        if where is None:
+            return self.apply(Delete(ids), writer)
+        self._check_filter("delete", ids, where)
+        return self.apply(DeleteMatching(where), writer)
 
-    def _refuse_unknown_fields(self, where: Filter) -> None:
-        """A misspelt field is missing from every item, so its negation would delete them all."""
+    def configure(self, changes: Mapping[str, Any], writer: Writer | None = None) -> None:
+        """Replaces some settings. Maintenance then rebuilds the indexes that depend on them."""
+        self.apply(Configure(changes), writer)
+
+    def _check_filter(self, write: str, ids: Sequence[str], where: Filter) -> None:
+        """A misspelt field is missing from every item, so its negation would match them all."""
+        if ids:
+            raise InvalidInputError(f"a {write} takes ids or a filter, not both")
         with self.read() as reader:
             for path in dict.fromkeys(fields_matched_when_missing(where)):
                 if not reader.count(Exists(path)) and reader.count(None):
                     raise InvalidInputError(
                         f'no item of "{self.name}" has the field {quoted(".".join(path))}, so the'
-                        " condition on it spares no item from the delete; check its spelling, or"
+                        f" condition on it spares no item from the {write}; check its spelling, or"
                         " remove that condition"
                     )
 
@@ -119,20 +155,29 @@ class BaseCollection(CollectionContext, ABC):
             return reader.count(where)
 
     def scroll(
-        self, where: Filter | None, include: Include, page_size: int, token: str
+        self,
+        where: Filter | None,
+        include: Include,
+        page_size: int,
+        token: str,
+        order: Order | None = None,
     ) -> tuple[Items, str]:
-        """A page in order of id, and the token for the next, which is empty after the last."""
+        """A page, and the token for the next, which is empty after the last."""
         check_range("page_size", page_size, 1, MAX_PAGE_SIZE)
-        try:
-            last_id = base64.b64decode(token, altchars=b"-_", validate=True).decode()
-        except ValueError:
-            raise InvalidInputError("page_token is not one that a scroll returned") from None
+        request = PageRequest(where, include, order, position_in(token, order), page_size)
         with self.read() as reader:
-            ids, sizes = reader.after(last_id, where, include, page_size + 1)
-            taken = min(page_size, max(1, int(np.searchsorted(sizes.cumsum(), _PAGE_BYTES))))
-            page = reader.get(ids[:taken], include, where)
-        more = len(ids) > taken
-        return page, base64.urlsafe_b64encode(ids[taken - 1].encode()).decode() if more else ""
+            items, first, last = reader.page(request)
+            if order and not token and first and first.rank == UNORDERED:
+                self._check_orderable(reader, order)
+        return items, token_of(last, order) if last else ""
+
+    def _check_orderable(self, reader: Reader, order: Order) -> None:
+        """A misspelt field, or one of strings, would leave every item in order of id."""
+        if not reader.count(Or((Range(order.path, _ANY_NUMBER), Range(order.path, _ANY_DATE)))):
+            raise InvalidInputError(
+                f'no item of "{self.name}" has a number or an ISO date in'
+                f" {quoted('.'.join(order.path))}, so there is nothing to order by"
+            )
 
     @abstractmethod
     def read(self, *, allow_partial: bool = False) -> Reader:
@@ -148,6 +193,10 @@ class BaseCollection(CollectionContext, ABC):
     @abstractmethod
     def build(self, queries: GivenVectors = ()) -> None:
         """`ask_for_build`, and then waits until that has been done."""
+
+    @abstractmethod
+    def compact(self) -> None:
+        """Waits until no file holds anything that was deleted or replaced before now."""
 
     @abstractmethod
     def ensure_index(self) -> None:

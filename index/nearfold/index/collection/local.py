@@ -13,12 +13,14 @@ from nearfold.index.collection.base import BaseCollection, IndexInfo, Info
 from nearfold.index.collection.local_reader import LocalReader
 from nearfold.index.errors import NotReadyError
 from nearfold.index.limits import MAX_CALIBRATION_QUERIES
+from nearfold.index.maintenance.text import enough_to_save
 from nearfold.index.monitor.sampler import Sampler
 from nearfold.index.storage import writes
 from nearfold.index.storage.collection_store import CollectionStore
 from nearfold.index.storage.damage import damage_report
 from nearfold.index.storage.schema import write_part
 from nearfold.index.storage.task_status import TaskStatus
+from nearfold.index.storage.text_file import signature_of
 from nearfold.index.values.validation import GivenVectors, check_range
 from nearfold.index.values.writes import Write, Writer
 
@@ -53,6 +55,7 @@ class LocalCollection(BaseCollection):
         activity = TaskStatus.read(self.store.folder)
         errors = filter(None, (activity.error, damage_report(view.rows)))
         return Info(
+            settings=view.settings,
             count=live.count,
             unindexed=int(live.contains(np.arange(indexed, live.length)).sum()),
             deleted=live.length - live.count,
@@ -64,16 +67,19 @@ class LocalCollection(BaseCollection):
     def build(self, queries: GivenVectors = ()) -> None:
         wait_until(partial(self.has_built, self.ask_for_build(queries)), _BUILD_POLL_SECONDS)
 
-    def ask_for_build(self, queries: GivenVectors = ()) -> int:
-        """Returns the build's number, which `has_built` takes."""
+    def compact(self) -> None:
+        wait_until(partial(self.has_built, self.ask_for_build(purge=True)), _BUILD_POLL_SECONDS)
+
+    def ask_for_build(self, queries: GivenVectors = (), *, purge: bool = False) -> int:
+        """Returns the build's number, which `has_built` takes. With `purge`, it is a compaction."""
         check_range("the number of queries", len(queries), 0, MAX_CALIBRATION_QUERIES)
         checked = self.checked(queries)
-        with self.store.write() as commit:
+        with self.store.write(freeing=purge) as commit:
             state = replace(commit.state, builds_asked=commit.state.builds_asked + 1)
             if len(checked):
                 write_part(commit.connection, "queries", checked.tobytes())
                 state = replace(state, refits_asked=state.refits_asked + 1)
-            commit.state = state
+            commit.state = replace(state, purge_at=state.builds_asked) if purge else state
         return state.builds_asked
 
     def has_built(self, build: int) -> bool:
@@ -99,6 +105,21 @@ class LocalCollection(BaseCollection):
         view = self.store.view()
         ready = self.generation.for_view(view).generation and not view.state.has_newer_projection
         return None if ready or view.rows.live.count < FEWEST_ROWS else self.ask_for_build()
+
+    def refresh_text(self) -> None:
+        """Brings this process's text index up to date, so that the next search need not.
+
+        After a large write it waits for maintenance to save the index, which every worker shares.
+        """
+        view = self.store.quick_view()
+        if (words := view.settings.words) is None:
+            return
+        known, saved = view.columns.pin().get(words), view.state.text
+        is_saved = saved is not None and saved.signature == signature_of(words)
+        unsaved = view.state.length - (saved.length if saved and is_saved else 0)
+        if not (known and known.seq >= view.seq) and unsaved < enough_to_save(view):
+            with self.store.read() as transaction:
+                transaction.column(words)
 
     def has_index(self) -> bool:
         return self.generation.for_view(self.store.view()).generation is not None

@@ -1,19 +1,27 @@
 """The reader of a collection in one folder. Here ids become slots, and slots become items."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, suppress
-from dataclasses import replace
-from typing import Any
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar
 
 import numpy as np
 
-from nearfold.index.arrays import Ints, Slots, Vectors
+from nearfold.index.arrays import Vectors
 from nearfold.index.cancellation import checkpoint
 from nearfold.index.candidates.loader import GenerationLoader
 from nearfold.index.candidates.searcher import Searcher
+from nearfold.index.collection.listing import read_page
 from nearfold.index.collection.reader import CollectionContext, Reader
-from nearfold.index.errors import ReplyTooLargeError
+from nearfold.index.collection.scrolling import Page, PageRequest
+from nearfold.index.errors import InvalidInputError
 from nearfold.index.fidelity.stages import Answers, answers_of
+from nearfold.index.filters.column import Tally
+from nearfold.index.filters.keys import Scalar, key_of
+from nearfold.index.filters.paths import Path, scalars_at, shape_of
+from nearfold.index.filters.postings import Keys
+from nearfold.index.filters.specs import Shapes, Values
 from nearfold.index.filters.tree import Filter
 from nearfold.index.kernels.bitmap import Bitmap
 from nearfold.index.limits import reserve_memory
@@ -22,23 +30,24 @@ from nearfold.index.retrieval.base import Ranking, Retriever
 from nearfold.index.retrieval.feedback import FeedbackRetriever
 from nearfold.index.storage.collection_store import CollectionStore
 from nearfold.index.storage.damage import require_sound, searchable
-from nearfold.index.storage.fetch import fetch_items
+from nearfold.index.storage.fetch import fetch_items, reply_sizes
 from nearfold.index.storage.item_table import in_steps
 from nearfold.index.storage.reads import Reads, TransactionNeededError
 from nearfold.index.storage.transaction import ReadTransaction
+from nearfold.index.text.bm25 import TermStats
+from nearfold.index.text.index import TextIndex
 from nearfold.index.values.options import Include, SearchOptions
 from nearfold.index.values.results import Hits, Items
+from nearfold.index.values.settings import Settings
 
 _STEP_BYTES = 8 << 20
-_SMALL_PAYLOADS_BYTES = 2 << 20  # Of a whole page.
+_T = TypeVar("_T")
 
 
 class LocalReader(Reader):
     """It opens its read transaction on first need, which a plain search seldom has."""
 
     _open: tuple[AbstractContextManager[ReadTransaction], ReadTransaction] | None = None
-    _listed: tuple[list[str], Slots, list[str] | None, object] | None = None
-    """The ids, slots and any payloads that `after` last found. A scroll goes on to get those."""
 
     def __init__(
         self,
@@ -69,16 +78,17 @@ class LocalReader(Reader):
         self, retriever: Retriever[Any], options: SearchOptions, include: Include, cut: bool = False
     ) -> tuple[Ranking, Items]:
         """The scored rows and their items. A shard leaves the `cut` to k to the coordinator."""
-        reads = (not self._open and self._store.read_optimistically()) or self.transaction
-        try:
+
+        def read(reads: Reads) -> tuple[Ranking, Items]:
             searcher, epoch = self.searcher(options, reads), reads.view.state.epoch
+            if retriever.uses_text:
+                searcher.text = self._text(reads)
             ranking = retriever.retrieve(searcher, options, self._sampler, epoch)
             if cut:
                 ranking = retriever.top_k([ranking], reads.rows.ids, options.k)
             return ranking, fetch_items(reads, ranking.slots, include)
-        except TransactionNeededError:
-            _ = self.transaction
-            return self.retrieve(retriever, options, include, cut)
+
+        return self._optimistically(read)
 
     def above(
         self,
@@ -89,7 +99,8 @@ class LocalReader(Reader):
     ) -> Iterator[Hits]:
         rows, allowed = self.transaction.rows, _allowed(self.transaction, options)
         require_sound(rows, allowed.slots)  # Any of them might be relevant.
-        for ranking in retriever.above(Searcher(rows, allowed, None), min_relevance):
+        text = self._text(self.transaction) if retriever.uses_text else None
+        for ranking in retriever.above(Searcher(rows, allowed, None, text=text), min_relevance):
             yield ranking.hits(fetch_items(self.transaction, ranking.slots, include))
 
     def answers(self, queries: Vectors, own: Sequence[str], options: SearchOptions) -> Answers:
@@ -103,39 +114,50 @@ class LocalReader(Reader):
         return Searcher(reads.rows, allowed, generation, self._sampler.effort_factor)
 
     def get(self, ids: Sequence[str], include: Include, where: Filter | None = None) -> Items:
-        if self._listed and self._listed[0][: len(ids)] == ids:
-            slots, payloads = self._listed[1][: len(ids)], self._listed[2]
-            if payloads is not None and self._listed[3] == (where, include):
-                rest = replace(include, payloads=False)
-                items = fetch_items(self.transaction, slots, rest, measured=False)
-                return replace(items, payloads=payloads[: len(ids)])
-        else:
-            slots = self.transaction.find(ids)
+        slots = self.transaction.find(ids)
         kept = slots >= 0 if where is None else self.transaction.matching(where).contains(slots)
         return fetch_items(self.transaction, slots[kept], include, measured=False)
 
     def count(self, where: Filter | None) -> int:
         return self.transaction.matching(where).count
 
-    def after(
-        self, last_id: str, where: Filter | None, include: Include, count: int
-    ) -> tuple[list[str], Ints]:
-        slots = self.transaction.after(last_id, self.transaction.matching(where), count)
-        ids, payloads = self.transaction.rows.ids.take(slots), None
-        if include.payloads and not include.fields:
-            with suppress(ReplyTooLargeError):  # To read small ones costs as much as to size them.
-                payloads = self.transaction.payloads_of(slots, _SMALL_PAYLOADS_BYTES)
-        self._listed = ids, slots, payloads, (where, include)
-        if payloads is None:
-            return ids, self._sizes(slots, include)
-        sizes = np.array([*map(len, map(str.encode, payloads))], np.int64)
-        reserve_memory(int(sizes.sum()))
-        return ids, sizes + self._sizes(slots, replace(include, payloads=False))
+    def page(self, request: PageRequest) -> Page:
+        return read_page(self.transaction, request)
+
+    def term_stats(self, texts: Sequence[str]) -> list[TermStats]:
+        index, stats = self._optimistically(self._text), []
+        for text in texts:
+            checkpoint()
+            stats.append(index.stats(text))
+        return stats
+
+    def tally(self, path: Path, where: Filter | None) -> Tally:
+        return self.transaction.column(Values(path)).tally(self.transaction.matching(where))
+
+    def values(self, path: Path, keys: Keys) -> dict[bytes, Scalar]:
+        slots = self.transaction.column(Values(path)).holders(keys, self.transaction.live)
+        wanted, found = set(keys.tolist()), {}
+        for _, payload in self.transaction.each_payload(np.unique(slots)):
+            held = {key_of(value).rstrip(b"\0"): value for value in scalars_at(payload, path)}
+            for key in wanted & held.keys():
+                found[key] = held[key]
+                reserve_memory(sys.getsizeof(held[key]))
+        return found
+
+    def field_counts(self) -> Counter[tuple[str, str]]:
+        shapes = self.transaction.column(Shapes()).tally(self.transaction.live)
+        examples, counts = self.transaction.each_payload(shapes.slots), Counter[tuple[str, str]]()
+        for (_, payload), count in zip(examples, shapes.counts.tolist(), strict=True):
+            counts.update(dict.fromkeys(shape_of(payload), count))
+        return counts
+
+    def settings(self) -> Settings:
+        return self._optimistically(lambda reads: reads.view.settings)
 
     def everything(self) -> Iterator[Items]:
         live, whole = self.transaction.rows.live.slots, Include(vectors=True)
         require_sound(self.transaction.rows, live)  # So that it fails at its start, if at all.
-        for slots in in_steps(live, self._sizes(live, whole), _STEP_BYTES):
+        for slots in in_steps(live, reply_sizes(self.transaction, live, whole), _STEP_BYTES):
             checkpoint()
             yield fetch_items(self.transaction, slots, whole)
 
@@ -150,10 +172,21 @@ class LocalReader(Reader):
     def calibration_queries(self) -> bytes:
         return self.transaction.part("queries")
 
-    def _sizes(self, slots: Slots, include: Include) -> Ints:
-        rows = self.transaction.rows
-        sizes: Ints = rows.ids.sizes(slots) + 8 + 4 * rows.vectors.shape[1] * include.vectors
-        return sizes + self.transaction.payload_sizes(slots) if include.payloads else sizes
+    def _optimistically(self, read: Callable[[Reads], _T]) -> _T:
+        """Reads without a transaction if it can, and otherwise starts again in one."""
+        if not self._open and (reads := self._store.read_optimistically()):
+            try:
+                return read(reads)
+            except TransactionNeededError:
+                pass
+        return read(self.transaction)
+
+    def _text(self, reads: Reads) -> TextIndex:
+        if (words := reads.words) is None:
+            raise InvalidInputError(
+                f'"{self.collection.name}" has no text_fields to search; name them with configure'
+            )
+        return reads.column(words)
 
 
 def _allowed(reads: Reads, options: SearchOptions) -> Bitmap:

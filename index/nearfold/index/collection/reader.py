@@ -6,20 +6,27 @@ values, never of slots, so that each of its calls can travel to a shard.
 
 import threading
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from nearfold.index.arrays import Ints, Vectors
+from nearfold.index.arrays import Vectors
 from nearfold.index.cancellation import wait_until
+from nearfold.index.collection.scrolling import Page, PageRequest
 from nearfold.index.feedback import SAMPLE_SIZE
 from nearfold.index.feedback.stats import CollectionStats
 from nearfold.index.fidelity.stages import Answers
+from nearfold.index.filters.column import Tally
+from nearfold.index.filters.keys import Scalar
+from nearfold.index.filters.paths import Path
+from nearfold.index.filters.postings import Keys
 from nearfold.index.filters.tree import Filter
 from nearfold.index.limits import MAX_DIM, MAX_REPLY_BYTES
 from nearfold.index.retrieval.base import Retriever
 from nearfold.index.retrieval.feedback import FeedbackRetriever
+from nearfold.index.text.bm25 import TermStats
 from nearfold.index.values.options import VECTORS_ONLY, Include, SearchOptions
 from nearfold.index.values.results import Hits, Items
 from nearfold.index.values.settings import Settings
@@ -34,7 +41,9 @@ class CollectionContext:
     """What a collection's readers share: its identity, its settings and its cached statistics."""
 
     def __init__(self, uid: str, name: str, settings: Settings) -> None:
-        self.uid, self.name, self.settings = uid, name, settings
+        self.uid, self.name = uid, name
+        self.settings = settings
+        """Only those that are `FIXED` are sure to be current. `Reader.settings` has them all."""
         self.cached_stats: tuple[int, int, CollectionStats] | None = None
         """With the `Reader.turnover` at which they were drawn."""
         self.stats_lock = threading.Lock()
@@ -66,7 +75,7 @@ class Reader(ABC):
 
     @abstractmethod
     def search(self, retriever: Retriever[Any], options: SearchOptions, include: Include) -> Hits:
-        """Each query's best k. `group_by` and `diversity` are left to `query.selection`."""
+        """Each query's best k. Offsets, groups and diversity are left to `query.selection`."""
 
     @abstractmethod
     def above(
@@ -90,10 +99,28 @@ class Reader(ABC):
     def count(self, where: Filter | None) -> int: ...
 
     @abstractmethod
-    def after(
-        self, last_id: str, where: Filter | None, include: Include, count: int
-    ) -> tuple[list[str], Ints]:
-        """The next matching ids in order, and the bytes that each item would take in a reply."""
+    def page(self, request: PageRequest) -> Page:
+        """The next page of a scroll."""
+
+    @abstractmethod
+    def term_stats(self, texts: Sequence[str]) -> list[TermStats]:
+        """The terms of each text, and their statistics in the collection's text fields."""
+
+    @abstractmethod
+    def tally(self, path: Path, where: Filter | None) -> Tally:
+        """The keys of a field's values, counted over the matching items."""
+
+    @abstractmethod
+    def values(self, path: Path, keys: Keys) -> dict[bytes, Scalar]:
+        """The value behind each of `keys` that an item has, by the key less its final zeros."""
+
+    @abstractmethod
+    def field_counts(self) -> Counter[tuple[str, str]]:
+        """How many payloads have each entry of `shape_of`."""
+
+    @abstractmethod
+    def settings(self) -> Settings:
+        """The settings as they are now."""
 
     @abstractmethod
     def everything(self) -> Iterator[Items]:

@@ -88,7 +88,7 @@ def write_snapshot(collection: BaseCollection) -> Iterator[bytes]:
             archive.writestr(f"{parts}.f32", items.vectors.tobytes())
             count, parts = count + len(items.ids), parts + 1
             yield from pipe.drain()
-        manifest = _Manifest(_FORMAT, collection.name, now, collection.settings, count, parts)
+        manifest = _Manifest(_FORMAT, collection.name, now, reader.settings(), count, parts)
         archive.writestr(_MANIFEST, msgspec.json.encode(manifest))
     yield from pipe.drain()
 

@@ -18,6 +18,10 @@ KEY_BYTES = 16
 _VALUE_BYTES = KEY_BYTES - 2  # As a hash: a billion strings collide with a chance of 1e-16.
 
 _NULL, _FALSE, _TRUE, _NUMBER, _INSTANT, _TEXT, _CONTAINER = (bytes([kind]) for kind in range(7))
+SCALARS: Span = _FALSE, _CONTAINER
+"""The keys of booleans, numbers and strings."""
+ORDERED: Span = _NUMBER, _TEXT
+"""The keys of numbers and dates."""
 
 _DOUBLE = struct.Struct(">d")
 _NUMBER_KEY = struct.Struct(">cQH5x")
@@ -54,7 +58,16 @@ def span_of(value: Scalar) -> Span:
     if isinstance(value, str) and (period := _period(value)):
         return _instant_key(period[0]), _instant_key(period[1])
     key = key_of(value)
-    return key, key[:-1] + b"\1"
+    return key, just_after(key)
+
+
+def just_after(key: bytes) -> bytes:
+    """A bound between `key` and the next."""
+    return key[:-1] + b"\1"
+
+
+def is_date(text: str) -> bool:
+    return _period(text) is not None
 
 
 def ordered_kind(key: bytes) -> Span | None:

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from nearfold.index.errors import InvalidInputError
-from nearfold.index.filters.keys import KEY_BYTES, Scalar, key_of
+from nearfold.index.filters.keys import KEY_BYTES, Scalar, is_date, key_of
 from nearfold.rules import MAX_PAYLOAD_DEPTH, quoted
 
 Path = tuple[str, ...]  # A field's name, split at its dots.
@@ -19,6 +19,8 @@ Member = tuple[dict[str, Any], str]  # An object of a decoded payload, and one o
 
 MAX_FIELD_LENGTH = 1024
 _MEMO_VALUES, _MEMO_BYTES = 1 << 14, 256  # Most fields repeat a few short values.
+
+_KINDS = {bool: "boolean", int: "number", float: "number", dict: "object", list: "list"}
 
 _split_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
@@ -91,6 +93,33 @@ def scalars_at(payload: str, path: Path) -> tuple[Scalar, ...]:
     """The strings, numbers and booleans at `path`."""
     values = _values(msgspec.json.decode(payload), path)
     return tuple(value for value in values if isinstance(value, str | int | float))
+
+
+def texts_at(payload: str, paths: Sequence[Path]) -> list[str]:
+    """The strings at `paths`, and the whole numbers there as their digits."""
+    root, texts = msgspec.json.decode(payload), []
+    for path in paths:
+        if len(path) == 1 and type(text := root.get(path[0])) is str:  # Twice as fast, and usual.
+            texts.append(text)
+        else:
+            texts += [str(value) for value in _values(root, path) if type(value) in (str, int)]
+    return texts
+
+
+def shape_of(payload: str) -> list[tuple[str, str]]:
+    """Each field of the payload with each kind of value in it, and with "" for any, sorted."""
+    shape, pending = set[tuple[str, str]](), [*msgspec.json.decode(payload).items()]
+    for field, value in pending:
+        if isinstance(value, str):
+            kind = "date" if is_date(value) else "string"
+        else:
+            kind = _KINDS.get(type(value), "null")
+        shape.update(((field, ""), (field, kind)))
+        if isinstance(value, list):
+            pending += [(field, element) for element in value]
+        elif isinstance(value, dict):
+            pending += [(f"{field}.{key}", member) for key, member in value.items()]
+    return sorted(shape)
 
 
 def _values(value: object, path: Path) -> Iterator[object]:

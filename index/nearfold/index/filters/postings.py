@@ -9,18 +9,22 @@ A slot that occurs twice in a run may cancel itself. Only lists cause that, so t
 slots that have several are noted, and set one by one.
 """
 
+import sys
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
-from nearfold.index.arrays import Ints, PackedBits, Slots
-from nearfold.index.filters.keys import KEY_BYTES
+from nearfold.index.arrays import Flags, Ints, PackedBits, Slots
+from nearfold.index.filters.keys import KEY_BYTES, Span
 from nearfold.index.jit import kernel
-from nearfold.index.kernels.bitmap import Bitmap, Words, zero_words
+from nearfold.index.kernels.bitmap import Bitmap, Words, is_set, zero_words
 
-Keys = NDArray[np.bytes_]
+Keys = NDArray[Any]  # Of `KEY_TYPE`, or else `bytes` objects of any length.
 KEY_TYPE = np.dtype(f"S{KEY_BYTES}")
 
 _PREFIXES = 64  # Correcting the ends of a run then costs about as much as reading two bitmaps.
+_NO_FLAGS = np.empty(0, np.bool_)
 
 
 class Postings:
@@ -40,31 +44,48 @@ class Postings:
 
         arrays = keys, slots, self.present.bitmap, self._prefixes, self._repeated
         self.nbytes = sum(array.nbytes for array in arrays)
-
-    @staticmethod
-    def empty() -> "Postings":
-        return Postings(np.empty(0, KEY_TYPE), np.empty(0, np.int64), 0)
+        if keys.dtype.hasobject:
+            self.nbytes += sum(map(sys.getsizeof, keys))
 
     def __len__(self) -> int:
         return len(self.slots)
 
     def mark(self, words: Words, spans: Keys) -> None:
         """Sets the bit of each slot that has a key in any of `spans`, shaped (n, 2)."""
-        runs = self.keys.searchsorted(spans)
-        keys = _halves(self.keys)
-        _mark_runs(words, runs, keys, self.slots, self._step, self._prefixes, self._repeated)
+        runs, varied = self.keys.searchsorted(spans), _NO_FLAGS
+        if len(self._repeated):
+            first, last = self.keys.take(runs - np.array([0, 1]), mode="clip").T
+            varied = first != last
+        _mark_runs(words, runs, varied, self.slots, self._step, self._prefixes, self._repeated)
 
     def replaced(self, stale: Bitmap, keys: Keys, slots: Slots) -> "Postings":
         """Drops the postings of `stale` slots, and adds new ones, given in key order."""
-        places = self.keys.searchsorted(keys, side="right")
-        merged_keys, merged_slots = _merge(
-            _halves(self.keys), self.slots, stale.bitmap, places, _halves(keys), slots
-        )
-        return Postings(merged_keys.view(KEY_TYPE), merged_slots, stale.length)
+        kept = ~stale.contains(self.slots)
+        old_keys, old_slots = self.keys[kept], self.slots[kept]
+        places = old_keys.searchsorted(keys, side="right")
+        merged = np.insert(old_keys, places, keys), np.insert(old_slots, places, slots)
+        return Postings(*merged, stale.length)
+
+    def tally(self, among: Bitmap) -> tuple[Keys, Ints, Slots]:
+        """The distinct keys of the slots in `among`, their counts, and a slot that has each."""
+        positions, counts = _tally(_halves(self.keys), self.slots, among.bitmap)
+        return self.keys[positions], counts, self.slots[positions]
+
+    def holders(self, keys: Keys, among: Bitmap) -> Slots:
+        """A slot of `among` for each of `keys` that one has."""
+        runs = self.keys.searchsorted(keys), self.keys.searchsorted(keys, side="right")
+        return _holders(self.slots, among.bitmap, *runs)
+
+    def leading(self, span: Span, among: Bitmap, count: int, reverse: bool) -> tuple[Keys, Slots]:
+        """The first posting in `span` of each of the first `count` slots, and of their ties."""
+        start, stop = self.keys.searchsorted(span).tolist()
+        walk = (stop - 1, start - 1, -1) if reverse else (start, stop, 1)
+        positions = _leading(_halves(self.keys), self.slots, among.bitmap.copy(), count, *walk)
+        return self.keys[positions], self.slots[positions]
 
 
 def _halves(keys: Keys) -> Words:
-    """Two words a key, which a kernel can copy and test for equality, but not order."""
+    """Two words a key, which a kernel can test for equality, but not order."""
     return keys.view(np.uint64)
 
 
@@ -87,11 +108,18 @@ def _prefix_bitmaps(slots: Slots, step: int, running: Words) -> Words:
 
 @kernel
 def _mark_runs(
-    words: Words, runs: Ints, keys: Words, slots: Slots, step: int, prefixes: Words, repeated: Ints
+    words: Words,
+    runs: Ints,
+    varied: Flags,
+    slots: Slots,
+    step: int,
+    prefixes: Words,
+    repeated: Ints,
 ) -> None:
     """Sets in `words` the bit of each slot in `runs` (r, 2), each a start and stop of postings.
 
-    For n postings, `keys` is (2n,) and `slots` (n,). The rest are the arrays of `Postings`.
+    `varied` says which runs have several keys, or is empty if no slot has. The rest are the arrays
+    of `Postings`.
     """
     for run in range(len(runs)):
         start, stop = runs[run, 0], runs[run, 1]
@@ -107,7 +135,7 @@ def _mark_runs(
         for word in range(len(odd)):
             words[word] |= odd[word] ^ prefixes[low, word] ^ prefixes[high, word]
 
-        if keys[2 * start] != keys[2 * stop - 2] or keys[2 * start + 1] != keys[2 * stop - 1]:
+        if len(varied) and varied[run]:
             for position in repeated[
                 np.searchsorted(repeated, start) : np.searchsorted(repeated, stop)
             ]:
@@ -115,27 +143,48 @@ def _mark_runs(
 
 
 @kernel
-def _merge(
-    keys: Words, slots: Slots, stale: PackedBits, places: Ints, new_keys: Words, new_slots: Slots
-) -> tuple[Words, Slots]:
-    """Merges n old postings and m new ones, whose keys are (2n,) and (2m,), without the `stale`.
+def _differ(keys: Words, one: int, other: int) -> bool:
+    return bool(keys[2 * one] != keys[2 * other] or keys[2 * one + 1] != keys[2 * other + 1])
 
-    New posting i goes before old posting `places[i]`.
-    """
-    out_keys = np.empty(len(keys) + len(new_keys), np.uint64)
-    out_slots = np.empty(len(slots) + len(new_slots), np.int64)
-    old = size = 0
-    for new in range(len(new_slots) + 1):
-        place = places[new] if new < len(new_slots) else len(slots)
-        while old < place:
-            slot = slots[old]
-            if not (stale[slot >> 3] >> (slot & 7)) & 1:
-                out_keys[2 * size], out_keys[2 * size + 1] = keys[2 * old], keys[2 * old + 1]
-                out_slots[size] = slot
+
+@kernel
+def _tally(keys: Words, slots: Slots, among: PackedBits) -> tuple[Ints, Ints]:
+    """The first posting of each key among those of `among`, and how many of them have that key."""
+    positions, counts, size = np.empty(len(slots), np.int64), np.zeros(len(slots), np.int64), 0
+    for at in range(len(slots)):
+        if is_set(among, slots[at]):
+            if not size or _differ(keys, at, positions[size - 1]):
+                positions[size] = at
                 size += 1
-            old += 1
-        if new < len(new_slots):
-            out_keys[2 * size], out_keys[2 * size + 1] = new_keys[2 * new], new_keys[2 * new + 1]
-            out_slots[size] = new_slots[new]
+            counts[size - 1] += 1
+    return positions[:size].copy(), counts[:size].copy()
+
+
+@kernel
+def _holders(slots: Slots, among: PackedBits, starts: Ints, stops: Ints) -> Slots:
+    """The first slot of `among` in each run of postings that has one."""
+    found, size = np.empty(len(starts), np.int64), 0
+    for run in range(len(starts)):
+        for slot in slots[starts[run] : stops[run]]:
+            if is_set(among, slot):
+                found[size] = slot
+                size += 1
+                break
+    return found[:size]
+
+
+@kernel
+def _leading(
+    keys: Words, slots: Slots, unseen: PackedBits, count: int, start: int, stop: int, step: int
+) -> Ints:
+    """The kernel of `Postings.leading`. It clears the bits of the slots that it finds."""
+    positions, size = np.empty(abs(stop - start), np.int64), 0
+    for at in range(start, stop, step):
+        if size >= count and _differ(keys, at, positions[size - 1]):
+            break
+        slot = slots[at]
+        if is_set(unseen, slot):
+            unseen[slot >> 3] ^= 1 << (slot & 7)
+            positions[size] = at
             size += 1
-    return out_keys[: 2 * size], out_slots[:size]
+    return positions[:size].copy()

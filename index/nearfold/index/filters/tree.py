@@ -1,4 +1,4 @@
-"""A filter as a tree: conditions on fields, combined by `And`, `Or` and `Not`.
+"""A filter as a tree: conditions on fields or on ids, combined by `And`, `Or` and `Not`.
 
 An operator is one subclass of `Condition`. It checks its operands when it is made, and evaluates
 itself on its field's column. Sessions store it as the list `[tag, *fields]`.
@@ -8,18 +8,21 @@ import math
 import operator
 import reprlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 from functools import reduce
 from typing import Any, ClassVar, NamedTuple
 
 from nearfold.index.errors import InvalidInputError
-from nearfold.index.filters.column import Column
+from nearfold.index.filters.cache import Columns
 from nearfold.index.filters.keys import Scalar, Span, ordered_kind, span_of
 from nearfold.index.filters.paths import Path
+from nearfold.index.filters.specs import MAX_PREFIX_LENGTH, Strings, Values, Words
 from nearfold.index.kernels.bitmap import Bitmap
+from nearfold.index.limits import MAX_TEXT_LENGTH
+from nearfold.index.text.analysis import NO_STEMS, analyzer
 
-Columns = Callable[[Path], Column]  # Gives the column of any field, all as of one commit.
+MAX_WORDS = 1024
 
 
 class Filter(ABC):
@@ -33,7 +36,7 @@ class Filter(ABC):
 
     def to_stored(self) -> list[Any]:
         """The filter as nested lists of plain values, each beginning with its node's tag."""
-        if isinstance(self, Condition):
+        if isinstance(self, Condition | HasId):
             return [self.tag, *(getattr(self, each.name) for each in fields(self) if each.init)]
         assert isinstance(self, _Combination | Not)
         parts = [self.filter] if isinstance(self, Not) else self.filters
@@ -43,7 +46,8 @@ class Filter(ABC):
     def from_stored(stored: list[Any]) -> "Filter":
         """The inverse of `to_stored`. Raises `ValueError` for an unknown tag."""
         tag, *operands = stored
-        if kind := {kind.tag: kind for kind in Condition.__subclasses__()}.get(tag):
+        leaves: list[type[Filter]] = [*Condition.__subclasses__(), HasId]
+        if kind := {kind.tag: kind for kind in leaves}.get(tag):
             values: list[Any] = [tuple(x) if isinstance(x, list) else x for x in operands]
             return kind(*values)
         if tag not in (And.tag, Or.tag, Not.tag):
@@ -88,7 +92,7 @@ class In(Condition):
         return None in self.values
 
     def evaluate(self, columns: Columns) -> Bitmap:
-        found = columns(self.path).select(self.spans)
+        found = columns[Values(self.path)].select(self.spans)
         return found | Not(Exists(self.path)).evaluate(columns) if self.matches_missing else found
 
 
@@ -132,7 +136,7 @@ class Range(Condition):
         object.__setattr__(self, "span", (max([first, *starts]), min([last, *stops])))
 
     def evaluate(self, columns: Columns) -> Bitmap:
-        return columns(self.path).select([self.span])
+        return columns[Values(self.path)].select([self.span])
 
 
 class Exists(Condition):
@@ -141,7 +145,53 @@ class Exists(Condition):
     tag = "exists"
 
     def evaluate(self, columns: Columns) -> Bitmap:
-        return columns(self.path).present()
+        return columns[Values(self.path)].present()
+
+
+@dataclass(frozen=True)
+class HasWords(Condition):
+    """The field's strings hold every word of `text`, as the collection's language analyses it."""
+
+    tag = "text"
+    text: str
+
+    def __post_init__(self) -> None:
+        if len(self.text) > MAX_TEXT_LENGTH or len(self.text.split()) > MAX_WORDS:
+            raise self._invalid(f"has over {MAX_WORDS} words or {MAX_TEXT_LENGTH} characters")
+        if not analyzer(NO_STEMS).packed(self.text):
+            raise self._invalid(f"looks for {reprlib.repr(self.text)}, which has no word in it")
+
+    def evaluate(self, columns: Columns) -> Bitmap:
+        return columns[Words((self.path,), columns.source.language)].holding(self.text)
+
+
+@dataclass(frozen=True)
+class Prefix(Condition):
+    """One of the field's strings begins with `prefix`."""
+
+    tag = "prefix"
+    prefix: str
+
+    def __post_init__(self) -> None:
+        if (length := len(self.prefix)) > MAX_PREFIX_LENGTH:
+            raise self._invalid(
+                f"has a prefix of {length} characters; the limit is {MAX_PREFIX_LENGTH}"
+            )
+
+    def evaluate(self, columns: Columns) -> Bitmap:
+        start = self.prefix.encode()
+        return columns[Strings(self.path)].select([(start, start + b"\xff")])  # Not in UTF-8.
+
+
+@dataclass(frozen=True)
+class HasId(Filter):
+    """The item's id is one of `ids`."""
+
+    tag = "id"
+    ids: tuple[str, ...]
+
+    def evaluate(self, columns: Columns) -> Bitmap:
+        return Bitmap.of(columns.source.find(self.ids), columns.source.length)
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,9 @@ from nearfold.index.storage.schema import read_part, read_state, write_part
 
 
 def await_projection(store: CollectionStore) -> None:
-    """Makes the collection wait to be given a projection, and never fit its own."""
+    """Makes the collection wait to be given a projection, and forget any that it had."""
     with store.write() as commit:
+        write_part(commit.connection, "projection", b"")
         commit.state = replace(commit.state, given_projection=0)
 
 

@@ -19,6 +19,7 @@ from nearfold.index.candidates.training.build import (
 from nearfold.index.errors import DamagedError, DiskError
 from nearfold.index.kernels.rows import Rows
 from nearfold.index.maintenance.shared_projection import given_projection
+from nearfold.index.maintenance.text import saved_anew
 from nearfold.index.storage.collection_store import CollectionStore
 from nearfold.index.storage.compaction import Compaction
 from nearfold.index.storage.damage import sound_rows
@@ -26,6 +27,7 @@ from nearfold.index.storage.disk.files import OpenFilesError
 from nearfold.index.storage.disk.wal import LogFullError
 from nearfold.index.storage.integrity import StoredRows
 from nearfold.index.storage.schema import GenerationMeta, State, read_part
+from nearfold.index.storage.text_file import text_path
 from nearfold.index.storage.vector_file import vector_path
 from nearfold.index.storage.view import View
 
@@ -38,7 +40,7 @@ _log = logging.getLogger(__name__)
 def run_build(store: CollectionStore, view: View, progress: Progress) -> None:
     """Trains a new generation."""
     store.reserve.keep()
-    meta = _fit(store, view.rows, view.state, _fitted_length(view.state), progress)
+    meta = _fit(store, view.rows, view, _fitted_length(view.state), progress)
     with store.write() as commit:
         commit.state = _refitted(commit.state, view.state, meta)
 
@@ -65,27 +67,43 @@ def run_fold(store: CollectionStore, view: View, progress: Progress) -> None:
 
 
 def run_compaction(store: CollectionStore, view: View, progress: Progress) -> None:
-    """Rewrites the vector file without its dead rows, and fits a generation to the new one."""
+    """Rewrites the vector file without its dead rows, and indexes the new one.
+
+    If a purge was asked for, it also rewrites the database, and only then answers the request.
+    """
     compaction = Compaction.of(store, view)
     rows, meta = compaction.rows(), None
     if can_index(rows.live.count, view.state):
         since = int(np.searchsorted(view.rows.live.slots, _fitted_length(view.state)))
-        meta = _fit(store, rows, view.state, since, progress)
+        meta = _fit(store, rows, view, since, progress)
+    text = saved_anew(store, view.rows.live)
     compaction.copy_newer(store.view())  # Leaves little to copy under the lock.
     with store.write(freeing=True) as commit:
         compaction.publish(commit, store.view())
-        commit.state = _refitted(commit.state, view.state, meta)
-    remove_strays(store)
-    store.sqlite.shrink()
+        commit.state = replace(_refitted(commit.state, view.state, meta), text=text)
+        if view.state.awaits_purge:
+            commit.state = replace(commit.state, builds_done=view.state.builds_done)
+    is_clean = remove_strays(store)
+    if not view.state.awaits_purge:
+        store.sqlite.shrink()
+        return
+    if not is_clean:
+        raise DiskError("the files that it replaced cannot be removed yet")
+    store.sqlite.purge()
+    with store.write(freeing=True) as commit:
+        commit.state = answered(commit.state, view.state)
 
 
-def remove_strays(store: CollectionStore) -> None:
-    """Removes the files of earlier generations and epochs, and of tasks that did not finish."""
+def remove_strays(store: CollectionStore) -> bool:
+    """Removes the files that were replaced, or left by unfinished tasks. False if it cannot yet."""
     folder, state = store.folder, store.view().state
     current = {vector_path(folder, state.epoch)}
     if state.generation:
         current.add(generation_path(folder, state.generation.number))
-    strays = {*folder.glob("vectors-*"), *folder.glob("generation-*")} - current
+    if state.text:
+        current.add(text_path(folder, state.text))
+    kinds = "vectors-*", "generation-*", "text-*"
+    strays = {path for kind in kinds for path in folder.glob(kind)} - current
     if strays:
         # A commit makes `state` final. Until then, recovery could undo one that a killed
         # process never synced, or bring back one that it never announced.
@@ -93,11 +111,12 @@ def remove_strays(store: CollectionStore) -> None:
             with store.write(freeing=True):
                 pass
         except (LogFullError, OpenFilesError):
-            return
+            return False
         except DiskError:  # Removing them may be the only way to make room.
             pass
     for path in strays:
         path.unlink(missing_ok=True)
+    return True
 
 
 def can_index(count: int, state: State) -> bool:
@@ -126,12 +145,12 @@ def _fitted_length(state: State) -> int:
 
 
 def _fit(
-    store: CollectionStore, rows: StoredRows, state: State, since: int, progress: Progress
+    store: CollectionStore, rows: StoredRows, view: View, since: int, progress: Progress
 ) -> GenerationMeta:
     version, projection = given_projection(store) or (None, None)
     rows = sound_rows(rows)
-    generation = build(rows, store.settings, _queries(store), progress, projection, since)
-    meta = _save(store, generation, rows, state)
+    generation = build(rows, view.settings, _queries(store), progress, projection, since)
+    meta = _save(store, generation, rows, view.state)
     return replace(meta, projection_version=version) if version else meta
 
 

@@ -46,6 +46,7 @@ class ShardedCollection(BaseCollection):
             )
         activities = (info.activity for info in each)
         return Info(
+            settings=each[0].settings,
             count=sum(info.count for info in each),
             unindexed=sum(info.unindexed for info in each),
             deleted=sum(info.deleted for info in each),
@@ -60,6 +61,15 @@ class ShardedCollection(BaseCollection):
 
     def build(self, queries: GivenVectors = ()) -> None:
         self._fitter_first(requests.AskForBuild(queries))
+
+    def compact(self) -> None:
+        """A projection may hold vectors, so the others drop the old one if they get no new one."""
+        others = self.shards.numbers[_FITTER + 1 :]
+        self._build_on([_FITTER], requests.AskForPurge())
+        if not self.shards.one(_FITTER, requests.HasIndex()):
+            self.shards.run(dict.fromkeys(others, requests.ForgetProjection()))
+        self.share_projection()
+        self._build_on(others, requests.AskForPurge())
 
     def ensure_index(self) -> None:
         self._fitter_first(requests.AskForMissingIndex())

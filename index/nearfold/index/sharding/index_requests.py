@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from nearfold.index.arrays import Vectors
 from nearfold.index.collection.base import Info
-from nearfold.index.maintenance.shared_projection import give_projection
+from nearfold.index.maintenance.shared_projection import await_projection, give_projection
 from nearfold.index.projection.base import Projection
 from nearfold.index.sharding.transport import LONG, Request, Shard
 from nearfold.index.values.validation import GivenVectors
@@ -31,6 +31,16 @@ class AskForBuild(Request[int | None]):
 
     def run(self, shard: Shard) -> int | None:
         return shard.collection.ask_for_build(self.queries)
+
+
+@dataclass(frozen=True)
+class AskForPurge(Request[int | None]):
+    """Gets the number of a build that leaves no deleted data in the shard's files."""
+
+    policy = LONG
+
+    def run(self, shard: Shard) -> int | None:
+        return shard.collection.ask_for_build(purge=True)
 
 
 @dataclass(frozen=True)
@@ -88,3 +98,9 @@ class GiveProjection(Request[None]):
 
     def run(self, shard: Shard) -> None:
         give_projection(shard.collection.store, self.version, self.projection)
+
+
+@dataclass(frozen=True)
+class ForgetProjection(Request[None]):
+    def run(self, shard: Shard) -> None:
+        await_projection(shard.collection.store)

@@ -1,19 +1,29 @@
 """The requests that read a shard. Each calls the method of `Reader` that it is named after."""
 
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from nearfold.index.arrays import Ints, Vectors
+from nearfold.index.collection.listing import list_page
 from nearfold.index.collection.local_reader import LocalReader
+from nearfold.index.collection.scrolling import PageRequest
 from nearfold.index.fidelity.stages import Answers
+from nearfold.index.filters.column import Tally
+from nearfold.index.filters.keys import Scalar
+from nearfold.index.filters.ordering import Position
+from nearfold.index.filters.paths import Path
+from nearfold.index.filters.postings import Keys
 from nearfold.index.filters.tree import Filter
 from nearfold.index.retrieval.base import Ranking, Retriever
 from nearfold.index.retrieval.feedback import FeedbackRetriever
 from nearfold.index.sharding.transport import LONG, Request, Shard, T
+from nearfold.index.text.bm25 import TermStats
 from nearfold.index.values.options import Include, SearchOptions
 from nearfold.index.values.results import Hits, Items
+from nearfold.index.values.settings import Settings
 
 
 class Read(Request[T]):
@@ -89,14 +99,49 @@ class Count(Read[int]):
 
 
 @dataclass(frozen=True)
-class After(Read[tuple[list[str], Ints]]):
-    last_id: str
-    where: Filter | None
-    include: Include
-    count: int
+class ListPage(Read[tuple[list[Position], Ints]]):
+    request: PageRequest
 
-    def read(self, reader: LocalReader) -> tuple[list[str], Ints]:
-        return reader.after(self.last_id, self.where, self.include, self.count)
+    def read(self, reader: LocalReader) -> tuple[list[Position], Ints]:
+        return list_page(reader.transaction, self.request)
+
+
+@dataclass(frozen=True)
+class GetTermStats(Read[list[TermStats]]):
+    texts: Sequence[str]
+
+    def read(self, reader: LocalReader) -> list[TermStats]:
+        return reader.term_stats(self.texts)
+
+
+@dataclass(frozen=True)
+class GetTally(Read[Tally]):
+    path: Path
+    where: Filter | None
+
+    def read(self, reader: LocalReader) -> Tally:
+        return reader.tally(self.path, self.where)
+
+
+@dataclass(frozen=True)
+class GetValues(Read[dict[bytes, Scalar]]):
+    path: Path
+    keys: Keys
+
+    def read(self, reader: LocalReader) -> dict[bytes, Scalar]:
+        return reader.values(self.path, self.keys)
+
+
+@dataclass(frozen=True)
+class FieldCounts(Read[Counter[tuple[str, str]]]):
+    def read(self, reader: LocalReader) -> Counter[tuple[str, str]]:
+        return reader.field_counts()
+
+
+@dataclass(frozen=True)
+class GetSettings(Read[Settings]):
+    def read(self, reader: LocalReader) -> Settings:
+        return reader.settings()
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The reader of a sharded collection: it asks every shard, and merges the answers."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -7,18 +8,25 @@ from typing import Any
 
 import numpy as np
 
-from nearfold.index.arrays import Ints, Vectors
+from nearfold.index.arrays import Vectors
 from nearfold.index.collection.reader import CollectionContext, Reader
+from nearfold.index.collection.scrolling import Page, PageRequest
 from nearfold.index.errors import UnavailableError
 from nearfold.index.fidelity.stages import Answers, Found
+from nearfold.index.filters.column import Tally
+from nearfold.index.filters.keys import Scalar
+from nearfold.index.filters.paths import Path
+from nearfold.index.filters.postings import Keys
 from nearfold.index.filters.tree import Filter
 from nearfold.index.kernels.ids import Ids
 from nearfold.index.retrieval.base import Ranking, Retriever
 from nearfold.index.retrieval.feedback import FeedbackRetriever
 from nearfold.index.sharding import read_requests as requests
 from nearfold.index.sharding.transport import Request, T, Transport, results
+from nearfold.index.text.bm25 import TermStats
 from nearfold.index.values.options import Include, SearchOptions
 from nearfold.index.values.results import Hits, Items
+from nearfold.index.values.settings import Settings
 
 
 class ShardedReader(Reader):
@@ -75,12 +83,34 @@ class ShardedReader(Reader):
     def count(self, where: Filter | None) -> int:
         return sum(self._gather(requests.Count(where)))
 
-    def after(
-        self, last_id: str, where: Filter | None, include: Include, count: int
-    ) -> tuple[list[str], Ints]:
-        answers = self._gather(requests.After(last_id, where, include, count))
-        first = sorted(chain(*(zip(ids, sizes, strict=True) for ids, sizes in answers)))[:count]
-        return [item for item, _ in first], np.array([size for _, size in first], np.int64)
+    def page(self, request: PageRequest) -> Page:
+        answers = self._gather(requests.ListPage(request))
+        listed = sorted(chain(*(zip(*answer, strict=True) for answer in answers)))
+        count = request.fitting(np.array([size for _, size in listed], np.int64))
+        positions = [position for position, _ in listed[:count]]
+        items = self.get([position.id for position in positions], request.include, request.where)
+        first, last = (positions[0], positions[-1]) if count else (None, None)
+        return Page(items, first, last if count < len(listed) else None)
+
+    def term_stats(self, texts: Sequence[str]) -> list[TermStats]:
+        by_text = [*zip(*self._gather(requests.GetTermStats(texts)), strict=True)]
+        if any(len({each.tokens.tobytes() for each in shards}) > 1 for shards in by_text):
+            raise UnavailableError(
+                "its shards differ in language; repeat any configure that failed"
+            )
+        return [*map(TermStats.summed, by_text)]
+
+    def tally(self, path: Path, where: Filter | None) -> Tally:
+        return Tally.summed(self._gather(requests.GetTally(path, where)))
+
+    def values(self, path: Path, keys: Keys) -> dict[bytes, Scalar]:
+        return dict(chain(*(each.items() for each in self._gather(requests.GetValues(path, keys)))))
+
+    def field_counts(self) -> Counter[tuple[str, str]]:
+        return sum(self._gather(requests.FieldCounts()), Counter())
+
+    def settings(self) -> Settings:
+        return self._gather(requests.GetSettings())[0]
 
     def everything(self) -> Iterator[Items]:
         return self._stream(requests.Everything())

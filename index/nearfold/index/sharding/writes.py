@@ -23,7 +23,7 @@ from nearfold.index.sharding.transport import UNCANCELLABLE, Request, Shard, Tra
 from nearfold.index.sharding.write_queue import WriteQueue
 from nearfold.index.storage import writes
 from nearfold.index.storage.fencing import fence_alone
-from nearfold.index.values.writes import Delete, Write, Writer, is_conditional
+from nearfold.index.values.writes import ById, Write, Writer, is_conditional
 
 _POLL_SECONDS = 0.05
 _REFUSALS = (AlreadyExistsError, FencedError, InvalidInputError, NotFoundError)
@@ -33,9 +33,8 @@ _queue = WriteQueue()
 
 def apply(shards: Transport, write: Write, writer: Writer | None) -> int:
     """See `writes.apply`. If a shard is down from the start, nothing is written."""
-    if isinstance(write, Delete) and write.where is not None:
-        parts: dict[int, Write] = dict.fromkeys(shards.numbers, write)
-    else:
+    parts: dict[int, Write] = dict.fromkeys(shards.numbers, write)
+    if isinstance(write, ById):
         parts = {number: write.take(rows) for number, rows in shards.holding(write.ids).items()}
     found: dict[int, int] = {}
     try:

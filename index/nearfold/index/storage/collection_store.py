@@ -54,12 +54,16 @@ class CollectionStore:
         with ExitStack() as on_failure:
             on_failure.callback(self.sqlite.close)
             with self.sqlite.connection() as connection:
-                settings = schema.read_part(connection, "settings")
-            self.settings = schema.SETTINGS.decode(settings, self.sqlite.label)
-            migrate(self.sqlite, self.settings.dim)
+                dim = schema.read_settings(connection, self.sqlite.label).dim
+            migrate(self.sqlite, dim)
             with self.sqlite.connection() as connection:
                 self._view = self._begin_newest(connection, None)
             on_failure.pop_all()
+
+    @property
+    def settings(self) -> Settings:
+        """As of the last read. For the newest of those that can change, ask a new `view`."""
+        return self._view.settings
 
     @staticmethod
     def create(folder: Path, name: str, settings: Settings, reserve: DiskReserve) -> None:
@@ -154,7 +158,7 @@ class CollectionStore:
             path = vector_path(self.folder, state.epoch)
             try:
                 if known is None or known.state.epoch != state.epoch:
-                    view = View.read(connection, self.sqlite, self.settings)
+                    view = View.read(connection, self.sqlite)
                 else:
                     view = known if known.seq == seq else known.advanced(connection)
             except FileNotFoundError:

@@ -59,14 +59,14 @@ class Compaction:
         self._copy(view, np.arange(self._length + live.length - live.count, view.state.length))
 
     def publish(self, commit: Commit, view: View) -> None:
-        """Switches the store to the new file, with no generation. `view` is the commit's base."""
+        """Switches the store to the new file, with no index. `view` is the commit's base."""
         self.copy_newer(view)
         source, slot_map = self._source, self._slot_map()
         write_serials(commit.connection, "kept", slot_map.kept)
         commit.connection.execute("DELETE FROM checksums")
         write_checksums(commit.connection, 0, self._checksums(view))
         commit.connection.execute("DELETE FROM changes WHERE seq <= ?", (source.seq,))
-        state = replace(commit.state, epoch=source.state.epoch + 1, generation=None)
+        state = replace(commit.state, epoch=source.state.epoch + 1, generation=None, text=None)
         commit.state = replace(state, length=self._length, dropped=slot_map.dropped)
 
     def _slot_map(self) -> SlotMap:

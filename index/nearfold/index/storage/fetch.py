@@ -1,6 +1,6 @@
 """Reads the items of a reply, within the limits on its size and on memory."""
 
-from nearfold.index.arrays import Slots
+from nearfold.index.arrays import Ints, Slots
 from nearfold.index.errors import ReplyTooLargeError
 from nearfold.index.filters.paths import with_fields
 from nearfold.index.limits import MAX_REPLY_BYTES, reserve_memory
@@ -30,6 +30,13 @@ def fetch_items(reads: Reads, slots: Slots, include: Include, *, measured: bool 
     elif include.payloads:
         payloads = _payloads(reads, slots)
     return Items(ids, payloads, vectors)
+
+
+def reply_sizes(reads: Reads, slots: Slots, include: Include) -> Ints:
+    """About how many bytes each item takes in a reply."""
+    rows = reads.rows
+    sizes: Ints = rows.ids.sizes(slots) + 8 + 4 * rows.vectors.shape[1] * include.vectors
+    return sizes + reads.payload_sizes(slots) if include.payloads else sizes
 
 
 def _ids(rows: StoredRows, slots: Slots, *, checked: bool = True) -> list[str]:

@@ -66,6 +66,16 @@ class GenerationMeta:
 
 
 @dataclass(frozen=True, kw_only=True)
+class TextMeta:
+    """The metadata of the saved text index."""
+
+    seq: int  # The commit that it is of,
+    length: int  # and the number of slots then.
+    signature: int  # A hash of its fields, its language and the analyzer's version.
+    checksum: int  # Its file's CRC-32.
+
+
+@dataclass(frozen=True, kw_only=True)
 class State:
     """The counters of a collection, which every commit stores anew."""
 
@@ -83,6 +93,13 @@ class State:
     failed_effort: float = 0.0  # and the highest at which it has seen recall fall short.
     given_projection: int | None = None
     """In a shard that fits none, the version of the projection that it was given; 0 until then."""
+    text: TextMeta | None = None
+    configured: int = 0  # Rises whenever the part "settings" changes.
+    purge_at: int = 0  # The last build request that asked for every deleted byte to be removed.
+
+    @property
+    def awaits_purge(self) -> bool:
+        return self.purge_at > self.builds_done
 
     @property
     def has_newer_projection(self) -> bool:
@@ -101,6 +118,10 @@ def read_state(connection: apsw.Connection) -> tuple[int, State]:
 
 def write_state(connection: apsw.Connection, state: State) -> None:
     connection.execute("UPDATE state SET state = ?", (STATE.encode(state).decode(),))
+
+
+def read_settings(connection: apsw.Connection, label: str) -> Settings:
+    return SETTINGS.decode(read_part(connection, "settings"), label)
 
 
 def read_part(connection: apsw.Connection, name: str) -> bytes:

@@ -20,14 +20,17 @@ import apsw
 import numpy as np
 
 from nearfold.index.arrays import Ints, Slots
-from nearfold.index.cancellation import checkpoint
-from nearfold.index.filters.cache import PinnedColumns
+from nearfold.index.cancellation import before_slow_step, checkpoint
+from nearfold.index.filters.cache import Pinned
 from nearfold.index.kernels.bitmap import Bitmap
+from nearfold.index.kernels.topk import best
 from nearfold.index.storage import item_table
 from nearfold.index.storage.disk.sqlite import Sqlite
 from nearfold.index.storage.reads import Reads
 from nearfold.index.storage.schema import read_part, read_state
+from nearfold.index.storage.text_file import load_text
 from nearfold.index.storage.view import View
+from nearfold.index.text.index import TextIndex
 
 _RENEWAL_SECONDS = 0.025  # A writer's checkpoint waits for up to two renewals.
 _SECONDS_PER_CHANGE = 2e-6  # About what an undo log takes to compare one item.
@@ -44,10 +47,10 @@ class ReadTransaction(Reads):
     """Reads as of the view's commit. It takes over a borrowed connection that is on that commit."""
 
     def __init__(
-        self, sqlite: Sqlite, connection: apsw.Connection, view: View, columns: PinnedColumns
+        self, sqlite: Sqlite, connection: apsw.Connection, view: View, pinned: Pinned
     ) -> None:
-        super().__init__(view, columns)
-        self._sqlite, self._connection = sqlite, connection
+        super().__init__(sqlite, view, pinned)
+        self._connection = connection
         self._position = view.seq, view.state.epoch  # The commit that the connection is on.
         self._undo: _UndoLog | None = None
         self._opened_at = self._renew_at = time.monotonic()
@@ -66,15 +69,11 @@ class ReadTransaction(Reads):
         with self._lock:
             return read_part(self._connection, name)
 
-    def find(self, ids: Sequence[str]) -> Slots:
-        with self._lock:
-            slots = item_table.find(self._connection, ids)
-            if self._undo:
-                slots[slots >= self._serials.stop] = -1
-                slots = np.maximum(slots, item_table.find(self._undo.table, ids))
-        stored = slots >= 0
-        slots[stored] = self.view.slot_map.slots(slots[stored])
-        return slots
+    def saved_text(self, after: int) -> TextIndex | None:
+        if not (self.words and (meta := self.view.state.text) and meta.seq > after):
+            return None
+        before_slow_step()
+        return load_text(self._sqlite.path.parent, self.words, meta)
 
     def payloads(self, since: int | None = None, start: int = 0) -> Iterator[tuple[int, str]]:
         slots = np.arange(start, self.length)
@@ -156,6 +155,14 @@ class ReadTransaction(Reads):
             return self.rows.live.slots
         return self.view.slot_map.slots(item_table.changed(connection, since))
 
+    def _serials_of(self, ids: Sequence[str]) -> Ints:
+        with self._lock:
+            serials = item_table.find(self._connection, ids)
+            if self._undo:
+                serials[serials >= self._serials.stop] = -1
+                serials = np.maximum(serials, item_table.find(self._undo.table, ids))
+        return serials
+
     def _column(self, read: Callable[[apsw.Connection, Ints], list[_T]], slots: Slots) -> list[_T]:
         """A value for each slot, read from the undo log if its item has changed."""
         serials = self.view.slot_map.serials(slots)
@@ -178,10 +185,9 @@ class ReadTransaction(Reads):
         return self._first_by_id(slots, last_id, limit)
 
     def _first_by_id(self, slots: Slots, last_id: str, limit: int) -> Slots:
-        """As `_walk`, among `slots`, by the ids in memory. Python orders them as SQLite does."""
-        ids = self.rows.ids.take(slots)
-        later = [row for row, item in enumerate(ids) if item > last_id]
-        return slots[sorted(later, key=ids.__getitem__)[:limit]]
+        """As `_walk`, among `slots`, by the ids in memory, which sort as they do in SQLite."""
+        later = slots[self.rows.ids.follow(slots, last_id)]
+        return later[best(self.rows.ids, later, np.zeros(len(later)), limit)]
 
 
 class _UndoLog:

@@ -12,7 +12,7 @@ from nearfold.index.kernels.ids import Ids
 from nearfold.index.storage.disk.sqlite import Sqlite
 from nearfold.index.storage.integrity import Integrity, StoredRows
 from nearfold.index.storage.item_table import changed, integers
-from nearfold.index.storage.schema import SlotMap, State, read_serials, read_state
+from nearfold.index.storage.schema import SlotMap, State, read_serials, read_settings, read_state
 from nearfold.index.storage.vector_file import VectorFile, vector_path
 from nearfold.index.values.settings import Settings
 
@@ -31,9 +31,9 @@ class View:
     settings: Settings
 
     @classmethod
-    def read(cls, connection: apsw.Connection, sqlite: Sqlite, settings: Settings) -> Self:
+    def read(cls, connection: apsw.Connection, sqlite: Sqlite) -> Self:
         """Reads the collection as `connection`'s open transaction sees it."""
-        _, state = read_state(connection)
+        (_, state), settings = read_state(connection), read_settings(connection, sqlite.label)
         file = VectorFile(vector_path(sqlite.path.parent, state.epoch), settings.dim)
         slot_map = SlotMap(read_serials(connection, "kept"), state.dropped)
         unread = Integrity(sqlite, file, slot_map, np.empty(0, np.uint64), np.empty(0, np.int64))
@@ -51,7 +51,10 @@ class View:
         live = self.rows.live.grown(state.length).without(gone)
         integrity = self.rows.integrity.advanced(connection, self.state, state, live)
         rows = StoredRows(self.rows.metric, integrity.file.rows(state.length), ids, live, integrity)
-        return type(self)(seq, state, rows, self.slot_map, self.columns, self.settings)
+        settings = self.settings
+        if state.configured != self.state.configured:
+            settings = read_settings(connection, integrity.sqlite.label)
+        return type(self)(seq, state, rows, self.slot_map, self.columns, settings)
 
     def _with_ids(self, connection: apsw.Connection, ids: Ids, length: int) -> Ids:
         serials, joined_ids = connection.execute(

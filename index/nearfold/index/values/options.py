@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from nearfold.index.errors import InvalidInputError
-from nearfold.index.filters import Filter, Path
+from nearfold.index.filters import And, Filter, Path
 from nearfold.index.limits import MAX_K, MAX_PAYLOAD_FIELDS
 from nearfold.index.values.validation import check_range
 
@@ -27,9 +27,15 @@ class SearchOptions:
     group_by: Path | None = None
     diversity: float = 0.0
     allow_partial: bool = False
+    offset: int = 0
+    group_size: int = 1
 
     def __post_init__(self) -> None:
         check_range("k", self.k, 1, MAX_K)
+        check_range("offset", self.offset, 0, MAX_K - self.k)
+        check_range("group_size", self.group_size, 1, MAX_K)
+        if self.group_size > 1 and not self.group_by:
+            raise InvalidInputError("group_size needs group_by, the field to group by")
         check_range("diversity", self.diversity, 0, 1)
         if not 0 < self.target_recall <= EXACT:
             raise InvalidInputError(
@@ -40,6 +46,12 @@ class SearchOptions:
 
     def without(self, ids: Iterable[str]) -> Self:
         return replace(self, exclude=(*self.exclude, *ids))
+
+    def within(self, where: Filter | None) -> Self:
+        """These options, for the items that also match `where`."""
+        if where is None or self.where is None:
+            return replace(self, where=where or self.where)
+        return replace(self, where=And((self.where, where)))
 
 
 @dataclass(frozen=True, kw_only=True)

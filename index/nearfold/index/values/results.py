@@ -1,8 +1,8 @@
 """Items and hits, as callers get them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import chain
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate, chain
 from typing import Any, Self
 
 import numpy as np
@@ -68,9 +68,12 @@ class Hits:
     scores: Floats
     """What the hits were ranked by. Smaller is better."""
     distances: Floats
+    """NaN if the query has no vector."""
     relevance: Floats | None = None
     missing: tuple[int, ...] = ()
     """The shards that were down, and so were not searched."""
+    by_text: bool = False
+    """Whether `scores` are BM25 or fused scores, negated, which the caller is given."""
 
     @classmethod
     def joined(cls, pieces: Sequence[Self]) -> Self:
@@ -79,13 +82,19 @@ class Hits:
         counts, scores, distances, relevance = map(_joined, columns)
         missing = tuple(sorted({shard for piece in pieces for shard in piece.missing}))
         items = Items.joined([piece.items for piece in pieces])
-        return cls(items, counts, scores, distances, relevance, missing)
+        return cls(items, counts, scores, distances, relevance, missing, pieces[0].by_text)
 
     def take(self, positions: Sequence[int]) -> Self:
         """Some of the hits, as those of one query."""
         scores, distances, relevance = [_taken(column, positions) for column in self._columns()]
-        items = self.items.take(positions)
-        return type(self)(items, [len(scores)], scores, distances, relevance, self.missing)
+        items, rest = self.items.take(positions), (self.missing, self.by_text)
+        return type(self)(items, [len(scores)], scores, distances, relevance, *rest)
+
+    def of_queries(self, queries: Iterable[int]) -> Self:
+        """The hits of some of its queries, in the order given."""
+        edges = [*accumulate(self.counts, initial=0)]
+        runs = [range(edges[query], edges[query + 1]) for query in queries]
+        return replace(self.take([*chain(*runs)]), counts=[*map(len, runs)])
 
     def _columns(self) -> tuple[Floats, Floats, Floats | None]:
         return self.scores, self.distances, self.relevance

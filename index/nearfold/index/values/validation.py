@@ -12,6 +12,7 @@ from nearfold.index.arrays import Vectors
 from nearfold.index.errors import InvalidInputError, InvalidRowError
 from nearfold.index.jit import kernel, read_only
 from nearfold.index.kernels.metric import Metric, lengths
+from nearfold.index.limits import MAX_TEXT_LENGTH
 from nearfold.index.values.settings import Settings
 from nearfold.rules import quoted
 
@@ -40,6 +41,10 @@ def check_ids(ids: Sequence[str]) -> None:
 
 def check_distinct(ids: Sequence[str]) -> None:
     _refuse(rules.repeat_fault(ids), ids)
+
+
+def check_texts(texts: Sequence[str]) -> None:
+    check_range("the length of a query's text", max(map(len, texts)), 0, MAX_TEXT_LENGTH)
 
 
 def check_range(name: str, value: float, low: float, high: float) -> None:

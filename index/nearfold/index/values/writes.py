@@ -1,9 +1,9 @@
-"""The writes that change a collection's items, as values."""
+"""The writes that change a collection, as values."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import Self
+from typing import Any, Self
 
 from nearfold.index.arrays import Vectors
 from nearfold.index.filters.tree import Filter
@@ -61,24 +61,58 @@ class Patch:
 
 
 @dataclass(frozen=True)
-class Delete:
-    """Deletes what `where` matches, or without that, `ids`."""
+class UpdateVectors:
+    """Gives each id a new vector, as in `Upsert`, and keeps its payload."""
 
-    ids: Sequence[str] = ()
-    where: Filter | None = None
+    ids: Sequence[str]
+    vectors: Vectors
+
+    def take(self, rows: list[int]) -> Self:
+        return replace(self, ids=_at(self.ids, rows), vectors=self.vectors[rows])
+
+
+@dataclass(frozen=True)
+class Delete:
+    """Deletes those of `ids` that are stored."""
+
+    ids: Sequence[str]
 
     def take(self, rows: list[int]) -> Self:
         return replace(self, ids=_at(self.ids, rows))
 
 
-Write = Upsert | Patch | Delete
+@dataclass(frozen=True)
+class PatchMatching:
+    """Merges one patch into the payload of every item that matches."""
+
+    where: Filter
+    patch: str
+
+
+@dataclass(frozen=True)
+class DeleteMatching:
+    """Deletes every item that matches."""
+
+    where: Filter
+
+
+@dataclass(frozen=True)
+class Configure:
+    """Replaces some settings. `changes` are keywords of `Settings`."""
+
+    changes: Mapping[str, Any]
+
+
+ById = Upsert | Patch | UpdateVectors | Delete
+"""The writes that are split over shards. Each shard gets the others whole."""
+Write = ById | PatchMatching | DeleteMatching | Configure
 
 
 def is_conditional(write: Write) -> bool:
     """Whether what is stored can make `apply` refuse the write."""
-    return isinstance(write, Patch) or (
-        isinstance(write, Upsert) and write.existing is Existing.ERROR
-    )
+    if isinstance(write, Upsert):
+        return write.existing is Existing.ERROR
+    return not isinstance(write, Delete | DeleteMatching)
 
 
 def _at(values: Sequence[str], rows: list[int]) -> list[str]:

@@ -40,13 +40,16 @@ def warm_up(database: Database, periodic: Periodic, worker: int = 0) -> None:
     other half in the cache.
     """
     gc.freeze()  # Spares each full collection a walk over everything that has been imported.
+    plain = SearchOptions(), Include()
     with compiling(partial(_log.info, "first start: compiling %s, for later starts too")):
         for collection in database.collections(min(_WARMED, database.cache.capacity)):
             with periodic.attempt(f'opening "{collection.name}"'):
                 if worker % 2 and collection.store.view().state.generation:
                     compile_rerank()
                 for item in collection.scroll(None, IDS_ONLY, 1, "")[0].ids:
-                    search_from(collection, Mark(item), (), Method(), SearchOptions(), Include())
+                    search_from(collection, Mark(item), (), Method(), *plain)
+                    if collection.store.settings.words:
+                        search_from(collection, Mark(item), (), Method(), *plain, text="a")
     gc.collect()
     gc.freeze()
 
@@ -56,3 +59,4 @@ def _refresh(database: Database, periodic: Periodic) -> None:
     for collection in database.cache:
         with periodic.attempt(f'indexing new items of "{collection.name}"'):
             collection.generation.refresh(sparing=True)
+            collection.refresh_text()

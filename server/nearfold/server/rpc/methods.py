@@ -51,7 +51,7 @@ POLICIES = {
     for right, queue, names in [
         (Right.READ, SEARCH, ["Search", SEARCH_MANY, "Get", "Count"]),
         (Right.READ, SEARCH, ["GetCollection", "ListCollections", "GetFidelity"]),
-        (Right.READ, BULK, ["SearchBatch", "Scroll"]),
+        (Right.READ, BULK, ["SearchBatch", "Scroll", "Facets", "Fields"]),
         (Right.READ, STREAM, ["Snapshot"]),
         (Right.READ, LONG, ["Evaluate", "Project"]),
         (Right.SESSIONS, SESSION, ["StartSession", "GetSession", "MapSession", "CloseSession"]),
@@ -59,11 +59,11 @@ POLICIES = {
         (Right.SESSIONS, BULK, ["SampleSession", "ListSessionItems"]),
         (Right.SESSIONS, STREAM, ["ScrollSession"]),
         (Right.SESSIONS, LONG, ["EvaluateSession"]),
-        (Right.WRITE, WRITE, ["Upsert", "Patch", "Delete"]),
+        (Right.WRITE, WRITE, ["Upsert", "Patch", "UpdateVectors", "Delete", "ConfigureCollection"]),
         (Right.WRITE, WRITE, ["CreateCollection", "DropCollection", "SetAlias", "DropAlias"]),
         (Right.WRITE, BULK, ["ListSessions"]),
         (Right.WRITE, STREAM, ["Restore"]),
-        (Right.WRITE, LONG, ["BuildIndex"]),
+        (Right.WRITE, LONG, ["BuildIndex", "Compact"]),
         (Right.NONE, QueueSpec("health", 16, capacity=1024), ["Check", "Watch"]),
         (Right.READ, QueueSpec("reflection", 8, capacity=1024), ["ServerReflectionInfo"]),
     ]

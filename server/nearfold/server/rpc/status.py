@@ -72,7 +72,7 @@ UNKNOWN_KEY = Failure(
     'this server needs a valid API key, sent as "authorization: Bearer KEY"',
 )
 READ_ONLY_KEY = Failure(
-    StatusCode.PERMISSION_DENIED, "this API key is read-only; writing takes a full key"
+    StatusCode.PERMISSION_DENIED, "this API key is read-only; this call takes a full key"
 )
 READ_ONLY_SERVER = Failure(
     StatusCode.FAILED_PRECONDITION,

@@ -1,5 +1,6 @@
 """`nearfold.v1.CollectionService`."""
 
+import reprlib
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,19 +12,13 @@ from google.protobuf.descriptor import ServiceDescriptor
 from nearfold.index.collection.base import BaseCollection
 from nearfold.index.collection.snapshot import write_snapshot
 from nearfold.index.database import AnyDatabase
-from nearfold.index.errors import InvalidInputError
-from nearfold.index.kernels.metric import Metric
-from nearfold.index.projection import Form
+from nearfold.index.errors import AlreadyExistsError
 from nearfold.index.values.settings import Settings
+from nearfold.rules import quoted
 from nearfold.server.replica.copies import Copy
-from nearfold.server.services import decode
+from nearfold.server.services import decode, settings
 from nearfold.v1 import collections_pb2 as pb
 
-_METRICS = {Metric.L2: pb.METRIC_L2, Metric.COSINE: pb.METRIC_COSINE, Metric.DOT: pb.METRIC_DOT}
-_FORMS: dict[Form, "pb.ProjectionForm.ValueType"] = {
-    "linear": pb.PROJECTION_FORM_LINEAR,
-    "free": pb.PROJECTION_FORM_FREE,
-}
 _CHUNK_BYTES = 1 << 20
 
 
@@ -34,10 +29,23 @@ class CollectionService:
     _replica: bool
 
     def CreateCollection(self, request: pb.CreateCollectionRequest) -> pb.CreateCollectionResponse:
-        collection = self._database.create(
-            request.name, _settings(request.settings), _shards(request)
-        )
+        wanted = settings.of_new(request.settings)
+        try:
+            collection = self._database.create(request.name, wanted, _shards(request))
+        except AlreadyExistsError:
+            if not request.exist_ok:
+                raise
+            collection = self._database.collection(request.name)
+            _check_agreement(collection, request)
         return pb.CreateCollectionResponse(collection=_described(collection))
+
+    def ConfigureCollection(
+        self, request: pb.ConfigureCollectionRequest
+    ) -> pb.ConfigureCollectionResponse:
+        collection = self._database.collection(request.collection)
+        changes = settings.changes(request.settings, request.reset)
+        collection.configure(changes, decode.writer(request))
+        return pb.ConfigureCollectionResponse(collection=_described(collection))
 
     def GetCollection(self, request: pb.GetCollectionRequest) -> pb.GetCollectionResponse:
         collection = self._database.collection(request.collection)
@@ -59,6 +67,11 @@ class CollectionService:
         collection = self._database.collection(request.collection)
         collection.build(decode.vectors(request.queries))
         return pb.BuildIndexResponse(collection=_described(collection))
+
+    def Compact(self, request: pb.CompactRequest) -> pb.CompactResponse:
+        collection = self._database.collection(request.collection)
+        collection.compact()
+        return pb.CompactResponse(collection=_described(collection))
 
     def SetAlias(self, request: pb.SetAliasRequest) -> pb.SetAliasResponse:
         self._database.catalog.set_alias(request.alias, request.collection)
@@ -84,41 +97,32 @@ def _shards(request: pb.CreateCollectionRequest | pb.RestoreRequest) -> int | No
     return request.shards if request.HasField("shards") else None
 
 
-def _settings(message: pb.CollectionSettings) -> Settings:
-    metric = next((name for name, code in _METRICS.items() if code == message.metric), None)
-    if metric is None:
-        raise InvalidInputError("metric must be METRIC_L2, METRIC_COSINE or METRIC_DOT")
-    wanted = message.projection or pb.PROJECTION_FORM_LINEAR
-    form = next((name for name, code in _FORMS.items() if code == wanted), None)
-    if form is None:
-        raise InvalidInputError(f"projection is {wanted}, which is no ProjectionForm")
-    given = message.HasField
-    return Settings(
-        dim=message.dim,
-        metric=metric,
-        projection=form,
-        scales=tuple(message.scales),
-        columns=tuple(message.columns),
-        reduced_dim=message.reduced_dim if given("reduced_dim") else None,
-        m=message.m if given("m") else Settings.m,
-        weight_threshold=message.weight_threshold,
-    )
+def _check_agreement(collection: BaseCollection, request: pb.CreateCollectionRequest) -> None:
+    """Refuses a collection that differs from the request in its scales or in anything given."""
+    info, wanted = collection.info(), {"scales": Settings.scales} | settings.given(request.settings)
+    differences = [
+        f"{name} is {_shown(getattr(info.settings, name))}, not {_shown(wanted[name])}"
+        for name in info.settings.differences(wanted)
+    ]
+    if _shards(request) not in (None, shards := len(info.shards) or 1):
+        differences.append(f"shards is {shards}, not {request.shards}")
+    if differences:
+        raise AlreadyExistsError(
+            f'"{request.name}" exists with other settings: {"; ".join(differences)}'
+        )
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, str):
+        return quoted(str(value))
+    return reprlib.repr(list(value) if isinstance(value, tuple) else value)
 
 
 def _described(collection: BaseCollection) -> pb.Collection:
-    info, settings = collection.info(), collection.settings
+    info = collection.info()
     message = pb.Collection(
         name=collection.name,
-        settings=pb.CollectionSettings(
-            dim=settings.dim,
-            metric=_METRICS[settings.metric],
-            reduced_dim=settings.reduced_dim,
-            projection=_FORMS[settings.projection],
-            m=settings.m,
-            weight_threshold=settings.weight_threshold,
-            scales=settings.scales,
-            columns=settings.columns,
-        ),
+        settings=settings.message_of(info.settings),
         count=info.count,
         unindexed=info.unindexed,
         deleted=info.deleted,

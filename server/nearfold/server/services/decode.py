@@ -1,6 +1,6 @@
 """Turns the fields of requests into the engine's values."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,10 @@ from nearfold.index.arrays import Vectors
 from nearfold.index.errors import InvalidInputError
 from nearfold.index.feedback import Method
 from nearfold.index.filters import Filter, parse_path
+from nearfold.index.limits import MAX_BATCH_QUERIES
 from nearfold.index.query.marks import Mark
 from nearfold.index.values.options import EXACT, Include, SearchOptions
-from nearfold.index.values.validation import GivenVectors
+from nearfold.index.values.validation import GivenVectors, check_range
 from nearfold.index.values.writes import Existing, Writer
 from nearfold.server.services.decode_filter import from_proto
 from nearfold.v1 import items_pb2, search_pb2, vectors_pb2
@@ -56,9 +57,24 @@ def vectors(message: vectors_pb2.Vectors) -> GivenVectors:
     return np.frombuffer(packed, "<f4").reshape(-1, dim)
 
 
-def where(message: Any, *, deleting: bool = False) -> Filter | None:
+def queries(
+    messages: Sequence[search_pb2.Query],
+) -> tuple[GivenVectors | None, list[str], list[Filter | None]]:
+    """The vectors, texts and filters of a batch. The first two may be None and empty."""
+    check_range("the number of queries", len(messages), 0, MAX_BATCH_QUERIES)
+    given_vectors = [vector(query.vector) for query in messages if query.HasField("vector")]
+    texts = [query.text for query in messages if query.HasField("text")]
+    if {len(given_vectors), len(texts)} - {0} != {len(messages)}:
+        raise InvalidInputError(
+            f"of {len(messages)} queries, {len(given_vectors)} have a vector and {len(texts)} have"
+            " text; all must have the one, the other, or both"
+        )
+    return given_vectors or None, texts, [where(query) for query in messages]
+
+
+def where(message: Any, *, writing: bool = False) -> Filter | None:
     """The `filter` field of any message that has one."""
-    return from_proto(message.filter, deleting=deleting) if message.HasField("filter") else None
+    return from_proto(message.filter, writing=writing) if message.HasField("filter") else None
 
 
 def existing(value: items_pb2.Existing.ValueType) -> Existing:

@@ -1,12 +1,25 @@
 """Checks a request's filter and translates it into the engine's tree."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass, field
 
 from nearfold.index.errors import InvalidInputError
 from nearfold.index.filters.keys import Scalar
 from nearfold.index.filters.paths import Path, parse_path
-from nearfold.index.filters.tree import And, Bounds, Exists, Filter, In, Not, Or, Range
+from nearfold.index.filters.tree import (
+    And,
+    Bounds,
+    Exists,
+    Filter,
+    HasId,
+    HasWords,
+    In,
+    Not,
+    Or,
+    Prefix,
+    Range,
+)
+from nearfold.rules import quoted
 from nearfold.v1 import filter_pb2
 
 MAX_DEPTH = 32  # A level is two nested messages, and protobuf parsers stop at 100.
@@ -15,19 +28,19 @@ MAX_VALUES = 100_000
 MAX_FIELDS = 32  # Each field not used before costs a pass over all payloads.
 
 
-def from_proto(message: filter_pb2.Filter, *, deleting: bool = False) -> Filter:
+def from_proto(message: filter_pb2.Filter, *, writing: bool = False) -> Filter:
     """The message's tree. Raises `InvalidInputError` if it is empty, malformed or over a limit.
 
-    With `deleting` it also refuses `not_one_of` an empty list, which would match every item.
+    With `writing` it also refuses an empty list or prefix that would match every item.
     """
-    return _Translation(deleting).filter(message, depth=1, negated=False)
+    return _Translation(writing).filter(message, depth=1, negated=False)
 
 
 @dataclass
 class _Translation:
     """One filter's translation. It counts as it goes, and so stops as soon as a limit is passed."""
 
-    deleting: bool
+    writing: bool
     conditions: int = 0
     values: int = 0
     paths: set[Path] = field(default_factory=set)
@@ -39,11 +52,14 @@ class _Translation:
         condition = message.WhichOneof("condition")
         if condition is None:
             raise InvalidInputError("a filter has no condition; set one, or send no filter")
-        if condition not in ("all_of", "any_of", "none_of"):
+        if condition not in ("all_of", "any_of", "none_of", "ids"):
             return self._condition(message, condition, negated)
 
         if message.field:
-            raise InvalidInputError(f"{condition} takes no field; name one in each of its filters")
+            raise InvalidInputError(f"{condition} takes no field; name one only in a test of it")
+        if condition == "ids":
+            self._count(message.ids.ids, "ids", negated)
+            return HasId(tuple(message.ids.ids))
         negated ^= condition == "none_of"
         parts = tuple(
             self.filter(part, depth + 1, negated) for part in getattr(message, condition).filters
@@ -70,17 +86,29 @@ class _Translation:
                 return _range(path, operand)
             case "exists":
                 return Exists(path) if operand else Not(Exists(path))
+            case "text":
+                return HasWords(path, operand)
+            case "prefix":
+                if self.writing and not operand:
+                    raise InvalidInputError(
+                        f"the filter on {quoted(message.field)} has an empty prefix, which every"
+                        " string has; give one, or remove that condition"
+                    )
+                return Prefix(path, operand)
         raise AssertionError(f"the condition {condition} has no decoder")
 
     def _in(self, path: Path, values: Sequence[filter_pb2.Scalar], negated: bool) -> In:
+        self._count(values, f'"{".".join(path)}"', negated)
+        return In(path, tuple(map(_scalar, values)))
+
+    def _count(self, values: Sized, tested: str, negated: bool) -> None:
         self.values += len(values)
         _check_limit(self.values, MAX_VALUES, "values")
-        if self.deleting and negated and not values:
+        if self.writing and negated and not len(values):
             raise InvalidInputError(
-                f'the filter on "{".".join(path)}" excludes an empty list, which spares no item '
-                "from the delete; give the values to keep, or remove that condition"
+                f"the filter on {tested} excludes an empty list, which spares no item from the"
+                " write; give the values to keep, or remove that condition"
             )
-        return In(path, tuple(map(_scalar, values)))
 
 
 def _range(path: Path, message: filter_pb2.Range) -> Range:

@@ -2,7 +2,19 @@
 
 from nearfold.index.feedback import Method
 from nearfold.index.filters.keys import Scalar
-from nearfold.index.filters.tree import And, Bounds, Exists, Filter, In, Not, Or, Range
+from nearfold.index.filters.tree import (
+    And,
+    Bounds,
+    Exists,
+    Filter,
+    HasId,
+    HasWords,
+    In,
+    Not,
+    Or,
+    Prefix,
+    Range,
+)
 from nearfold.index.values.options import Include, SearchOptions
 from nearfold.v1 import filter_pb2, items_pb2, search_pb2
 
@@ -14,6 +26,7 @@ def options(given: SearchOptions) -> search_pb2.SearchOptions:
         filter=None if given.where is None else where(given.where),
         exclude=given.exclude,
         group_by=".".join(given.group_by or ()),
+        group_size=given.group_size,
         diversity=given.diversity,
     )
 
@@ -53,6 +66,12 @@ def where(node: Filter) -> filter_pb2.Filter:
             named = zip(Bounds._fields, bounds, strict=True)
             given = {name: _scalar(bound) for name, bound in named if bound is not None}
             return filter_pb2.Filter(field=".".join(path), range=filter_pb2.Range(**given))
+        case HasWords(path, text):
+            return filter_pb2.Filter(field=".".join(path), text=text)
+        case Prefix(path, prefix):
+            return filter_pb2.Filter(field=".".join(path), prefix=prefix)
+        case HasId(ids):
+            return filter_pb2.Filter(ids=filter_pb2.IdList(ids=ids))
     raise AssertionError(f"the filter {node} has no encoder")
 
 

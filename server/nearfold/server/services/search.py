@@ -5,6 +5,7 @@ from typing import ClassVar
 from google.protobuf.descriptor import ServiceDescriptor
 
 from nearfold.index.database import AnyDatabase
+from nearfold.index.errors import InvalidInputError
 from nearfold.index.query.search import search
 from nearfold.index.values.validation import check_range
 from nearfold.server.config import Config
@@ -35,12 +36,15 @@ class SearchService:
         return reply
 
     def SearchBatch(self, request: pb.SearchBatchRequest) -> pb.SearchBatchResponse:
-        hits = search(
-            self._database.collection(request.collection),
-            decode.vectors(request.vectors),
-            decode.options(request.options),
-            decode.parts(request.parts),
-        )
+        collection = self._database.collection(request.collection)
+        options, include = decode.options(request.options), decode.parts(request.parts)
+        if not request.queries:
+            hits = search(collection, decode.vectors(request.vectors), options, include)
+        elif request.HasField("vectors"):
+            raise InvalidInputError("a batch takes `vectors` or `queries`, not both")
+        else:
+            vectors, texts, filters = decode.queries(request.queries)
+            hits = search(collection, vectors, options, include, texts, filters)
         reply = pb.SearchBatchResponse(counts=hits.counts)
         put_hits(reply.hits, hits)
         return reply

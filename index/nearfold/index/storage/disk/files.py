@@ -102,3 +102,13 @@ def write_durably(path: Path, data: bytes | memoryview) -> None:
             sync_folder(path.parent)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def read_derived(path: Path) -> bytes | None:
+    """The bytes of a file that can be made again, or None if it is missing or unreadable."""
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.EIO, errno.EACCES):
+            raise  # The process's trouble, such as too many open files, and not the file's.
+        return None

@@ -27,6 +27,7 @@ from nearfold.index.storage.disk.reserve import DiskReserve
 _CHECKSUM_BYTES = 8  # What SQLite's checksum VFS keeps at the end of every page.
 _IDLE_CONNECTIONS = 8  # Each holds two descriptors and a page cache.
 _LOCK_WAIT_MS = 600_000  # Writers queue for the lock; none holds it anywhere near this long.
+_PURGE_WAIT_SECONDS = 5.0  # For readers to let the log be emptied.
 _PAGES_PER_SHRINK = 256  # Bounds the log, and the wait of other writers.
 _FULL_SYNC = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON"
 
@@ -178,6 +179,16 @@ class Sqlite:
                 unused = connection.pragma("freelist_count") > 0
             self.empty_log()
 
+    def purge(self) -> None:
+        """Rewrites the database and empties its log, so that neither holds a deleted byte.
+
+        `secure_delete` does not see to that: it misses the copies that page splits leave behind.
+        """
+        with self._write_lock(), self.connection() as connection:
+            self._empty_log_or_fail(connection)  # Or each retry would add a whole copy to it.
+            connection.execute("VACUUM")
+            self._empty_log_or_fail(connection)
+
     def empty_log(self) -> None:
         """Moves the log's commits into the database file, if readers and the disk allow."""
         with suppress(DiskError), self._write_lock(), self.connection() as connection:
@@ -232,6 +243,12 @@ class Sqlite:
             connection.execute("COMMIT")
         with suppress(OSError):  # The commit stands all the same.
             CommitMarker(seq + 1, seq + 1).write(descriptor)
+
+    def _empty_log_or_fail(self, connection: apsw.Connection) -> None:
+        if not self.log.checkpoint(connection, "truncate", _PURGE_WAIT_SECONDS):
+            raise DiskError(
+                "a long read, such as a snapshot, still needs its deleted items; try again after it"
+            )
 
     def _empty_log_at_once(self, connection: apsw.Connection) -> bool:
         with files.locked(self.marker_path, files.TRY_EXCLUSIVE) as lock:
