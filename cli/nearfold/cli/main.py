@@ -26,7 +26,27 @@ COMMANDS = {
         "transfer:export",
         "Write a collection to a file that imports as the same collection.",
     ),
-    "search": ("search:search", "Find the items nearest to a stored item, a vector or an image."),
+    "search": (
+        "search:search",
+        "Find the items that best match some words, a stored item, a vector or an image.",
+    ),
+    "scroll": ("browse:scroll", "List items, in order of id or of a field."),
+    "facets": ("browse:facets", "Count the items that hold each value of a field."),
+    "fields": ("browse:fields", "List the fields that payloads have."),
+    "patch": ("updates:patch", "Merge a change into payloads, by id or by filter."),
+    "update-vectors": (
+        "updates:update_vectors",
+        "Replace the vectors of stored items, and keep their payloads.",
+    ),
+    "create": ("settings:create", "Create an empty collection."),
+    "configure": (
+        "settings:configure",
+        "Change a collection's settings. Its indexes are rebuilt in the background.",
+    ),
+    "compact": (
+        "settings:compact",
+        "Remove every trace of deleted items from a collection's files.",
+    ),
     "list": ("manage:list_", "List the collections and aliases."),
     "info": ("manage:info", "Show a collection's settings and size, and the state of its index."),
     "drop": ("manage:drop", "Remove a collection with its items and sessions, for good."),

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 from rich.filesize import decimal
 
+from nearfold.cli.hits import shown
 from nearfold.cli.options import (
     CollectionArgument,
     ForceOption,
@@ -53,12 +54,15 @@ def info(
     if as_json:
         print(json.dumps(asdict(about)))
         return
+    stems = "no" if about.language == "none" else about.language
     facts = {
         "name": about.name,
         "items": f"{about.count:,}",
         "dimensions": about.dim,
         "columns": about.columns and listed(about.columns),
         "metric": about.metric + (", on scaled columns" if about.scales else ""),
+        "text fields": about.text_fields and f"{listed(about.text_fields)}, with {stems} stems",
+        "model": about.model and shown(about.model),
         "on disk": decimal(about.disk_bytes),
         **{
             f"shard {number}": f"{shard.count:,} items on node {shard.node}"
@@ -102,14 +106,14 @@ def drop(
 def snapshot(
     target: Target,
     collection: CollectionArgument,
-    file: Annotated[Path, typer.Argument(help="Where to save it.")],
+    file: Annotated[Path, typer.Argument(help="Where to save it. A replica loads NAME.zip.")],
     force: ForceOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Save a collection as of one commit, while writes go on.
 
     \b
-    nearfold snapshot notes notes.snapshot
+    nearfold snapshot notes notes.zip
     """
     with target.client() as nf, errors_naming(file):
         check_free(file, force)
@@ -130,7 +134,7 @@ def restore(
     """Create a collection from a snapshot. It appears whole or not at all.
 
     \b
-    nearfold restore notes-copy notes.snapshot
+    nearfold restore notes-copy notes.zip
     """
     with target.client() as nf, errors_naming(file):
         count = nf.restore(collection, file, shards=shards).count()

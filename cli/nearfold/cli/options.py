@@ -27,6 +27,9 @@ def option(flag: str, meaning: str, panel: str | None = None, **settings: Any) -
 CollectionArgument = Annotated[str, typer.Argument(help="A collection or alias.")]
 JsonOption = Annotated[bool, option("--json", "Print JSON.")]
 WhereOption = Annotated[str | None, option("--where", "A filter, as JSON.")]
+FieldsOption = Annotated[
+    list[str] | None, option("--field", "Show this payload field. May be repeated.")
+]
 ForceOption = Annotated[bool, option("--force", "Replace the file if it exists.")]
 ShardsOption = Annotated[
     int | None,
@@ -97,15 +100,17 @@ def with_parameters(command: Command, parameters: Iterable[inspect.Parameter]) -
 
 
 def filter_of(text: str | None) -> Where | None:
-    if text is None:
-        return None
+    return None if text is None else json_object("--where", text)
+
+
+def json_object(name: str, text: str) -> dict[str, Any]:
     try:
-        where = json.loads(text)
+        value = json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise UserError(f"--where is not JSON: {error}") from None
-    if not isinstance(where, dict):
-        raise UserError('--where must be a JSON object, such as {"year": 2020}')
-    return where
+        raise UserError(f"{name} is not JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise UserError(f'{name} must be a JSON object, such as {{"year": 2020}}')
+    return value
 
 
 def check_free(file: Path, force: bool) -> None:

@@ -10,7 +10,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from nearfold.client import Report, StageFidelity
+from nearfold.client import LiveFidelity, Report, StageFidelity
 from nearfold.client.reports import MEASURES, STAGES
 
 _Batch = TypeVar("_Batch", bound=Sized)
@@ -33,7 +33,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     console.print(table)
 
 
-def print_fidelity(report: Report) -> None:
+def print_fidelity(report: Report | LiveFidelity, stages: Sequence[str] = STAGES) -> None:
     """Each stage's means, with their 95% intervals beneath them."""
 
     def cell(stage: StageFidelity, measure: str) -> str:
@@ -45,7 +45,7 @@ def print_fidelity(report: Report) -> None:
 
     rows = [
         [f"{name}\n  95%", *(cell(stage, measure) for measure in MEASURES)]
-        for name in STAGES
+        for name in stages
         if (stage := getattr(report, name)).queries
     ]
     print_table(["stage", "accuracy", "beta", "eta", "beta/eta"], rows)

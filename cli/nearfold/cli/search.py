@@ -1,22 +1,20 @@
 """`nearfold search`."""
 
 import json
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 import typer
-from rich import box
-from rich.table import Table
 
 from nearfold.cli.files import gabor
-from nearfold.cli.files.checking import checked, numbered
-from nearfold.cli.files.formats import opened, reader
-from nearfold.cli.files.source import ReadOptions
+from nearfold.cli.files.formats import reader
+from nearfold.cli.files.source import Batch
+from nearfold.cli.hits import described, numbers, print_hits
 from nearfold.cli.options import (
     CollectionArgument,
+    FieldsOption,
     JsonOption,
     Target,
     WhereOption,
@@ -24,11 +22,9 @@ from nearfold.cli.options import (
     filter_of,
     option,
 )
-from nearfold.cli.output import UserError, console, errors_naming
-from nearfold.client import Collection, Hit, Hits
-
-_SHOWN_FIELDS = 4
-_SHOWN_CHARACTERS = 120
+from nearfold.cli.output import UserError, errors_naming
+from nearfold.cli.rows import rows_for
+from nearfold.client import Collection, Hits
 
 
 @connects
@@ -41,7 +37,15 @@ def search(
     queries: Annotated[
         Path | None, option("--queries", "Query by each row of a file that import reads.")
     ] = None,
+    text: Annotated[str | None, option("--text", "Query by words, alone or as well.")] = None,
+    text_from: Annotated[
+        str | None, option("--text-from", "The field of --queries with each query's words.")
+    ] = None,
+    where_from: Annotated[
+        str | None, option("--where-from", "The field of --queries with each query's filter.")
+    ] = None,
     k: Annotated[int, option("--k", "Hits for each query.")] = 10,
+    offset: Annotated[int, option("--offset", "Skip this many hits.")] = 0,
     where: WhereOption = None,
     relevant: Annotated[
         list[str] | None, option("--relevant", "Mark this id relevant. May be repeated.")
@@ -49,9 +53,13 @@ def search(
     irrelevant: Annotated[
         list[str] | None, option("--irrelevant", "Mark this id not relevant. May be repeated.")
     ] = None,
-    fields: Annotated[
-        list[str] | None, option("--field", "Show this payload field. May be repeated.")
+    exclude: Annotated[
+        list[str] | None, option("--exclude", "Never return this id. May be repeated.")
     ] = None,
+    group_by: Annotated[str | None, option("--group-by", "A field to group hits by.")] = None,
+    group_size: Annotated[int, option("--group-size", "The most hits in a group.")] = 1,
+    diversity: Annotated[float, option("--diversity", "From 0 to 1, the most varied.")] = 0.0,
+    fields: FieldsOption = None,
     target_recall: Annotated[
         float | None, option("--target-recall", "The recall to aim for.", show_default="0.99")
     ] = None,
@@ -61,20 +69,29 @@ def search(
     ] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Find the items nearest to a stored item, a vector or an image.
+    """Find the items that best match some words, a stored item, a vector or an image.
 
     \b
     nearfold search notes --like 17 --where '{"year": 2020}'
     nearfold search notes --like 17 --relevant 40 --relevant 52 --irrelevant 9
+    nearfold search notes --text 'boundary layer' --offset 10
     nearfold search fabrics --image swatch.jpg
     """
-    if sum(query is not None for query in (like, vector, image, queries)) != 1:
-        raise typer.BadParameter("give one of --like, --vector, --image and --queries")
-    if queries and (relevant or irrelevant):
-        raise typer.BadParameter("marks belong to one query, so they cannot go with --queries")
+    given = sum(query is not None for query in (like, vector, image, queries))
+    if given > 1 or (not given and text is None):
+        raise typer.BadParameter("give one of --like, --vector, --image and --queries, or --text")
+    if queries and (relevant or irrelevant or text is not None):
+        raise typer.BadParameter("marks and --text belong to one query, and not to --queries")
+    if not queries and (text_from or where_from):
+        raise typer.BadParameter("--text-from and --where-from name fields of --queries")
     options: dict[str, Any] = {
         "k": k,
+        "offset": offset,
         "where": filter_of(where),
+        "exclude": exclude,
+        "group_by": group_by,
+        "group_size": group_size,
+        "diversity": diversity,
         "target_recall": target_recall,
         "exact": exact,
         "allow_partial": allow_partial,
@@ -83,27 +100,18 @@ def search(
     with target.client() as nf:
         items = nf.collection(collection)
         if queries:
-            answers = _search_file(items, queries, options)
+            answers = _search_file(items, queries, options, text_from, where_from)
         else:
-            query = (
-                _texture(items, image) if image else None if vector is None else _numbers(vector)
-            )
+            query = _texture(items, image) if image else None if vector is None else numbers(vector)
             options |= {"relevant": relevant or None, "irrelevant": irrelevant or None}
-            answers = iter([(None, items.search(query, like=like, **options))])
+            answers = iter([(None, items.search(query, like=like, text=text, **options))])
         for name, hits in answers:
             if as_json:
                 named = {} if name is None else {"query": name}
                 missing = {"missing_shards": hits.missing_shards} if allow_partial else {}
-                print(json.dumps(named | {"hits": [*map(_described, hits)]} | missing))
+                print(json.dumps(named | {"hits": [*map(described, hits)]} | missing))
             else:
-                _print(name, hits, all_fields=bool(fields))
-
-
-def _numbers(text: str) -> np.ndarray:
-    try:
-        return np.array(re.split(r"\s*,\s*|\s+", text.strip("[] \n")), float)
-    except ValueError as error:
-        raise UserError(f"--vector needs numbers between commas: {error}") from None
+                print_hits(name, hits, all_fields=bool(fields))
 
 
 def _texture(items: Collection, image: Path) -> np.ndarray:
@@ -118,55 +126,24 @@ def _texture(items: Collection, image: Path) -> np.ndarray:
 
 
 def _search_file(
-    items: Collection, file: Path, options: dict[str, Any]
+    items: Collection,
+    file: Path,
+    options: dict[str, Any],
+    text_from: str | None,
+    where_from: str | None,
 ) -> Iterator[tuple[str | None, Hits]]:
-    info = items.info()
-    with opened(file, ReadOptions(dimensions=info.columns or (), dim=info.dim)) as source:
-        for names, batch in numbered(checked(source.batches(), info.metric), ""):
-            yield from zip(names, items.search_batch(batch.vectors, **options), strict=True)
+    for names, batch in rows_for(items, file):
+        own: dict[str, Any] = {}
+        if text_from:
+            own["texts"] = _column(batch, text_from)
+        if where_from:
+            shared = [options["where"]] if options["where"] else []
+            own["where"] = [{"$and": [each, *shared]} for each in _column(batch, where_from)]
+        yield from zip(names, items.search_batch(batch.vectors, **options | own), strict=True)
 
 
-def _described(hit: Hit) -> dict[str, Any]:
-    learned = {} if hit.relevance is None else {"relevance": hit.relevance}
-    return {"id": hit.id, "distance": hit.distance, **learned, "payload": hit.payload}
-
-
-def _print(query: str | None, hits: Hits, *, all_fields: bool) -> None:
-    if query is not None:
-        console.print(f"Query {_shown(query)}")
-    if hits.missing_shards:
-        console.print(f"Shards down, and not searched: {', '.join(map(str, hits.missing_shards))}")
-    if not hits:
-        console.print("No items match.")
-        return
-    payloads = hits.payloads or []
-    names = list(
-        dict.fromkeys(
-            name
-            for payload in payloads
-            for name, value in payload.items()
-            if all_fields or not str(value).startswith("data:image/")
-        )
-    )
-    shown = names if all_fields else names[:_SHOWN_FIELDS]
-    table = Table(box=box.SIMPLE_HEAD)
-    table.add_column("id", overflow="fold")
-    for heading in ["distance"] if hits.relevance is None else ["distance", "relevance"]:
-        table.add_column(heading, justify="right", no_wrap=True)
-    for name in shown:
-        table.add_column(_shown(name), overflow="fold")
-    for hit, payload in zip(hits, payloads, strict=True):
-        learned = [] if hit.relevance is None else [f"{hit.relevance:.2f}"]
-        cells = (_shown(payload.get(name, ""), _SHOWN_CHARACTERS) for name in shown)
-        table.add_row(_shown(hit.id), f"{hit.distance:#.4g}", *learned, *cells)
-    console.print(table)
-    if hidden := names[len(shown) :]:
-        console.print(f"--field shows the others: {_shown(', '.join(hidden), _SHOWN_CHARACTERS)}")
-
-
-def _shown(value: object, most: int | None = None) -> str:
-    """On one line, with what a terminal would obey spelled out."""
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    if most and len(text) > most:
-        text = f"{text[:most]}..."
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+def _column(batch: Batch, field: str) -> list[Any]:
+    values = [json.loads(payload).get(field) for payload in batch.payloads]
+    if None in values:
+        raise UserError(f"{batch.places[values.index(None)]} of --queries has no field {field!r}")
+    return values
