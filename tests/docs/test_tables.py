@@ -4,7 +4,7 @@ import inspect
 
 from nearfold.client import AsyncClient, where
 from nearfold.index import limits
-from nearfold.index.filters import paths
+from nearfold.index.filters import paths, specs, tree
 from nearfold.index.projection import WMDS
 from nearfold.server.gateway import app, buffers
 from nearfold.server.rpc import parsing
@@ -24,8 +24,16 @@ LIMITS = {
     "Size of an HTTP request": buffers.MAX_BODY_BYTES,
     "Size of an HTTP reply": app.MAX_REPLY_BYTES,
     "Entries in one list of a request": parsing.MAX_LIST_LENGTH,
-    "k in a search": limits.MAX_K,
-    "Queries times k in one call": limits.MAX_HITS,
+    "k and `offset` together, in a search": limits.MAX_K,
+    "Queries times that, in one call": limits.MAX_HITS,
+    "Queries with words or filters of their own, in one call": limits.MAX_BATCH_QUERIES,
+    "Characters in a query's text, or in `$text`": limits.MAX_TEXT_LENGTH,
+    "Text fields": limits.MAX_TEXT_FIELDS,
+    "Characters in `model`": limits.MAX_MODEL_LENGTH,
+    "Values from `facets`": limits.MAX_FACETS,
+    "Fields that `fields` lists": limits.MAX_LISTED_FIELDS,
+    "Words in `$text`": tree.MAX_WORDS,
+    "Characters in `$prefix`": specs.MAX_PREFIX_LENGTH,
     "Searches in one `SearchMany`": MAX_SEARCHES,
     "Payload fields asked for": limits.MAX_PAYLOAD_FIELDS,
     "Items in a scroll page": limits.MAX_PAGE_SIZE,
