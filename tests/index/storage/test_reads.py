@@ -24,7 +24,9 @@ def nearest(collection, **options):
     return dict(zip(hits.items.ids, map(json.loads, hits.items.payloads), strict=True))
 
 
-@pytest.mark.parametrize("options", [{}, {"where": where({"n": {"$gte": 10}})}])
+@pytest.mark.parametrize(
+    "options", [{}, {"where": where({"n": {"$gte": 10}})}, {"exclude": ("1",)}]
+)
 def test_a_quiet_collection_is_searched_with_no_transaction(photos, monkeypatch, options):
     expected = nearest(photos, **options)
     monkeypatch.setattr(photos.store, "read", None)

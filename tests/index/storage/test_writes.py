@@ -16,7 +16,16 @@ from nearfold.index.errors import (
 from nearfold.index.storage import fencing, writes
 from nearfold.index.storage.patching import patched
 from nearfold.index.values.options import Include
-from nearfold.index.values.writes import Delete, Existing, Patch, Upsert, Writer
+from nearfold.index.values.writes import (
+    Delete,
+    DeleteMatching,
+    Existing,
+    Patch,
+    PatchMatching,
+    UpdateVectors,
+    Upsert,
+    Writer,
+)
 from nearfold.rules import MAX_PAYLOAD_BYTES
 from tests.index.stores import DIM, add, filled, items, started, where
 
@@ -24,7 +33,9 @@ WRITES = [
     Upsert(["0", "new"], np.ones((2, DIM), np.float32), ["{}", "{}"]),
     Patch(["0"], ['{"n": 9}']),
     Delete(["0"]),
-    Delete(where=where({"n": 0})),
+    DeleteMatching(where({"n": 0})),
+    PatchMatching(where({"n": 0}), '{"n": 9}'),
+    UpdateVectors(["0"], np.ones((1, DIM), np.float32)),
 ]
 
 
@@ -41,7 +52,7 @@ def test_a_write_whose_caller_leaves_while_it_is_being_made_is_dropped(database,
 
 def test_a_write_below_the_fence_is_refused_after_a_restart_too(tmp_path):
     with started(tmp_path) as database:
-        filled(database, 3).apply(Delete(), Writer("w", 4, fence=3, spared=(2,)))
+        filled(database, 3).apply(Delete([]), Writer("w", 4, fence=3, spared=(2,)))
     with started(tmp_path) as database:
         photos = database.collection("photos")
         before = items(photos)
@@ -51,7 +62,7 @@ def test_a_write_below_the_fence_is_refused_after_a_restart_too(tmp_path):
         assert items(photos) == before
         assert photos.delete(["0"], writer=Writer("w", 2)) == 1
         assert photos.delete(["1"], writer=Writer("another", 1)) == 1
-        photos.apply(Delete(), Writer("w", 6, fence=5))
+        photos.apply(Delete([]), Writer("w", 6, fence=5))
         with pytest.raises(FencedError):  # The spared write has now been given up too.
             photos.delete(["2"], writer=Writer("w", 2))
 
@@ -74,7 +85,7 @@ def test_only_the_writers_that_failed_last_are_remembered(database, monkeypatch)
     monkeypatch.setattr(fencing, "_WRITERS_KEPT", 2)
     photos = filled(database, 1)
     for name, fence in (("a", 1), ("b", 1), ("a", 2), ("c", 1)):
-        photos.apply(Delete(), Writer(name, fence + 1, fence))
+        photos.apply(Delete([]), Writer(name, fence + 1, fence))
     with photos.store.sqlite.connection() as connection:
         names = {name for (name,) in connection.execute("SELECT name FROM parts")}
     assert names == {"name", "settings", "writer/a", "writer/c"}

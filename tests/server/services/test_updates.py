@@ -112,7 +112,7 @@ def test_exist_ok_returns_a_collection_that_agrees_and_names_what_differs(nf, no
         "dim is 2, not 3; metric is \"l2\", not \"cosine\"; text_fields is ['text'], not ['a'];"
         ' model is "small-v1", not "large"'
     )
-    with pytest.raises(NearfoldError, match="shards is 2, not 5|started without --ray"):
+    with pytest.raises(NearfoldError, match=r"shards is 2, not 5|started without --ray"):
         nf.create_collection(notes.name, 2, "l2", shards=5, exist_ok=True)
     with pytest.raises(AlreadyExistsError):
         nf.create_collection(notes.name, 2, "l2")
