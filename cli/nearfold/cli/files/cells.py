@@ -51,9 +51,10 @@ def unescaped_id(cell: str) -> str:
 
 def vector_of(column: str, cell: str, place: str) -> NDArray[np.float64]:
     """A list of numbers as JSON, Python, NumPy, PyTorch or PostgreSQL prints it."""
-    cell = bare_list(cell.strip())
-    with suppress(*NOT_SIMPLE):
+    try:
         return flat_numbers(_PARSER.parse(cell))
+    except NOT_SIMPLE:
+        cell = bare_list(cell.strip())
     if cell[:1] + cell[-1:] not in _BRACKETS:
         raise UserError(f"{place} has {cell!r:.40} for its vector, which needs a list like [1, 2]")
     if "..." in cell:

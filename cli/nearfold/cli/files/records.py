@@ -6,10 +6,11 @@ any other block goes to the standard library's reader, which also finds the line
 
 import csv
 import re
+from codecs import BOM_UTF8
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,7 +22,7 @@ from numpy.typing import NDArray
 from nearfold.cli.files.cells import NumberFormat
 from nearfold.cli.files.heading import Heading, Line
 from nearfold.cli.files.source import BATCH_ROWS, grouped, prefetched
-from nearfold.cli.files.text import lines
+from nearfold.cli.files.text import chunks, split
 from nearfold.cli.output import UserError
 
 BLOCK_CHARACTERS = 8 << 20
@@ -82,35 +83,39 @@ class Body:
         return prefetched(self._blocks(texts, numbers))
 
     def _blocks(self, texts: Sequence[str], numbers: Sequence[str]) -> Iterator[Block]:
-        line = self.heading.first_line
-        rest = islice(lines(self.path, self.encoding), line - 1, None)
-        held: list[str] = []
-        while held := _topped_up(held, rest):
+        rest, line = chunks(self.path, self.encoding, BLOCK_CHARACTERS), self.heading.first_line
+        held = _without_lines(line - 1, rest)
+        while held := held + (next(rest, b"") if len(held) < BLOCK_CHARACTERS else b""):
             if self.quoted and (found := self._in_bulk(held, line, texts, numbers)):
-                block, used = found
+                block, used, size = found
                 yield block
             else:
-                rows = self._row_by_row(held, rest, line, texts, numbers)
+                waiting = _Lines(held, rest)
+                rows = self._row_by_row(waiting, line, texts, numbers)
                 yield from map(Block.joined, grouped(rows, lambda _: BATCH_ROWS))
-                used = len(held)
-            held, line = held[used:], line + used
+                used, size = waiting.taken, len(held)
+            held, line = held[size:], line + used
 
     def _in_bulk(
-        self, held: list[str], line: int, texts: Sequence[str], numbers: Sequence[str]
-    ) -> tuple[Block, int] | None:
-        """The whole rows in `held`, and how many lines they take. None if any is irregular."""
-        encoded = [*map(str.encode, held)]
-        data, ends = b"".join(encoded), np.cumsum([*map(len, encoded)])
-        quotes = np.flatnonzero(np.frombuffer(data, np.uint8) == ord('"'))
+        self, data: bytes, line: int, texts: Sequence[str], numbers: Sequence[str]
+    ) -> tuple[Block, int, int] | None:
+        """The first whole rows, and the lines and bytes they take. None if any is irregular."""
+        codes = np.frombuffer(data, np.uint8)
+        marks = np.flatnonzero(codes <= ord('"'))  # One pass finds the line ends and the quotes.
+        quotes, feeds, returns = (marks[codes[marks] == code] for code in b'"\n\r')
+        ends = np.union1d(feeds + 1, [len(data)])[:_BLOCK_LINES]
         last_lines = np.flatnonzero(quotes.searchsorted(ends) % 2 == 0)
-        if not len(last_lines) or held[0].startswith("\ufeff"):  # Arrow would drop the mark.
+        if not len(last_lines) or data.startswith(BOM_UTF8):  # Arrow would drop the mark.
             return None
-        size = ends[last_lines[-1]]
-        if not _only_around_cells(quotes[quotes < size], data, self.delimiter):
+        size = int(ends[last_lines[-1]])
+        has_bare_returns = not np.isin(returns + 1, feeds).all()
+        if has_bare_returns or not _only_around_cells(quotes[quotes < size], data, self.delimiter):
             return None
-        starts = [at for at in [0, *(last_lines[:-1] + 1).tolist()] if held[at][0] not in "\r\n"]
-        blank = re.compile(rf'[\s"{re.escape(self.delimiter)}]*')
-        if any(blank.fullmatch(held[at]) for at in starts):
+        offsets = [0, *ends.tolist()]
+        firsts = [0, *(last_lines[:-1] + 1).tolist()]
+        starts = [at for at in firsts if data[offsets[at]] not in b"\r\n"]
+        blank = re.compile(rb'[\s\x1c-\x1f\x80-\xff"%b]*' % re.escape(self.delimiter.encode()))
+        if any(blank.fullmatch(data, offsets[at], offsets[at + 1]) for at in starts):
             return None
         places = {name: str(at) for name, at in self.heading.columns.items()}
         unnamed = {*map(str, range(self.width))}.difference(places.values())
@@ -128,7 +133,8 @@ class Body:
             row[:] = table[places[name]].to_numpy()
         if not np.isfinite(matrix).all():  # The error needs the value as written.
             return None
-        return Block([line + at for at in starts], cells, matrix.T.copy()), int(last_lines[-1]) + 1
+        block = Block([line + at for at in starts], cells, matrix.T.copy())
+        return block, int(last_lines[-1]) + 1, size
 
     def _parsed(self, data: memoryview, types: dict[Any, Any]) -> Any:
         names = [*map(str, range(self.width))]
@@ -146,27 +152,16 @@ class Body:
 
     def _row_by_row(
         self,
-        held: list[str],
-        rest: Iterator[str],
+        waiting: "_Lines",
         line: int,
         texts: Sequence[str],
         numbers: Sequence[str],
     ) -> Iterator[Block]:
-        """Yields each row that starts in `held`, to which it adds the rest of the last one."""
+        """Yields rows until one ends where a chunk of lines does."""
         columns = self.heading.columns
         width = max(columns.values()) + 1
         unnamed = set(range(width)).difference(columns.values())
-
-        waiting = deque(held)
-
-        def taken() -> Iterator[str]:
-            while waiting:
-                yield waiting.popleft()
-            for text in rest:
-                held.append(text)
-                yield text
-
-        for at, cells in records(taken(), self.delimiter, self.quoted, line):
+        for at, cells in records(waiting, self.delimiter, self.quoted, line):
             if any(map(str.strip, cells)):
                 if len(cells) < width or any(map(str.strip, cells[width:])):
                     raise UserError(
@@ -179,17 +174,31 @@ class Body:
                 values = [cells[columns[name]] for name in numbers]
                 vector = self.number_format.vector(values, numbers, f"line {at}")
                 yield Block([at], {name: [cells[columns[name]]] for name in texts}, vector[None])
-            if not waiting:
+            if not waiting.held:
                 return
 
 
-def _topped_up(held: list[str], rest: Iterator[str]) -> list[str]:
-    size = 0
-    for text in islice(rest, _BLOCK_LINES):
-        held.append(text)
-        if (size := size + len(text)) >= BLOCK_CHARACTERS:
-            break
-    return held
+class _Lines:
+    """The lines of a chunk, and of the next ones if a row goes on into them."""
+
+    def __init__(self, chunk: bytes, rest: Iterator[bytes]) -> None:
+        self.held: deque[str] = deque()
+        self.taken = 0
+        self._chunks = chain([chunk], rest)
+
+    def __iter__(self) -> Iterator[str]:
+        for chunk in self._chunks:
+            self.held.extend(split(chunk.decode()))
+            while self.held:
+                self.taken += 1
+                yield self.held.popleft()
+
+
+def _without_lines(count: int, rest: Iterator[bytes]) -> bytes:
+    """Takes chunks until it has passed `count` lines, and returns what is left of the last."""
+    waiting = _Lines(b"", rest)
+    deque(islice(waiting, count), 0)
+    return "".join(waiting.held).encode()
 
 
 def _only_around_cells(quotes: NDArray[np.intp], data: bytes, delimiter: str) -> bool:
