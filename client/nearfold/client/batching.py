@@ -31,11 +31,12 @@ _MAX_REQUEST_BYTES = 128 << 10
 class _Search:
     """A search in a batch. `signal` is set when it has an `outcome`; None says to send it alone."""
 
-    outcome: Hits | grpc.RpcError | None = None
-    woken = gone = False
+    __slots__ = ("deadline", "gone", "outcome", "request", "signal", "woken")
 
     def __init__(self, request: bytes, deadline: float, signal: Signal) -> None:
         self.request, self.deadline, self.signal = request, deadline, signal
+        self.outcome: Hits | grpc.RpcError | None = None
+        self.woken = self.gone = False
 
 
 class _Batch:
@@ -197,8 +198,9 @@ class Batcher:
 
         With one batch for all of them, the client and the server would each idle half the time.
         """
-        share = max(self._callers / (self.pool.workers + 1), _MIN_BATCH)
-        return len(batch.searches) >= min(share, _MAX_BATCH)
+        size = len(batch.searches)
+        has_share = size * (self.pool.workers + 1) >= self._callers
+        return size >= (_MIN_BATCH if has_share else _MAX_BATCH)
 
     def _has_room(self, now: float) -> bool:
         """There is room for a call for each worker, and for one more on its way."""

@@ -10,22 +10,25 @@ import grpc
 
 
 class _FutureSignal:
+    __slots__ = ("_future",)
+
     def __init__(self) -> None:
-        self._loop = asyncio.get_running_loop()
-        self._future = self._loop.create_future()
+        self._future: asyncio.Future[None] = asyncio.Future()
 
     def set(self) -> None:
         if not self._future.done():
             self._future.set_result(None)
 
     async def wait(self, seconds: float | None = None) -> None:
-        timer = None if seconds is None else self._loop.call_later(seconds, self.set)
+        timer = None if seconds is None else self._future.get_loop().call_later(seconds, self.set)
         await self._future
         if timer:
             timer.cancel()
 
 
 class _LockSignal:
+    __slots__ = ("_lock", "set")
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._lock.acquire()
