@@ -60,6 +60,10 @@ COMMANDS = {
         "evaluate:evaluate",
         "Measure a collection's searches against exact search, and its feedback against labels.",
     ),
+    "fidelity": (
+        "fidelity:fidelity",
+        "Show how right a collection's recent answers were, from the server's own sampling.",
+    ),
     "load": (
         "load.command:load",
         "Put a server under load, and report its throughput, latency, errors and recall.",
