@@ -16,8 +16,8 @@ test: .venv/installed
 LOWEST := .tools/lowest
 LOWEST_TESTS := tests/cli/files tests/cli/test_demo.py tests/cli/test_evaluate.py \
 	tests/cli/test_main.py tests/index/candidates tests/index/storage/test_collection_store.py \
-	tests/server/gateway/test_app.py tests/server/rpc/test_admission.py \
-	tests/server/rpc/test_slow_callers.py
+	tests/server/gateway/test_app.py tests/server/gateway/test_faults.py \
+	tests/server/rpc/test_admission.py tests/server/rpc/test_slow_callers.py
 test-lowest: $(LOWEST)/installed
 	NUMBA_CACHE_DIR=$(abspath $(LOWEST))/kernels $(LOWEST)/bin/pytest $(LOWEST_TESTS)
 
@@ -62,7 +62,7 @@ $(LOWEST)/installed: pyproject.toml requirements-dev.txt | $(UV)
 	$(UV) pip install --quiet --compile-bytecode --python $(LOWEST)/bin/python \
 		--resolution lowest-direct --editable '.[hdf5,images,plot,safetensors]'
 	$(UV) pip install --quiet --python $(LOWEST)/bin/python -c requirements-dev.txt \
-		hypothesis pytest pytest-timeout pytest-xdist
+		hypothesis pytest pytest-asyncio pytest-timeout pytest-xdist
 	touch $@
 
 # The generator's version sets every user's lowest protobuf and grpcio, so it stays old and apart.

@@ -67,7 +67,9 @@ def test_filters_and_search_options_apply(make):
     store = make()
     assert numbers(store, "similarity_search", "0", filter={"odd": True}) == [1, 3, 5]
     assert numbers(store, "similarity_search", "0", group_by="odd") == [0, 1]
-    assert numbers(store, "similarity_search_by_vector", [-1, 0], 1, filter={"n": {"$lt": 5}}) == [4]
+    assert numbers(store, "similarity_search_by_vector", [-1, 0], 1, filter={"n": {"$lt": 5}}) == [
+        4
+    ]
     assert numbers(store.as_retriever(search_kwargs={"filter": {"n": 2}}), "invoke", "0") == [2]
     with pytest.raises(TypeError, match="filters"):
         store.similarity_search("0", filters={"odd": True})
@@ -94,7 +96,9 @@ def test_a_hybrid_search_also_finds_by_words(make):
 
 @pytest.mark.parametrize("metric", ["cosine", "dot", "l2"])
 def test_relevance_falls_from_1_and_stays_above_0(make, server, metric):
-    reopened = NearfoldVectorStore(make(metric=metric).collection.name, ANGLES, address=server.address)
+    reopened = NearfoldVectorStore(
+        make(metric=metric).collection.name, ANGLES, address=server.address
+    )
     scores = [score for _, score in reopened.similarity_search_with_relevance_scores("0", 6)]
     assert scores == sorted(scores, reverse=True)
     assert (scores[0], scores[4]) == pytest.approx((1, 0.5))
