@@ -30,6 +30,10 @@ COMMANDS = {
         "search:search",
         "Find the items that best match some words, a stored item, a vector or an image.",
     ),
+    "session": (
+        "sessions:app",
+        "Start, mark and list feedback sessions, and estimate what they have left to find.",
+    ),
     "scroll": ("browse:scroll", "List items, in order of id or of a field."),
     "facets": ("browse:facets", "Count the items that hold each value of a field."),
     "fields": ("browse:fields", "List the fields that payloads have."),

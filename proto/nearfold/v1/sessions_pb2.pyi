@@ -513,7 +513,7 @@ class EstimateRemainingResponse(google.protobuf.message.Message):
     sampled: builtins.int
     """Sampled items that have a mark."""
     pending: builtins.int
-    """Sampled items that have none yet. Each widens the interval."""
+    """Sampled items that have none yet."""
     def __init__(
         self,
         *,

@@ -54,3 +54,60 @@ def test_a_marked_sample_bounds_what_remains(items):
 def test_a_bad_size_is_refused(items, n):
     with pytest.raises(InvalidArgumentError, match=f"{n}"):
         items.start_session(QUERY).sample(n)
+
+
+def census(items, **options):
+    """A session that has sampled every item, with the sample's marks, not yet sent."""
+    session = items.start_session(QUERY, **options)
+    return session, *judge(session.sample(1000).ids)
+
+
+def bounds(session):
+    left = session.remaining()
+    return left.found, left.low, left.high
+
+
+def test_it_goes_by_the_marks_as_they_stand_now(items):
+    session, good, bad = census(items)
+    session.feedback(good[2:], bad[3:])
+    assert bounds(session) == (WANTED - 2, 0, 5)
+    session.feedback([*good[:2], bad[0]], bad[1:3])
+    assert bounds(session) == (WANTED + 1, 0, 0)
+    session.undo()
+    assert (*bounds(session), session.remaining().pending) == (WANTED - 2, 0, 5, 5)
+
+
+def test_a_mark_from_before_the_sample_is_in_doubt_once_it_is_withdrawn(items):
+    session, good, bad = census(items, relevant=[0])
+    session.feedback(good, bad, withdraw=[0])
+    assert bounds(session) == (WANTED - 1, 0, 1)
+
+
+def test_items_that_leave_stop_counting_and_those_that_arrive_are_in_doubt(create):
+    changing = filled(create)
+    session, good, bad = census(changing, where={"row": {"$lt": 300}})
+    session.feedback(good, bad)
+    changing.delete(good[:3])
+    changing.patch(good[3:5], {"row": 300})
+    changing.upsert(bad[0], [QUERY], [{"row": 0}])
+    assert bounds(session) == (len(good) - 5, 0, 0)
+    changing.patch([398, 399], {"row": 0})
+    changing.upsert(["in", "out"], [QUERY, QUERY], [{"row": 0}, {"row": 300}])
+    assert bounds(session) == (len(good) - 5, 0, 3)
+    session.feedback(irrelevant=session.sample(2).ids)
+    assert session.remaining().unmarked == 1
+
+
+def test_a_sample_of_nothing_is_empty_and_nothing_remains(create):
+    empty = create(12)
+    session = empty.start_session(QUERY)
+    assert (session.sample().ids, session.remaining().estimate) == ([], 0)
+    empty.upsert(["a"], [QUERY])
+    assert (*bounds(session), session.remaining().estimate) == (0, 0, 1, None)
+
+
+def test_a_sample_that_there_is_no_room_to_mark_is_refused(items):
+    session = items.start_session(QUERY)
+    session.feedback([QUERY + row for row in range(1990)], keep_page=True)
+    with pytest.raises(InvalidArgumentError, match="room for 10 more marks"):
+        session.sample(11)

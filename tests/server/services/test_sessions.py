@@ -295,6 +295,7 @@ def test_bad_feedback_is_refused_and_changes_nothing(items, marks, error, messag
         ({"method": "svm"}, "use one of aqk"),
         ({"sigma": 1.0}, "has no sigma"),
         ({"max_distance": 1.0}, "max_distance"),
+        ({"offset": 5}, "offset"),
     ],
 )
 def test_a_bad_start_is_refused(items, options, message):

@@ -45,6 +45,10 @@ class Shuffled(Retriever[ShuffledRanking]):
     start: int = 0
     """The least key that counts."""
 
+    @property
+    def uses_text(self) -> bool:
+        return self.feedback is not None and self.feedback.uses_text
+
     def keys(self, ids: Sequence[str]) -> Keys:
         return self._keys(Ids.of(ids), np.arange(len(ids)))
 

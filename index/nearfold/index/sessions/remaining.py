@@ -8,6 +8,8 @@ import numpy as np
 from nearfold.index.sessions.estimator import MarkedSample, estimate
 from nearfold.index.sessions.state import SessionState
 
+_MOST_SAMPLES = 100  # Only the latest count, which bounds the work.
+
 
 @dataclass(frozen=True)
 class Remaining:
@@ -25,7 +27,7 @@ class Remaining:
 def remaining(state: SessionState) -> Remaining:
     """Goes by the items and the marks as they are now, whatever they were at each draw."""
     judged = state.judged
-    draws = [number for number, played in enumerate(state.rounds) if played.draw]
+    draws = [number for number, played in enumerate(state.rounds) if played.draw][-_MOST_SAMPLES:]
     drawn = {item for number in draws for item in state.rounds[number].page}
     ever_marked = {mark.id for played in state.rounds for mark in played.marks if mark.id}
     present = state.population.among(drawn.union(judged, ever_marked))
@@ -35,7 +37,8 @@ def remaining(state: SessionState) -> Remaining:
     sampled = [marks[item] for item in drawn if item in marks]
     pending = sampled.count(None)
     found = sum(map(bool, marks.values()))
-    return Remaining(found, *estimate(samples, unmarked), unmarked, len(sampled) - pending, pending)
+    left = estimate(samples, found=found, unmarked=unmarked, population=state.population.size)
+    return Remaining(found, *left, unmarked, len(sampled) - pending, pending)
 
 
 def _marked_sample(
@@ -54,6 +57,6 @@ def _marked_sample(
         max_weight=draw.max_weight,
         relevant=np.array([mark is True for mark in said], np.bool_),
         pending=np.array([mark is None for mark in said], np.bool_),
-        found_since=len(found.difference(marked_before, page)),
+        found_since=len(found.difference(marked_before)),
         uncovered=state.population.arrivals(draw) + withdrawn,
     )

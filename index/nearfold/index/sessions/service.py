@@ -94,6 +94,8 @@ class Sessions:
             check_range("ttl", ttl, 0.001, _LONGEST_TTL)
         if options.allow_partial:
             raise InvalidInputError("allow_partial does not go with sessions, whose pages are kept")
+        if options.offset:
+            raise InvalidInputError("offset does not go with sessions; ask for more instead")
         if text is not None:
             raise InvalidInputError("a session cannot start from text yet; give it an example")
         with collection.read() as reader:
