@@ -148,7 +148,17 @@ def test_an_id_that_is_stored_after_the_check_is_not_replaced(nearfold, create, 
     assert (items.count(), items.get(25)[0].vector.tolist()) == (21, [1, 2, 3])
 
 
-@pytest.mark.parametrize("flags", [["--metric", "dot"], ["--scale", "std"], ["--reduced-dim", 2]])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--metric", "dot"],
+        ["--scale", "std"],
+        ["--reduced-dim", 2],
+        ["--text-field", "a"],
+        ["--language", "german"],
+        ["--model", "a"],
+    ],
+)
 def test_a_setting_that_comes_too_late_is_refused(nearfold, create, npy, flags):
     assert "was not made with" in nearfold("import", create(3).name, npy("a", RAW), *flags).err
 
@@ -165,7 +175,16 @@ def test_scales_come_from_the_whole_file(nearfold, nf, name, npy, monkeypatch, k
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_an_export_imports_as_the_same_collection(nearfold, nf, create, name, tmp_path, suffix):
     items = create(
-        3, "dot", scales=[0.3, 1000, 7], columns=[*"abc"], reduced_dim=2, projection="free", m=9
+        3,
+        "dot",
+        scales=[0.3, 1000, 7],
+        columns=[*"abc"],
+        reduced_dim=2,
+        projection="free",
+        m=9,
+        text_fields=["n"],
+        language="german",
+        model="tiny",
     )
     payload = {"id": 1, "Vector": [2**63 - 1, None], "payload": {"": "=é\n"}, "n": "007"}
     items.upsert(AWKWARD_IDS, RAW[:12], [payload, {}, {"payload": {}}] * 4)
@@ -173,7 +192,17 @@ def test_an_export_imports_as_the_same_collection(nearfold, nf, create, name, tm
     assert nearfold("import", name, tmp_path / f"out{suffix}").status == 0
     copy = nf.collection(name)
     assert contents(copy) == contents(items)
-    for setting in ("metric", "scales", "columns", "fixed_reduced_dim", "projection", "m"):
+    for setting in (
+        "metric",
+        "scales",
+        "columns",
+        "fixed_reduced_dim",
+        "projection",
+        "m",
+        "text_fields",
+        "language",
+        "model",
+    ):
         assert getattr(copy.info(), setting) == getattr(items.info(), setting)
 
 
@@ -339,3 +368,23 @@ def test_an_export_refuses_flags_that_do_not_go_together(nearfold, judged, creat
     ]:
         assert message in nearfold("export", *arguments).err
     assert not file.exists()
+
+
+def test_an_import_sets_up_the_search_by_words(nearfold, nf, name, tmp_path):
+    file = tmp_path / "a.csv"
+    file.write_text("""id;Title;meta;vector\na;Häuser;{'tags': ['rot']};[1]\nb;Baum;;[2]\n""")
+    said = nearfold("import", name, file, "--text-field", "Title").err
+    assert "no row has text in --text-field 'Title'; the first has 'title'" in said
+    flags = "--text-field", "title", "--text-field", "meta.tags", "--language", "german"
+    assert nearfold("import", name, file, *flags, "--model", "tiny").status == 0
+    items = nf.collection(name)
+    assert [items.search(text=text).ids for text in ("haus", "rot")] == [["a"], ["a"]]
+    assert items.info().model == "tiny"
+
+
+def test_another_models_export_is_refused_until_it_is_vouched_for(nearfold, create, tmp_path):
+    old, new, file = create(1, model="v1"), create(1, model="v2"), tmp_path / "a.parquet"
+    old.upsert("a", [1])
+    nearfold("export", old.name, file)
+    assert "are from 'v1'" in nearfold("import", new.name, file).err
+    assert nearfold("import", new.name, file, "--model", "v2", "--json").json["added"] == 1

@@ -12,10 +12,10 @@ from typing import IO, Annotated, Any, Literal
 import msgspec
 import numpy as np
 
-from nearfold.cli.files.checking import Spread, ZerosError, are_zeros, checked, numbered
+from nearfold.cli.files.checking import Spread, ZerosError, are_zeros, checked, has_text, numbered
 from nearfold.cli.files.source import Batch, Source, prefetched
 from nearfold.cli.options import ShardsOption, option
-from nearfold.cli.output import UserError, tracked
+from nearfold.cli.output import UserError, listed, tracked
 from nearfold.client import AlreadyExistsError, Client, Collection, Info, NearfoldError, Upserted
 from nearfold.client.inputs import JsonTexts, as_float32
 
@@ -31,7 +31,7 @@ class Existing(StrEnum):
 
 
 def _new(flag: str, meaning: str, **settings: Any) -> Any:
-    return option(flag, meaning, "A new collection", **settings)
+    return option(flag, meaning, "Settings", **settings)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,9 +53,6 @@ class ImportOptions:
         Literal["none", "range", "std"] | None,
         _new("--scale", "Divide each column, and queries, by its spread."),
     ] = None
-    reduced_dim: Annotated[
-        int | None, _new("--reduced-dim", "By default chosen from the data.", min=1)
-    ] = None
     shards: ShardsOption = None
 
 
@@ -71,15 +68,22 @@ class Outcome(Upserted):
 
 
 def run(
-    nf: Client, name: str, info: Info | None, source: Source, file_name: str, options: ImportOptions
+    nf: Client,
+    name: str,
+    info: Info | None,
+    source: Source,
+    file_name: str,
+    options: ImportOptions,
+    given: dict[str, Any],
 ) -> Outcome:
     """Imports `source`. `info` describes the collection, or is None if that is yet to be created.
 
+    `given` has the settings that flags name.
     Raises `OvertakenError` if `info` proves out of date before anything is written.
     """
     collection = nf.collection(name)
     if info:
-        _check_options(info, options, source)
+        _check_options(info, options, given, source)
     scale = "none" if info else options.scale or source.scale
     usual = "cosine" if scale == "none" and source.scale == "none" else "l2"
     metric = info.metric if info else options.metric or source.settings.get("metric", usual)
@@ -97,6 +101,7 @@ def run(
                 apart = occupied and not first.ids and not _begins_with(occupied, first)
                 prefix = f"{file_name}:" if apart else ""
             spread, count = Spread(dim), 0
+            textless = [] if info else given.get("text_fields", [])
             for batch in (named := _Named(chain([first], batches), prefix, options.skip_zeros)):
                 if occupied and options.existing is Existing.FAIL:
                     _refuse_stored(occupied, batch)
@@ -104,16 +109,20 @@ def run(
                     spread.add(batch.vectors)
                 if source.costly:
                     _spool(spool, batch)
+                textless = [path for path in textless if not has_text(batch, path)]
                 count += len(batch)
         if not count:
             raise UserError("all of its vectors are zeros")
+        if textless:
+            fields = listed([*msgspec.json.decode(first.payloads[0])])
+            raise UserError(
+                f"no row has text in --text-field {textless[0]!r}; the first has {fields}"
+            )
 
         if not info:
-            settings: dict[str, Any] = source.settings | {"dim": dim, "metric": metric}
+            settings: dict[str, Any] = source.settings | given | {"dim": dim, "metric": metric}
             if options.scale or scale != "none":
                 settings["scales"] = None if scale == "none" else spread.scales(scale)
-            if options.reduced_dim:
-                settings["reduced_dim"] = options.reduced_dim
             try:
                 nf.create_collection(name, shards=options.shards, **settings)
             except AlreadyExistsError as error:
@@ -159,17 +168,28 @@ class _Named:
                 yield named
 
 
-def _check_options(info: Info, options: ImportOptions, source: Source) -> None:
-    """Refuses a flag that differs from the collection's settings, which cannot change."""
+def _check_options(
+    info: Info, options: ImportOptions, given: dict[str, Any], source: Source
+) -> None:
+    """Refuses a flag that differs from the collection's settings, and another model's file."""
     clashes = {
         f"--metric {options.metric}": options.metric not in (None, info.metric),
         f"--scale {options.scale}": options.scale
         and (options.scale == "none") == bool(info.scales),
-        f"--reduced-dim {options.reduced_dim}": options.reduced_dim not in (None, info.reduced_dim),
         f"--shards {options.shards}": options.shards not in (None, len(info.shards) or 1),
     }
+    for setting, value in given.items():
+        held = getattr(info, setting)
+        flag = f"--{setting.removesuffix('s').replace('_', '-')} {value}"
+        clashes[flag] = {*value} != {*held} if isinstance(value, list) else value != held
     for flag in compress(clashes, clashes.values()):
         raise UserError(f'"{info.name}" was not made with {flag}; omit it, or use a new collection')
+    model = given.get("model") or source.settings.get("model")
+    if model and info.model and model != info.model:
+        raise UserError(
+            f'its vectors are from {model!r}, but those of "{info.name}" are from {info.model!r};'
+            " use a new collection, or if the two are the same, give the second as --model"
+        )
     if source.settings.get("metric", info.metric) != info.metric:
         source.notes.append(
             f"The file is meant for {source.settings['metric']}, not {info.metric}."

@@ -29,6 +29,7 @@ from nearfold.cli.options import (
     option,
 )
 from nearfold.cli.output import UserError, errors_naming, print_result, tracked
+from nearfold.cli.settings import Changes
 from nearfold.client import Client, NotFoundError
 
 _RACES = 3  # An import can lose the collection, then the bare row numbers, then its prefix.
@@ -43,6 +44,7 @@ def import_(
         typer.Argument(help="A file of vectors, the parts of one table, or a folder of images."),
     ],
     options: ImportOptions,
+    settings: Changes,
     reading: ReadOptions,
     sides: side.SideFiles,
     as_json: JsonOption = False,
@@ -61,7 +63,7 @@ def import_(
     """
     with target.client() as nf:
         try:
-            outcome, notes = _import(nf, collection, files, sides, reading, options)
+            outcome, notes = _import(nf, collection, files, sides, reading, options, settings)
         except PartlyWrittenError:
             raise
         except UserError as error:
@@ -90,6 +92,7 @@ def _import(
     sides: side.SideFiles,
     reading: ReadOptions,
     options: ImportOptions,
+    settings: Changes,
 ) -> tuple[Outcome, list[str]]:
     """Imports the file, and starts again if another import overtakes it before it has written."""
 
@@ -100,7 +103,10 @@ def _import(
             info = None
         known = replace(reading, dimensions=info.columns or (), dim=info.dim) if info else reading
         with side.opened(files, sides, known) as source:
-            return importer.run(nf, name, info, source, name_of(files), options), source.notes
+            outcome = importer.run(
+                nf, name, info, source, name_of(files), options, settings.given()
+            )
+            return outcome, source.notes
 
     for _ in range(_RACES):
         with suppress(OvertakenError):

@@ -25,6 +25,20 @@ def are_zeros(vectors: NDArray[np.float32]) -> NDArray[np.bool_]:
     return np.asarray(~vectors.any(axis=1))
 
 
+def has_text(batch: Batch, path: str) -> bool:
+    """Whether any row has text or a whole number at a dotted path in its payload."""
+
+    def holds(value: object, rest: str) -> bool:
+        if isinstance(value, list):
+            return any(holds(each, rest) for each in value)
+        if isinstance(value, dict):
+            keys = (key for key in value if rest.startswith(f".{key}"))
+            return any(holds(value[key], rest[len(key) + 1 :]) for key in keys)
+        return type(value) in (str, int) and not rest
+
+    return any(holds(msgspec.json.decode(text), f".{path}") for text in batch.payloads)
+
+
 def numbered(batches: Iterable[Batch], prefix: str) -> Iterator[tuple[list[str], Batch]]:
     """Each batch's ids: its own or else its row numbers, after `prefix`."""
     start = 0

@@ -128,12 +128,13 @@ class Body:
         cells = {name: table[places[name]].to_pylist() for name in texts}
         if len(table) != len(starts) or any(any(table[at].to_pylist()) for at in unnamed):
             return None
-        matrix = np.empty((len(numbers), len(table)), np.float32)
-        for row, name in zip(matrix, numbers, strict=True):
-            row[:] = table[places[name]].to_numpy()
+        matrix = np.empty((len(table), 0), np.float32)
+        if numbers and starts:
+            columns = table.select([*map(places.get, numbers)]).combine_chunks()
+            matrix = columns.to_batches()[0].to_tensor().to_numpy()
         if not np.isfinite(matrix).all():  # The error needs the value as written.
             return None
-        block = Block([line + at for at in starts], cells, matrix.T.copy())
+        block = Block([line + at for at in starts], cells, matrix)
         return block, int(last_lines[-1]) + 1, size
 
     def _parsed(self, data: memoryview, types: dict[Any, Any]) -> Any:

@@ -20,6 +20,9 @@ class _Saved(TypedDict, total=False):
     projection: str
     m: int
     weight_threshold: float
+    text_fields: list[str]
+    language: str
+    model: str | None
 
 
 def encoded(info: Info) -> bytes:
@@ -32,6 +35,9 @@ def encoded(info: Info) -> bytes:
         projection=info.projection,
         m=info.m,
         weight_threshold=info.weight_threshold,
+        text_fields=list(info.text_fields),
+        language=info.language,
+        model=info.model,
     )
     return msgspec.json.encode(saved)
 
