@@ -147,7 +147,7 @@ def text_of(*columns, header=None):
 
 
 V = numbers(12, 4)
-W = numbers(40, 10)
+W = numbers(40, 11)  # With one more column, the count raises no doubt by itself.
 LIST = [f'"{row}"' for row in numbers(12, 8).tolist()]
 BOX = ['"[1, 2, 3, 4]"'] * 12
 SERIES = ["x0", "x1", "x2", "x3"]
@@ -190,6 +190,9 @@ DOUBTS = {
     "a rounded measure": text_of(*W.T, W[::-1, 0].round(1)),
     "one beside unit vectors": text_of(W[::-1, 0] / 3, *(W.T / np.linalg.norm(W, axis=1))),
     "one more than is usual": text_of(*numbers(40, 385).T),
+    "an odd count": text_of(*W.T),
+    "two more than is usual": text_of(*numbers(40, 66).T),
+    "a label that starts at zero": text_of(*W.T, [0] * 40),
     "two indexes": text_of(range(1, 13), range(5, 17), LIST, header=["", "Unnamed: 0", "v"]),
 }
 
@@ -203,6 +206,10 @@ def test_a_column_that_may_be_no_part_of_the_vector_stops_the_import(table, name
 @pytest.mark.parametrize("dim", [3, 10, 50, 128, 300])
 def test_a_matrix_of_like_columns_raises_no_doubt(table, dim):
     assert np.shape(table(text_of(*numbers(40, dim).T))[1]) == (40, dim)
+
+
+def test_a_dimension_that_is_always_zero_raises_no_doubt(table):
+    assert np.shape(table(text_of(*W.T[:6], [0] * 40, *W.T[6:]))[1]) == (40, 12)
 
 
 def test_a_doubt_is_settled_by_a_flag_or_by_the_collection(table):

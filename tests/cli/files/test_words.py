@@ -31,6 +31,14 @@ def test_words_become_payload_if_the_rows_are_numbered(saved):
     assert read(saved(GLOVE), id_column="")[2] == [{"word": word} for word in WORDS]
 
 
+def test_a_flag_parts_a_count_from_the_vector(saved):
+    assert read(saved('" 900 0.5 1.5\nof 700 0.25 0.5\n'), vector_columns="3..4") == (
+        ['"', "of"],
+        [[0.5, 1.5], [0.25, 0.5]],
+        [{"2": 900}, {"2": 700}],
+    )
+
+
 def test_the_head_of_a_longer_file_is_read_with_a_remark(saved):
     assert "says 2,000 words, but it has 8" in notes_of(saved("2000 3\n" + GLOVE))[-1]
 

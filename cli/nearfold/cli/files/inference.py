@@ -3,12 +3,9 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import compress, pairwise
-from statistics import median
-from typing import Any
+from itertools import pairwise
 
-import numpy as np
-
+from nearfold.cli.files import outliers
 from nearfold.cli.files.columns import Column, Kind
 from nearfold.cli.output import UserError, listed
 
@@ -22,11 +19,6 @@ _SELDOM_DIMENSIONS = re.compile(
 )
 _NUMBERED = re.compile(r"(\D*)(\d{1,9})(\D*)")
 _SHORTEST_EMBEDDING = 8  # A shorter list may as well be a box, a colour or a place.
-_OUT_OF_SCALE = 10  # Times the median column's magnitude.
-_SORTED_BY_DESIGN = 6  # Fewer rows than this are too often in order by chance.
-
-_TELLING_ROWS = 10  # With fewer, a dimension too often has one sign by chance.
-_USUAL_STEP = 32  # So many columns, or a multiple, are hardly a vector and one more.
 
 
 def inferred_vector(columns: Mapping[str, Column], dim: int | None) -> list[str]:
@@ -110,7 +102,7 @@ def _dimensions(
         raise _unclear(f"the vector could be {listed(runs[0])}, or all of {listed([*numeric])}")
     if doubtful := [name for name, column in numeric.items() if column.kind is Kind.DOUBTFUL]:
         raise _unclear(f"the values of {listed(doubtful)} are not plain numbers")
-    if doubt := _whole_beside_fractions(numeric):
+    if doubt := _whole_beside_fractions(numeric, by_position=False):
         raise _unclear(doubt)
     return list(numeric)
 
@@ -137,7 +129,7 @@ def _doubt_of_dimensions(
         return _doubt_of_positions(chosen)
     if series(vector) != [vector]:
         odd = [n for n in vector if _SELDOM_DIMENSIONS.fullmatch(n.lower()) or is_vector_name(n)]
-        return _could_be_payload(odd or _counters(chosen))
+        return _could_be_payload(odd or outliers.counters(chosen))
     others = [name for name in numeric if name not in chosen]
     stem, start = _letters(vector[0]), int(re.sub(r"\D", "", vector[0]))
     # A series that starts late, such as sales2020, may be no vector, or may have lost its head.
@@ -152,73 +144,18 @@ def _doubt_of_positions(columns: Mapping[str, Column]) -> str | None:
     for before, after in pairwise(names):
         if int(after) != int(before) + 1:
             return f"the numbers in {before!r} and {after!r} do not stand side by side"
-    usual = median(column.magnitude for column in columns.values())
-
-    def out_of_scale(column: Column) -> bool:
-        like_labels = column.kind is Kind.WHOLE and len(set(column.numbers)) > 1
-        small = like_labels and column.magnitude * _OUT_OF_SCALE < usual
-        return small or 0 < usual * _OUT_OF_SCALE < column.magnitude
-
-    ends = [name for name in (names[0], names[-1]) if out_of_scale(columns[name])]
-    odd = _counters(columns) or ends or _unlike_the_rest(columns)
-    return _whole_beside_fractions(columns) or _could_be_payload(odd) or _doubt_of_width(names)
-
-
-def _unlike_the_rest(columns: Mapping[str, Column]) -> list[str]:
-    """The columns at either end that a closer look tells from the others, as it does a score."""
-    names = list(columns)
-    rows = min(len(column.numbers) for column in columns.values())
-    if not rows or len(names) % _USUAL_STEP == 0:
-        return []
-    matrix = np.array([column.numbers[:rows] for column in columns.values()])
-    with np.errstate(all="ignore"):
-        if _is_unit_length(matrix):
-            return []
-        for ends in ([0], [-1], [0, 1], [-2, -1], [0, -1]):
-            if rows > 1 and _is_unit_length(np.delete(matrix, ends, axis=0)):
-                return [names[at] for at in ends]
-        traits: list[Any] = [
-            (matrix >= 0).all(axis=1),
-            (np.diff(matrix) <= 0).all(axis=1) | (np.diff(matrix) >= 0).all(axis=1),
-            np.array([2 * len(set(values)) <= rows for values in matrix.tolist()]),
-            *((matrix.round(digits) == matrix).all(axis=1) for digits in (1, 2, 3, 4)),
-        ]
-    for having in ([*compress(names, trait)] for trait in traits if rows >= _TELLING_ROWS):
-        if 0 < 3 * len(having) < len(names) and {*names[:2], *names[-2:]}.issuperset(having):
-            return having
-    return []
-
-
-def _is_unit_length(columns: np.ndarray) -> bool:
-    return len(columns) > 1 and bool(np.allclose(np.linalg.norm(columns, axis=0), 1, atol=1e-3))
-
-
-def _doubt_of_width(names: list[str]) -> str | None:
-    """Whether there are just more columns than embeddings usually have, such as 385."""
-    for extra in (1, 2):
-        usual = len(names) - extra
-        is_small_power = extra == 1 and usual in (8, 16, 32)
-        if is_small_power or (usual >= 64 and (usual % 64 == 0 or usual % 100 == 0)):
-            return f"its {len(names)} columns could be a vector of {usual} and something else"
+    if doubt := _whole_beside_fractions(columns, by_position=True):
+        return doubt
+    if odd := outliers.counters(columns) or outliers.odd_ends(columns):
+        return _could_be_payload(odd)
+    if outliers.is_unusual_length(len(names)):
+        return f"its {len(names)} numbers a row could be a shorter vector and something else"
     return None
 
 
-def _whole_beside_fractions(columns: Mapping[str, Column]) -> str | None:
-    whole = [name for name, column in columns.items() if column.kind is Kind.WHOLE]
-    if 0 < len(whole) < len(columns):
-        return f"the whole numbers in {listed(whole)} could be dimensions or payload"
-    return None
-
-
-def _counters(columns: Mapping[str, Column]) -> list[str]:
-    """The columns that rise from row to row, as ids and times do, unless most columns do."""
-    rising = [
-        name
-        for name, column in columns.items()
-        if len(column.numbers) >= _SORTED_BY_DESIGN
-        and all(before < after for before, after in pairwise(column.numbers))
-    ]
-    return rising if 2 * len(rising) < len(columns) else []
+def _whole_beside_fractions(columns: Mapping[str, Column], by_position: bool) -> str | None:
+    whole = outliers.whole_beside_fractions(columns, by_position)
+    return f"the whole numbers in {listed(whole)} could be dimensions or payload" if whole else None
 
 
 def _could_be_payload(names: Sequence[str]) -> str | None:

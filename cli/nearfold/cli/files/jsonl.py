@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -43,13 +43,13 @@ _decode_pythons = json.JSONDecoder(
 
 
 def read(path: Path, suffix: str, options: ReadOptions, _cleanup: ExitStack) -> Source:
-    texts: _Texts = partial(_lines, path, options.encoding)
-    count = None
-    if (elements := _elements(path, suffix, options.encoding)) is not None:
-        count, texts = (
-            len(elements),
-            lambda: ((f"row {n}", bytes(t)) for n, t in enumerate(elements)),
-        )
+    elements = _elements(path, suffix, options.encoding)
+
+    def texts() -> Iterator[tuple[str, str | bytes]]:
+        if elements is None:
+            return _lines(path, options.encoding)
+        return ((f"row {row}", bytes(text)) for row, text in enumerate(elements))
+
     sample = defaultdict(list)
     for _, fields in islice(_objects(texts), SAMPLE_ROWS):
         for name, value in fields.items():
@@ -84,7 +84,7 @@ def read(path: Path, suffix: str, options: ReadOptions, _cleanup: ExitStack) -> 
 
     return Source(
         batches=lambda: in_batches(rows()),
-        count=count,
+        count=len(elements) if elements else None,
         notes=layout.notes(),
         settings={"columns": layout.dimension_names()},
         roles=layout.roles(),

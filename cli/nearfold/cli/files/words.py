@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -26,13 +27,21 @@ def read(path: Path, suffix: str, options: ReadOptions, cleanup: ExitStack) -> S
     if shape and sample[1].count(" ") != int(shape[2]):
         shape = None
     cells = [text.split(" ") for text in sample[bool(shape) :]]
-    if options.delimiter or options.vector_columns or not (shape or _are_words(cells)):
+    if options.delimiter or options.header or not (shape or _are_words(cells)):
         return delimited.read(path, suffix, options, cleanup)
+    if options.vector_columns and not shape:  # The word is column 1.
+        named = replace(options, id_column="1") if options.id_column is None else options
+        plain = replace(named, delimiter=" ", header=False, quoted=False)
+        return delimited.read(path, suffix, plain, cleanup)
+    if options.vector_columns:
+        raise UserError(
+            "its first line says that every number is a dimension; omit --vector-columns"
+        )
     dim, first_place = len(cells[0]) - 1, "the first word"
     if not shape:  # Nothing says that every number is a dimension.
         columns = zip(*(row[-dim:] for row in cells if len(row) > dim), strict=True)
-        named = {str(at): Column.of_cells(column) for at, column in enumerate(columns, 2)}
-        inferred_vector(named, options.dim)
+        numbered = {str(at): Column.of_cells(column) for at, column in enumerate(columns, 2)}
+        inferred_vector(numbered, options.dim)
     notes = ["Payload: the words, as 'word'" if options.id_column == "" else "Ids: the words"]
 
     def rows() -> Iterator[Row]:
