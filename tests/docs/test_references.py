@@ -32,7 +32,13 @@ def nearfold_flags():
     program = typer.main.get_command(app)
     named = {name: command(name) for name in COMMANDS}
     return {
-        name: {"--help"} | {flag for p in each.params for flag in p.opts + p.secondary_opts}
+        name: {"--help"}
+        | {
+            flag
+            for part in (each, *getattr(each, "commands", {}).values())
+            for parameter in part.params
+            for flag in parameter.opts + parameter.secondary_opts
+        }
         for name, each in {"": program, "COMMAND": program, **named}.items()
     }
 

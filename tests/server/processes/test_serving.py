@@ -28,7 +28,8 @@ FULL, READER = bearer("old-key"), bearer("reader-key")
 REFLECTION = "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"
 UPSERT = "/nearfold.v1.ItemService/Upsert"
 WRITES = {"CreateCollection", "DropCollection", "BuildIndex", "SetAlias", "DropAlias", "Restore"}
-WRITES |= {"Upsert", "Delete", "Patch"}
+WRITES |= {"Upsert", "Delete", "Patch", "UpdateVectors", "ConfigureCollection", "Compact"}
+WRITES |= {"ListSessions"}  # It changes nothing, but a session's id lets anyone use it.
 QUERY = SearchRequest(collection="shared", vector={"values": [0, 0]}).SerializeToString()
 
 
