@@ -1,7 +1,8 @@
 """Search by a vector and words at once. docs/text.md has the formula and its reasons."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -40,16 +41,21 @@ class HybridRetriever(Retriever[TextRanking]):
     ) -> TextRanking:
         assert searcher.text
         depth, pools = max(options.k, _DEPTH), []
-        nearest = searcher.nearest(self.vectors, depth, options.target_recall).slots
-        sampler.note_searches(epoch, searcher, replace(options, k=depth), self.vectors, nearest)
+        nearest = searcher.nearest(self.vectors, depth, options.target_recall)
+        sampler.note_searches(epoch, searcher, options, self.vectors, nearest.slots)
         for row, query in enumerate(self.queries):
-            by_text, _ = searcher.best_by_text(query, depth)
-            slots = np.array(sorted({*nearest[row].tolist(), *by_text.tolist()}), np.int64)
-            distances = measure(searcher.rows, self.vectors[row : row + 1], slots[None])[0]
+            by_text, bm25 = searcher.best_by_text(query, depth)
+            found = set(by_text.tolist())
+            new = [at for at, slot in enumerate(nearest.slots[row].tolist()) if slot not in found]
+            others, vector = nearest.slots[row].take(new), self.vectors[row : row + 1]
+            measured = measure(searcher.rows, vector, by_text[None])[0]
+            slots = np.concatenate([by_text, others])
+            scores = -np.concatenate([bm25, searcher.text.scores(query, others)])
+            distances = np.concatenate([measured, nearest.distances[row].take(new)])
             if options.max_distance is not None:
                 near = distances <= options.max_distance
-                slots, distances = slots[near], distances[near]
-            pools.append((slots, -searcher.text.scores(query, slots), distances))
+                slots, scores, distances = slots[near], scores[near], distances[near]
+            pools.append((slots, scores, distances))
         return TextRanking.of(pools)
 
     def top_k(self, rankings: Sequence[TextRanking], ids: Ids, k: int) -> TextRanking:
@@ -81,8 +87,11 @@ def _as_one(
 
 def _scale_of(distances: Floats) -> tuple[float, float]:
     """The last of the nearest few distances, and their standard deviation."""
-    nearest = np.sort(distances)[:_DEPTH]
-    return (float(nearest[-1]), float(nearest.std()) or 1.0) if len(nearest) else (0.0, 1.0)
+    if not (nearest := sorted(distances.tolist())[:_DEPTH]):
+        return 0.0, 1.0
+    mean = [math.fsum(nearest) / len(nearest)] * len(nearest)
+    is_spread = nearest[0] < nearest[-1]
+    return nearest[-1], math.dist(nearest, mean) / len(nearest) ** 0.5 if is_spread else 1.0
 
 
 def _penalties(distances: Floats, origin: float, unit: float) -> Floats:

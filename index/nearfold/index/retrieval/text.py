@@ -23,7 +23,10 @@ class TextRanking(Ranking):
     @classmethod
     def of(cls, queries: Sequence[tuple[Slots, Floats, Floats]]) -> Self:
         """Joins the slots, scores and distances of one or more queries."""
-        slots, scores, distances = map(np.concatenate, zip(*queries, strict=True))
+        is_one = len(queries) == 1
+        slots, scores, distances = (
+            queries[0] if is_one else map(np.concatenate, zip(*queries, strict=True))
+        )
         return cls(slots, [len(query[0]) for query in queries], scores, distances)
 
     def hits(self, items: Items, missing: tuple[int, ...] = ()) -> Hits:

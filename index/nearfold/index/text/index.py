@@ -112,7 +112,9 @@ class TextIndex:
         order = slots.argsort()
         rising, scores = slots[order], np.empty(len(slots))
         arguments = query.terms, query.weights, 1 / query.average_length, rising
-        found = scoring.score_slots(self.base.arrays, *arguments)
+        found = np.zeros(len(slots))
+        if len(self.base):
+            found += scoring.score_slots(self.base.arrays, *arguments)
         if len(self._stale[0]):
             found *= self.current.contains(rising)
         if len(self.overlay):

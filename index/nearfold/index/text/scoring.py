@@ -81,13 +81,15 @@ def frequencies(segment: Arrays, wanted: Terms, stale: Int32s) -> Ints:
 def score_slots(
     segment: Arrays, terms: Terms, weights: Floats, per_word: float, wanted: Slots
 ) -> Floats:
-    """The scores of `wanted`, which rise. One that is not in the segment gets 0."""
+    """The scores of `wanted`, which rise. One that the segment, which is not empty, lacks gets 0."""
     slots, lengths, _, _, documents, counts = segment
     at, stop = posting_ranges(segment, terms)
-    scores = np.zeros(len(wanted))
+    scores, gaps = np.zeros(len(wanted)), slots[-1] + 1 - len(slots)
     for i in range(len(wanted)):
-        document = np.searchsorted(slots, wanted[i])
-        if document == len(slots) or slots[document] != wanted[i]:
+        # A slot's number falls short of it by the gaps before it, and most segments have few.
+        first = max(wanted[i] - gaps, 0)
+        document = first + np.searchsorted(slots[first : wanted[i] + 1], wanted[i])
+        if document >= len(slots) or slots[document] != wanted[i]:
             continue
         score = 0.0
         for term in range(len(terms)):
