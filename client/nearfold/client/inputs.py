@@ -1,12 +1,8 @@
-"""Turns what callers pass into ids, vectors and payloads."""
+"""Turns what callers pass into ids, vectors and plain fields."""
 
-import json
-import math
 import reprlib
-import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence, ValuesView
 from contextlib import suppress
-from datetime import date
 from enum import Enum
 from typing import Any, TypeVar, cast
 from uuid import UUID
@@ -18,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from nearfold.client.errors import InvalidArgumentError
 from nearfold.client.results import Item
-from nearfold.rules import MAX_PAYLOAD_DEPTH, Fault, quoted, utf8
+from nearfold.rules import Fault, utf8
 
 Id = str | int | np.integer[Any] | UUID | Item
 Ids = Id | Iterable[Id]
@@ -32,13 +28,11 @@ _Code = TypeVar("_Code")
 _Message = TypeVar("_Message", bound=Message)
 _BYTES = (bytes, bytearray, memoryview)
 _FLOAT32 = np.dtype("<f4")
-_GAP = object()
 _KINDS = {
     FieldDescriptor.CPPTYPE_BOOL: "True or False",
     FieldDescriptor.CPPTYPE_DOUBLE: "a number",
     FieldDescriptor.CPPTYPE_STRING: "a string of Unicode",
 }
-_PAYLOAD_TYPES = (dict, type(None), Mapping)
 _REALS = (float, int, np.floating, np.integer)
 _WHOLE = "a whole number within its limits"
 
@@ -107,8 +101,8 @@ def id_of(value: object) -> str:
         return value.id
     if isinstance(value, Enum):
         value = value.value
-    elif _is_tensor(value):
-        value = _as_array("an id", value)[()]
+    elif is_tensor(value):
+        value = as_array("an id", value)[()]
     if not isinstance(value, ID_TYPES) or isinstance(value, bool):
         raise invalid("an id", value, "a string or an integer")
     if isinstance(value, str):
@@ -119,7 +113,7 @@ def id_of(value: object) -> str:
 def ids_of(values: Ids) -> list[str]:
     """Ids as strings. A lone id is a list of one, so a string is never taken for its letters."""
     given: Any = values
-    if _is_table(given):
+    if is_table(given):
         raise InvalidArgumentError(f"ids have shape {np.shape(given)}; give one column of them")
     if isinstance(given, Mapping):
         raise InvalidArgumentError(
@@ -142,7 +136,7 @@ def ids_of(values: Ids) -> list[str]:
 
 def as_list(name: str, given: Any) -> list[Any]:
     """The elements of a collection. Those of an array, tensor or column keep their NumPy type."""
-    values = _as_array(name, given) if hasattr(given, "__array__") else given
+    values = as_array(name, given) if hasattr(given, "__array__") else given
     if isinstance(values, (*_BYTES, Mapping)) or not np.iterable(values):
         raise invalid(name, given, "a list or an array")
     return list(values)
@@ -155,10 +149,10 @@ def as_printed(number: np.floating[Any]) -> float:
 
 def as_numbers(values: ArrayLike, what: str) -> Numbers:
     """An array of real numbers, without a copy where it already is one."""
-    array = _as_array(what, values)
+    array = as_array(what, values)
     if array.dtype.kind == "O":  # Such as a data frame's column of lists.
         is_lazy = isinstance(values, Iterator | ValuesView)
-        array = _as_array(what, list(cast(Any, values)) if is_lazy else array.tolist())
+        array = as_array(what, list(cast(Any, values)) if is_lazy else array.tolist())
     if array.dtype.kind not in "biuf":
         raise InvalidArgumentError(f"{what} must hold real numbers, not {array.dtype.name}")
     return array
@@ -189,36 +183,16 @@ def packed(values: ArrayLike) -> bytes:
     return as_float32(array).tobytes()
 
 
-def json_texts(what: str, payloads: Iterable[Payload | None], ids: list[str]) -> list[str]:
-    """A JSON object as text for each id. None stands for an empty one."""
-    if isinstance(payloads, str | bytes) or _is_table(payloads) or not np.iterable(payloads):
-        raise invalid(f"the {what}", payloads, "a dictionary, or one for each id")
-    given = [payloads] if isinstance(payloads, Mapping) else list(payloads)
-    if len(given) != len(ids):
-        raise InvalidArgumentError(
-            f"there are {len(ids)} ids but {len(given)} objects; give one {what} for each"
-        )
-    if isinstance(payloads, JsonTexts):
-        return list(payloads)
-    texts = []
-    for row, payload in enumerate(given):
-        try:
-            texts.append(_json_text(payload))
-        except ValueError as error:
-            refuse(Fault(what, row, str(error)), ids)
-    return texts
-
-
-def _is_table(values: object) -> bool:
+def is_table(values: object) -> bool:
     """Whether it has rows and columns. Iterating over a data frame gives its columns' names."""
     return getattr(values, "ndim", 0) > 1
 
 
-def _is_tensor(values: object) -> bool:
+def is_tensor(values: object) -> bool:
     return hasattr(values, "detach") and hasattr(values, "is_floating_point")
 
 
-def _as_array(what: str, values: Any) -> NDArray[Any]:
+def as_array(what: str, values: Any) -> NDArray[Any]:
     """As `np.asarray`, but it also takes what models return.
 
     That is torch tensors, alone or in a list, with gradients or on any device, and floats that
@@ -230,8 +204,8 @@ def _as_array(what: str, values: Any) -> NDArray[Any]:
         raise RaggedError(f"the rows of {what} differ in length") from None
     except (TypeError, RuntimeError) as error:
         if isinstance(values, list | tuple):
-            return _as_array(what, [_as_array(what, each) for each in values])
-        if _is_tensor(values):
+            return as_array(what, [as_array(what, each) for each in values])
+        if is_tensor(values):
             with suppress(TypeError, RuntimeError):
                 tensor = values.detach().cpu().to_dense()
                 narrow = tensor.is_floating_point() and tensor.element_size() < _FLOAT32.itemsize
@@ -240,104 +214,3 @@ def _as_array(what: str, values: Any) -> NDArray[Any]:
     if array.dtype.kind == "V" and np.can_cast(array.dtype, _FLOAT32):  # JAX's and TensorFlow's.
         return array.astype(_FLOAT32)
     return array
-
-
-def _json_text(payload: object) -> str:
-    """Raises a `ValueError` that says what is wrong with the payload."""
-    if not isinstance(payload, _PAYLOAD_TYPES):
-        raise ValueError(f"is not a JSON object: it is a {type(payload).__name__}")
-    try:
-        text = _encode(payload) if payload else "{}"
-        if not text.isascii():
-            text.encode()
-    except (TypeError, ValueError, RecursionError):  # Few payloads need the slower way.
-        return _encode(_json_value(payload, ()))
-    return text
-
-
-def _json_value(value: object, path: tuple[str | int, ...]) -> object:
-    """The value at `path`, in JSON's types. A gap is left out of an object, and null in a list."""
-    if len(path) > MAX_PAYLOAD_DEPTH:
-        raise ValueError(f"is nested more than {MAX_PAYLOAD_DEPTH} deep in {_field(path[:1])}")
-    if isinstance(value, str):
-        if utf8(value) is None:
-            raise ValueError(f"has text that is not Unicode in {_field(path)}")
-        return value
-    if value is None or isinstance(value, int):
-        return value
-    if _is_gap(value):
-        return _GAP
-    if isinstance(value, float):
-        if math.isinf(value):
-            raise ValueError(f"has {value} in {_field(path)}; JSON has only finite numbers")
-        return value
-    if isinstance(value, dict):
-        names = (_json_key(key, path) for key in value)
-        fields = zip(names, value.values(), strict=True)
-        plain = {name: _json_value(each, (*path, name)) for name, each in fields}
-        return {name: each for name, each in plain.items() if each is not _GAP}
-    if isinstance(value, list | tuple):
-        elements = (_json_value(each, (*path, at)) for at, each in enumerate(value))
-        return [None if each is _GAP else each for each in elements]
-    try:
-        return _json_value(_plain(value), path)
-    except TypeError as error:
-        raise ValueError(f"has {reprlib.repr(value)} in {_field(path)}; {error}") from None
-
-
-def _json_key(key: object, path: tuple[str | int, ...]) -> str:
-    with suppress(ValueError):
-        plain = _json_value(key, path)
-        if isinstance(plain, str):
-            return str.__str__(plain)
-        if isinstance(plain, int | float | None):
-            return _encode(plain)
-    where = f" in {_field(path)}" if path else ""
-    raise ValueError(f"has the key {reprlib.repr(key)}{where}; give Unicode text or a number")
-
-
-def _field(path: tuple[str | int, ...]) -> str:
-    """Such as `the field "sizes[2].width"`."""
-    steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
-    name = "".join(steps).removeprefix(".")
-    return f"the field {quoted(name)}"
-
-
-def _is_gap(value: object) -> bool:
-    """Whether it is how a data frame or an array says that a value is missing."""
-    if isinstance(value, float | np.datetime64 | np.timedelta64 | date):
-        return bool(value != value)  # NaN and NaT differ from themselves.
-    return value is np.ma.masked or value is getattr(sys.modules.get("pandas"), "NA", _GAP)
-
-
-def _plain(value: Any) -> object:
-    """One step from a value towards JSON's types. Raises `TypeError` if there is none."""
-    if _is_gap(value):
-        raise TypeError("JSON has no gaps")
-    if isinstance(value, np.datetime64):
-        return str(value)
-    if isinstance(value, np.ndarray):
-        return list(value) if value.ndim else value[()]
-    if isinstance(value, np.floating):
-        return as_printed(value)
-    if isinstance(value, np.void) and value.dtype.names:
-        return [value[name] for name in value.dtype.names]
-    if isinstance(value, np.generic) and not isinstance(value, np.complexfloating):
-        return value.item()
-    if isinstance(value, date):
-        return value.isoformat()
-    if isinstance(value, Mapping):
-        return dict(value)
-    if isinstance(value, Enum):
-        return value.value
-    if isinstance(value, UUID):
-        return str(value)
-    if _is_tensor(value):
-        return _as_array("a tensor", value)
-    raise TypeError(f"JSON has no {type(value).__name__}")
-
-
-# Faster encoders turn NaN into null without a word.
-_encode = json.JSONEncoder(
-    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain
-).encode

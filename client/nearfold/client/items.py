@@ -21,6 +21,7 @@ from nearfold.client.errors import (
 from nearfold.client.info import Info, fetch_info
 from nearfold.client.inputs import Ids, Numbers, Payload, Where
 from nearfold.client.link import Link
+from nearfold.client.payloads import json_texts
 from nearfold.client.queries import (
     ScrollOptions,
     WithPayloads,
@@ -69,7 +70,7 @@ class AsyncItems:
         """
         rule = inputs.as_choice("existing", existing, _EXISTING)
         names, rows = await self._with_ids(ids, vectors)
-        texts = [] if payloads is None else inputs.json_texts("payload", payloads, names)
+        texts = [] if payloads is None else json_texts("payload", payloads, names)
         parts = splitting.by_size(names, texts, vector_bytes=4 * rows.shape[1])
         await self._check_whole(rows, names, parts)
         if existing == "error" and len(parts) > 1:
@@ -128,7 +129,7 @@ class AsyncItems:
             raise inputs.invalid("patches", patches, "a dictionary, or with ids one for each")
         named = ["where"] if matching else names
         each = [patches] * len(named) if isinstance(patches, Mapping) else patches
-        texts = inputs.json_texts("patch", cast(Iterable[Payload], each), named)
+        texts = json_texts("patch", cast(Iterable[Payload], each), named)
 
         def request(part: slice, writer: items_pb2.Writer) -> Message:
             return items_pb2.PatchRequest(
