@@ -34,11 +34,12 @@ _UNSPACED = (
 )
 _SPACED = rf"[[\p{{L}}\p{{N}}]--{_UNSPACED}][[\p{{L}}\p{{N}}\p{{M}}]--{_UNSPACED}]*"
 _RUN = regex.compile(
-    rf"((?:{_UNSPACED}\p{{M}}*)+)|({_SPACED}(?:[-_.+]+{_SPACED})*(?:\+\+|[+#](?!\w))?)", regex.V1
+    rf"((?:{_UNSPACED}\p{{M}}*)+)|({_SPACED}(?:[-_.+']+{_SPACED})*(?:\+\+|[+#](?!\w))?)", regex.V1
 )
-_JOINERS = regex.compile(r"[-_.+#]+")
+_JOINERS = regex.compile(r"[-_.+'#]+")
+_DISPENSABLE = regex.compile(r"(?<=\p{L})[-_.+']++(?=.)|(?<=\d)[-_.+']++(?=\p{L})")
+"""The joiners that people leave out. Those between digits, and at the end, tell codes apart."""
 _CHARACTER = regex.compile(r"\P{M}\p{M}*")
-_MIXED = regex.compile(r"\d\D|\D\d")
 # Other marks make another letter, as in Cyrillic short i, or are vowels, as in Indic scripts.
 _ACCENTS = regex.compile(
     r"(?<=[\p{Latin}\p{Greek}\p{Hebrew}\p{Arabic}])\p{Mn}+"
@@ -46,7 +47,7 @@ _ACCENTS = regex.compile(
     regex.V1,
 )
 _UNDECOMPOSED = str.maketrans(
-    dict(zip("øłđðħ\u0131\u0451\u2010", "olddhi\u0435-", strict=True))
+    dict(zip("øłđðħ\u0131\u0451\u2010\u2019", "olddhi\u0435-'", strict=True))
     | {"æ": "ae", "œ": "oe", "þ": "th"}
 )
 
@@ -56,11 +57,9 @@ class Kind(IntEnum):
 
     WORD = 0
     """A stemmed word, or one character of a script that is written without spaces."""
-    BIGRAM = 1
-    """Two neighbouring characters of such a script."""
-    CODE = 2
-    """The whole of some joined words, such as "libfoo-dev"."""
-    NAME = 3
+    COMPOUND = 1
+    """Two neighbouring characters of such a script, or joined words such as "libfoo-dev"."""
+    NAME = 2
     """The whole of a string that has no space in it. Only an equal string has the same term."""
 
 
@@ -90,6 +89,13 @@ class Analyzer(dict[str, bytes]):
             return packed + _token(f"={_folded(pieces[0])}", Kind.NAME)
         return packed
 
+    def required(self, text: str) -> Terms:
+        """The terms that a document must hold to have the text's words. A code counts whole."""
+        tokens: list[bytes] = []
+        for unspaced, code in _RUN.findall(_folded(text)):
+            tokens += _of_unspaced(unspaced) if unspaced else [*self._of_code(code)][-1:]
+        return np.unique(terms_of(np.frombuffer(b"".join(tokens), np.uint64)))
+
     def __missing__(self, piece: str) -> bytes:
         """The tokens of some text with no space in it."""
         runs = _RUN.findall(_folded(piece))
@@ -105,13 +111,11 @@ class Analyzer(dict[str, bytes]):
         return packed
 
     def _of_code(self, code: str) -> Iterator[bytes]:
-        """The tokens of one word, or of several that are joined."""
+        """The tokens of one word, or of several that are joined and then of their whole."""
         words = _JOINERS.split(code)
         yield from (_token(self._stemmed(word), Kind.WORD) for word in words if word)
         if len(words) > 1:
-            yield _token(code, Kind.CODE)
-            if _MIXED.search(joined := "".join(words)):  # So that "XR200" finds "XR-200".
-                yield _token(self._stemmed(joined), Kind.CODE)
+            yield _token(self._stemmed(_DISPENSABLE.sub("", code)), Kind.COMPOUND)
 
     def _stemmed(self, word: str) -> str:
         with self._stemming:
@@ -128,7 +132,7 @@ def analyzer(language: str) -> Analyzer:
 def _of_unspaced(run: str) -> Iterator[bytes]:
     characters = _CHARACTER.findall(run)
     yield from (_token(character, Kind.WORD) for character in characters)
-    yield from (_token(one + other, Kind.BIGRAM) for one, other in pairwise(characters))
+    yield from (_token(one + other, Kind.COMPOUND) for one, other in pairwise(characters))
 
 
 def _folded(text: str) -> str:

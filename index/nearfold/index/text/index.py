@@ -13,7 +13,7 @@ from nearfold.index.kernels.bitmap import Bitmap
 from nearfold.index.kernels.ids import Ids
 from nearfold.index.kernels.topk import Neighbours
 from nearfold.index.text import scoring
-from nearfold.index.text.analysis import Kind, Terms, analyzer, kinds_of, terms_of
+from nearfold.index.text.analysis import Terms, analyzer, terms_of
 from nearfold.index.text.bm25 import TermQuery, TermStats
 from nearfold.index.text.segment import EMPTY, Int32s, Segment
 
@@ -124,10 +124,8 @@ class TextIndex:
 
     def holding(self, text: str) -> Bitmap:
         """The slots whose documents have every word of `text`."""
-        tokens = analyzer(self.language).tokens(text)
-        terms = np.unique(terms_of(tokens[kinds_of(tokens) <= Kind.BIGRAM]))
         in_base, in_overlay = self.current, Bitmap.of(self.overlay.slots, self.length)
-        for term in terms[:, None]:
+        for term in analyzer(self.language).required(text)[:, None]:
             in_base &= self._holding(self.base, term)
             in_overlay &= self._holding(self.overlay, term)
         return in_base | in_overlay

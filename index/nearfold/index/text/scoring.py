@@ -81,7 +81,7 @@ def frequencies(segment: Arrays, wanted: Terms, stale: Int32s) -> Ints:
 def score_slots(
     segment: Arrays, terms: Terms, weights: Floats, per_word: float, wanted: Slots
 ) -> Floats:
-    """The scores of `wanted`, which rise. One that the segment, which is not empty, lacks gets 0."""
+    """The scores of `wanted`, which rise. One that it lacks gets 0. It must not be empty."""
     slots, lengths, _, _, documents, counts = segment
     at, stop = posting_ranges(segment, terms)
     scores, gaps = np.zeros(len(wanted)), slots[-1] + 1 - len(slots)
