@@ -97,6 +97,7 @@ def test_words_go_with_groups_diversity_and_pages(docs, vector):
     pages = [search(k=5, offset=offset) for offset in (0, 5)]
     assert pages[0].ids + pages[1].ids == plain.ids
     assert [*pages[0].scores, *pages[1].scores] == plain.scores.tolist()
+    assert [key for at in range(0, 60, 10) for key in search(offset=at).ids] == search(k=60).ids
 
 
 @pytest.mark.parametrize(("vectors", "texts"), [(True, False), (False, True), (True, True)])

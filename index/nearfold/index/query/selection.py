@@ -64,7 +64,12 @@ def _run(rank: _Rank, settings: Settings, options: SearchOptions, earlier: Items
     rest = options.without(earlier.ids) if earlier else options
     if options.diversity:
         rest = replace(rest, k=_pool_size(options.k))
-    hits = _grouped(rank, rest.group_by, rest, earlier) if rest.group_by else rank(rest)
+    if rest.group_by:
+        hits = _grouped(rank, rest.group_by, rest, earlier)
+    else:  # Later hits lie closer together, and take as wide a search as all so far would.
+        wider = replace(rest, k=min(rest.k + len(earlier.ids), MAX_K)) if earlier else rest
+        hits = rank(wider)
+        hits = hits.take(range(min(rest.k, hits.counts[0])))
     return _diversified(settings, hits, options, earlier) if options.diversity else hits
 
 

@@ -40,7 +40,7 @@ class HybridRetriever(Retriever[TextRanking]):
         self, searcher: Searcher, options: SearchOptions, sampler: Sampler, epoch: int
     ) -> TextRanking:
         assert searcher.text
-        depth, pools = max(options.k, _DEPTH), []
+        depth, pools = _depth(options.k), []
         nearest = searcher.nearest(self.vectors, depth, options.target_recall)
         sampler.note_searches(epoch, searcher, options, self.vectors, nearest.slots)
         for row, query in enumerate(self.queries):
@@ -75,12 +75,17 @@ class HybridRetriever(Retriever[TextRanking]):
         return [type(self)(vector[None], [query]) for vector, query in pairs]
 
 
+def _depth(k: int) -> int:
+    """How many rows each half offers. The best k sums are then nearly always among them."""
+    return max(2 * k, _DEPTH)
+
+
 def _as_one(
     pools: Sequence[tuple[Slots, Floats, Floats]], ids: Ids, k: int
 ) -> tuple[Slots, Floats, Floats]:
     """Those of the shards' rows that an unsharded collection would have offered."""
     slots, scores, distances = map(np.concatenate, zip(*pools, strict=True))
-    nearest, by_text = (best(ids, slots, half, max(k, _DEPTH)) for half in (distances, scores))
+    nearest, by_text = (best(ids, slots, half, _depth(k)) for half in (distances, scores))
     kept = np.union1d(nearest, by_text[scores[by_text] < 0])
     return slots[kept], scores[kept], distances[kept]
 
