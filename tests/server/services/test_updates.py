@@ -46,6 +46,7 @@ def test_a_patch_by_filter_changes_the_matching_items_or_none(notes):
     assert notes.patch(where={"n": {"$lt": 3}}, patches={"n": None, "text": "new"}) == 3
     assert notes.search(text="new").ids == ["0", "1", "2"]
     assert notes.count({"n": {"$exists": True}}) == 5
+    assert notes.patch(where={"new.flag": {"$exists": False}}, patches={"new": {"flag": 1}}) == 8
     notes.patch(7, {"pad": "p" * 600_000})
     before = everything(notes)
     with pytest.raises(InvalidArgumentError, match='the patch of "7" makes a payload of'):

@@ -1,5 +1,6 @@
 """What a collection offers, whether it lies in one folder or is split over shards."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from nearfold.index.collection.scrolling import PageRequest, position_in, token_
 from nearfold.index.errors import InvalidInputError
 from nearfold.index.filters import Exists, Filter
 from nearfold.index.filters.ordering import UNORDERED, Order
+from nearfold.index.filters.paths import members_at
 from nearfold.index.filters.tree import Bounds, Or, Range, fields_matched_when_missing
 from nearfold.index.limits import MAX_HITS, MAX_PAGE_SIZE
 from nearfold.index.storage.task_status import TaskStatus
@@ -117,7 +119,7 @@ class BaseCollection(CollectionContext, ABC):
         if len(patches) != 1:
             raise InvalidInputError(f"a filter takes one patch for all, not {len(patches)}")
         check_objects("patch", patches, ())
-        self._check_filter("patch", ids, where)
+        self._check_filter("patch", ids, where, json.loads(patches[0]))
         return self.apply(PatchMatching(where, patches[0]), writer)
 
     def delete(
@@ -132,13 +134,19 @@ class BaseCollection(CollectionContext, ABC):
         """Replaces some settings. Maintenance then rebuilds the indexes that depend on them."""
         self.apply(Configure(changes), writer)
 
-    def _check_filter(self, write: str, ids: Sequence[str], where: Filter) -> None:
-        """A misspelt field is missing from every item, so its negation would match them all."""
+    def _check_filter(
+        self, write: str, ids: Sequence[str], where: Filter, patch: object = None
+    ) -> None:
+        """A misspelt field is missing from every item, so its negation would match them all.
+
+        A field that the `patch` sets is taken to be new, and not misspelt.
+        """
         if ids:
             raise InvalidInputError(f"a {write} takes ids or a filter, not both")
         with self.read() as reader:
             for path in dict.fromkeys(fields_matched_when_missing(where)):
-                if not reader.count(Exists(path)) and reader.count(None):
+                is_set = any(members_at(patch, path))
+                if not is_set and not reader.count(Exists(path)) and reader.count(None):
                     raise InvalidInputError(
                         f'no item of "{self.name}" has the field {quoted(".".join(path))}, so the'
                         f" condition on it spares no item from the {write}; check its spelling, or"
