@@ -382,3 +382,8 @@ def test_hits_read_as_columns_and_as_a_sequence(create):
         hits[3]
     by_hits = collection.search(V, relevant=hits[:2], irrelevant=hits[2])
     assert by_hits.ids == ["0"]
+
+
+def test_a_masked_value_is_not_stored_as_the_number_beneath_it(create):
+    with pytest.raises(InvalidArgumentError, match="masked values"):
+        create(2).upsert(["a"], np.ma.masked_equal([[1.0, -999.0]], -999))

@@ -198,6 +198,8 @@ def as_array(what: str, values: Any) -> NDArray[Any]:
     That is torch tensors, alone or in a list, with gradients or on any device, and floats that
     NumPy lacks, such as bfloat16.
     """
+    if hasattr(values, "filled") and np.ma.is_masked(values):
+        raise InvalidArgumentError(f"{what} has masked values; fill them, or leave their rows out")
     try:
         array = np.asarray(values)
     except ValueError:
