@@ -106,8 +106,8 @@ def texts_at(payload: str, paths: Sequence[Path]) -> list[str]:
     return texts
 
 
-def shape_of(payload: str) -> list[tuple[str, str]]:
-    """Each field of the payload with each kind of value in it, and with "" for any, sorted."""
+def shape_of(payload: str) -> frozenset[tuple[str, str]]:
+    """Each field of the payload with each kind of value in it, and with "" for any."""
     shape, pending = set[tuple[str, str]](), [*msgspec.json.decode(payload).items()]
     for field, value in pending:
         if isinstance(value, str):
@@ -119,7 +119,7 @@ def shape_of(payload: str) -> list[tuple[str, str]]:
             pending += [(field, element) for element in value]
         elif isinstance(value, dict):
             pending += [(f"{field}.{key}", member) for key, member in value.items()]
-    return sorted(shape)
+    return frozenset(shape)
 
 
 def _values(value: object, path: Path) -> Iterator[object]:

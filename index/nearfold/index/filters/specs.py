@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from hashlib import blake2b
 
 import numpy as np
@@ -21,6 +22,7 @@ from nearfold.index.text.segment import EMPTY
 
 MAX_PREFIX_LENGTH = 256
 _ROWS_PER_GIL_RELEASE = 256  # Otherwise other calls wait 5 ms each time that they need the GIL.
+_CACHED_SHAPES = 256
 _QUICK_TEXTS = 100  # To index more than this many may hold up other searches.
 
 _Rows = Iterable[tuple[int, str]]
@@ -61,11 +63,11 @@ class Shapes(_Keyed):
     """A hash of each payload's `shape_of`. Most collections have only a few."""
 
     def _postings(self, rows: _Rows) -> tuple[Keys, Slots]:
-        def key_of(payload: str) -> bytes:
-            shape = repr(shape_of(payload)).encode()
-            return blake2b(shape, digest_size=KEY_BYTES).digest()
+        @lru_cache(_CACHED_SHAPES)
+        def key_of(shape: frozenset[tuple[str, str]]) -> bytes:
+            return blake2b(repr(sorted(shape)).encode(), digest_size=KEY_BYTES).digest()
 
-        return _fixed_width(rows, key_of)
+        return _fixed_width(rows, lambda payload: key_of(shape_of(payload)))
 
 
 @dataclass(frozen=True)

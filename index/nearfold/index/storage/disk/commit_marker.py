@@ -53,7 +53,7 @@ class _Descriptor:
 
     def __init__(self, number: int) -> None:
         self.number = number
-        weakref.finalize(self, os.close, number)
+        weakref.finalize(self, os.close, number).atexit = False  # Threads may still be polling.
 
 
 class CommitWatch:
