@@ -98,6 +98,13 @@ def test_items_that_leave_stop_counting_and_those_that_arrive_are_in_doubt(creat
     assert session.remaining().unmarked == 1
 
 
+def test_deleting_most_of_a_sample_is_not_taken_for_marking_it(create):
+    changing = filled(create)
+    session = changing.start_session(QUERY)
+    changing.delete(session.sample(100).ids[:80])
+    assert (*bounds(session), session.remaining().estimate) == (0, 0, 320, None)
+
+
 def test_a_sample_of_nothing_is_empty_and_nothing_remains(create):
     empty = create(12)
     session = empty.start_session(QUERY)

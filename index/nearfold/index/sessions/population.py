@@ -44,8 +44,10 @@ class Population:
         """
         now, then = self.sketch, np.frombuffer(draw.sketch, "<u8")
         comparable = now[now <= then[-1]] if len(then) == _SKETCH_SIZE else now
-        share = 1 - np.isin(comparable, then).mean() if len(comparable) else 1.0
-        return max(self.size - draw.population, float(share) * self.size)
+        if not len(comparable):
+            return self.size
+        newcomers = len(np.setdiff1d(comparable, then))
+        return max(self.size - draw.population, newcomers * self.size / len(comparable))
 
     def _matching(self, ids: Iterable[str]) -> list[str]:
         return self.reader.get(list(ids), IDS_ONLY, self.options.where).ids

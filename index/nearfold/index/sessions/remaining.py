@@ -44,16 +44,17 @@ def remaining(state: SessionState) -> Remaining:
 def _marked_sample(
     state: SessionState, number: int, marks: Mapping[str, bool | None]
 ) -> MarkedSample:
-    """The sample of a round. An item that has left the population counts as not relevant."""
+    """The sample of a round. Its items that are still present are a sample of those that are."""
     page, draw = state.rounds[number].page, state.rounds[number].draw
     assert draw is not None
     marked_before = replace(state, rounds=state.rounds[:number]).judged
-    said = [marks.get(item, False) for item in page]
+    present = np.array([item in marks for item in page], np.bool_)
+    said = [marks[item] for item in page if item in marks]
     found = {item for item, relevant in marks.items() if relevant}
     withdrawn = sum(marks.get(item, False) is None for item in marked_before)
     return MarkedSample(
-        ranks=np.array(draw.ranks),
-        weights=np.array(draw.weights),
+        ranks=np.array(draw.ranks)[present],
+        weights=np.array(draw.weights)[present],
         max_weight=draw.max_weight,
         relevant=np.array([mark is True for mark in said], np.bool_),
         pending=np.array([mark is None for mark in said], np.bool_),
