@@ -87,6 +87,8 @@ def test_a_text_lacks_the_words(language, query, text):
         ("libfoo-dev", "get libfoo-dev from there", ["libfoo dev", "libfoo-dev-doc"]),
         ("C++", "a book on C++, in short", ["a C", "on C#"]),
         ("1.2.3", "notes on version 1.2.3.", ["3.2.1", "1 2 3"]),
+        ("vim", "vim: a text editor", ["vim-doc: on vim, for vim", "gvim - vim"]),
+        ("vim", "Vim - a text editor", ["vim-doc: on vim, for vim", "vim vim"]),
         ("Vim", ["vim", "a text editor, " * 3], [["vim-doc", "vim vim"], ["vim-gtk", "for vim"]]),
     ],
 )

@@ -25,6 +25,7 @@ VERSION = f"1, Snowball {Stemmer.version()}, Unicode {unicodedata.unidata_versio
 """All that a term depends on. A saved index of another version is built again."""
 
 _KIND_MASK = 3
+_DASHES = frozenset(["-", "--", "\u2013", "\u2014"])
 _LONGEST_CACHED = 64  # Characters.
 _MOST_CACHED = 1 << 17  # About 20 MB.
 
@@ -60,7 +61,7 @@ class Kind(IntEnum):
     COMPOUND = 1
     """Two neighbouring characters of such a script, or joined words such as "libfoo-dev"."""
     NAME = 2
-    """The whole of a string that has no space in it. Only an equal string has the same term."""
+    """A string with no space in it, or the label that starts one, as in "vim: an editor"."""
 
 
 def terms_of(tokens: Tokens) -> Terms:
@@ -78,16 +79,15 @@ class Analyzer(dict[str, bytes]):
         self._stem = str if language == NO_STEMS else Stemmer.Stemmer(language, 0).stemWord
         self._stemming = threading.Lock()
 
-    def tokens(self, text: str) -> Tokens:
-        return np.frombuffer(self.packed(text), np.uint64)
+    def tokens(self, query: str) -> Tokens:
+        pieces = query.split()
+        return np.frombuffer(self._packed(pieces, is_named=len(pieces) == 1), np.uint64)
 
     def packed(self, text: str) -> bytes:
-        """The text's tokens, at 8 bytes each."""
+        """The tokens of one of a document's strings, at 8 bytes each."""
         pieces = text.split()
-        packed = b"".join(map(self.__getitem__, pieces))
-        if packed and len(pieces) == 1:
-            return packed + _token(f"={_folded(pieces[0])}", Kind.NAME)
-        return packed
+        is_named = len(pieces) < 2 or pieces[0].endswith(":") or pieces[1] in _DASHES
+        return self._packed(pieces, is_named)
 
     def required(self, text: str) -> Terms:
         """The terms that a document must hold to have the text's words. A code counts whole."""
@@ -108,6 +108,12 @@ class Analyzer(dict[str, bytes]):
             if len(self) >= _MOST_CACHED:
                 self.clear()
             self[piece] = packed
+        return packed
+
+    def _packed(self, pieces: list[str], is_named: bool) -> bytes:
+        packed = b"".join(map(self.__getitem__, pieces))
+        if packed and is_named:
+            return packed + _token(f"={_folded(pieces[0]).removesuffix(':')}", Kind.NAME)
         return packed
 
     def _of_code(self, code: str) -> Iterator[bytes]:
