@@ -310,10 +310,13 @@ class GetFidelityResponse(google.protobuf.message.Message):
     FEEDBACK_FIELD_NUMBER: builtins.int
     PROMISED_RECALL_FIELD_NUMBER: builtins.int
     EFFORT_FIELD_NUMBER: builtins.int
+    MONITOR_OFF_FIELD_NUMBER: builtins.int
     promised_recall: builtins.float
     """The mean target_recall of the searches behind `results`. Absent without samples."""
     effort: builtins.float
     """What the calibrated effort is now multiplied by: 1 unless recall has fallen short."""
+    monitor_off: builtins.bool
+    """The server runs with a monitor budget of 0, so it samples nothing."""
     @property
     def projection(self) -> global___StageFidelity:
         """As in Report, over sampled searches."""
@@ -339,9 +342,10 @@ class GetFidelityResponse(google.protobuf.message.Message):
         feedback: global___StageFidelity | None = ...,
         promised_recall: builtins.float | None = ...,
         effort: builtins.float = ...,
+        monitor_off: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_promised_recall", b"_promised_recall", "candidates", b"candidates", "feedback", b"feedback", "projection", b"projection", "promised_recall", b"promised_recall", "results", b"results"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_promised_recall", b"_promised_recall", "candidates", b"candidates", "effort", b"effort", "feedback", b"feedback", "projection", b"projection", "promised_recall", b"promised_recall", "results", b"results"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_promised_recall", b"_promised_recall", "candidates", b"candidates", "effort", b"effort", "feedback", b"feedback", "monitor_off", b"monitor_off", "projection", b"projection", "promised_recall", b"promised_recall", "results", b"results"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_promised_recall", b"_promised_recall"]) -> typing.Literal["promised_recall"] | None: ...
 
 global___GetFidelityResponse = GetFidelityResponse

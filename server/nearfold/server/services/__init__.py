@@ -25,5 +25,5 @@ def services_of(database: AnyDatabase, config: Config) -> list[Service]:
         SearchService(database, config),
         SessionService(database),
         MapService(database),
-        FidelityService(database, config.runtime),
+        FidelityService(database, config),
     ]

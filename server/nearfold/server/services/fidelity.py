@@ -14,6 +14,7 @@ from nearfold.index.monitor.findings import at_stage, summaries
 from nearfold.index.query.evaluate import Evaluation, evaluate
 from nearfold.index.sessions.evaluate import evaluate_session
 from nearfold.index.values.options import SearchOptions
+from nearfold.server.config import Config
 from nearfold.server.services import decode
 from nearfold.server.telemetry.stats import StatsFiles
 from nearfold.v1 import fidelity_pb2 as pb
@@ -23,7 +24,7 @@ from nearfold.v1 import fidelity_pb2 as pb
 class FidelityService:
     descriptor: ClassVar[ServiceDescriptor] = pb.DESCRIPTOR.services_by_name["FidelityService"]
     _database: AnyDatabase
-    _runtime: str
+    _config: Config
 
     def Evaluate(self, request: pb.EvaluateRequest) -> pb.EvaluateResponse:
         evaluation = evaluate(
@@ -42,9 +43,12 @@ class FidelityService:
         return pb.EvaluateSessionResponse(report=_report(evaluation, per_query=False))
 
     def GetFidelity(self, request: pb.GetFidelityRequest) -> pb.GetFidelityResponse:
-        collection, stats = self._database.collection(request.collection), StatsFiles(self._runtime)
+        collection = self._database.collection(request.collection)
+        stats = StatsFiles(self._config.runtime)
         findings = stats.findings(collection.uid)
-        reply = pb.GetFidelityResponse(effort=stats.effort(collection.uid))
+        reply = pb.GetFidelityResponse(
+            effort=stats.effort(collection.uid), monitor_off=not self._config.monitor_budget
+        )
         if isinstance(collection, LocalCollection):  # If just opened, it has published nothing.
             reply.effort = max(reply.effort, collection.sampler.effort_factor)
         for stage, summary in summaries(findings).items():
