@@ -15,7 +15,8 @@ test: .venv/installed
 # The oldest versions that pyproject.toml allows, on the tests that lean on each library the most.
 LOWEST := .tools/lowest
 LOWEST_TESTS := tests/cli/files tests/cli/test_demo.py tests/cli/test_evaluate.py \
-	tests/cli/test_main.py tests/index/candidates tests/index/storage/test_collection_store.py \
+	tests/cli/test_main.py tests/index/candidates tests/index/text \
+	tests/index/storage/test_collection_store.py \
 	tests/server/gateway/test_app.py tests/server/gateway/test_faults.py \
 	tests/server/rpc/test_admission.py tests/server/rpc/test_slow_callers.py
 test-lowest: $(LOWEST)/installed
