@@ -10,6 +10,7 @@ from nearfold.index.candidates.params import affordable_entries
 from nearfold.index.query.search import search
 from nearfold.index.values.options import IDS_ONLY, SearchOptions
 from tests.index.stores import maintain, names, of_dim, started
+from tests.reference import floor_for, recall
 from tests.reference_text import zipf_texts
 
 VECTORS, TEXTS = np.random.default_rng(0).standard_normal((3020, 48), np.float32), zipf_texts(3020)
@@ -70,3 +71,9 @@ def test_exact_pages_are_slices_of_one_ranking(docs):
     whole = np.reshape(exact(k=50).items.ids, (3, 50))
     for offset, k in (1, 1), (13, 5), (40, 10):
         assert exact(k=k, offset=offset).items.ids == [*whole[:, offset : offset + k].flat]
+
+
+def test_the_vector_half_of_a_hybrid_search_keeps_its_recall(docs):
+    hits = search(docs, VECTORS[3000:], SearchOptions(), IDS_ONLY, ["unknown"] * 20)
+    found = np.reshape([*map(int, hits.items.ids)], (20, 10))
+    assert recall("l2", VECTORS[3000:], VECTORS[:3000], found, 10) >= floor_for(0.99)

@@ -9,7 +9,7 @@ from nearfold.index.arrays import Floats, PackedBits, Slots, Vectors
 from nearfold.index.cancellation import checkpoint
 from nearfold.index.candidates.difficulty import RetryThresholds
 from nearfold.index.candidates.generation import Generation
-from nearfold.index.candidates.ivf import Coverage
+from nearfold.index.candidates.ivf import MAX_ASSIGNMENTS, Coverage
 from nearfold.index.candidates.params import SearchParams, affordable_entries
 from nearfold.index.candidates.probing import Probes
 from nearfold.index.candidates.rerank import rerank
@@ -67,6 +67,15 @@ class Searcher:
         if not k or not len(queries):
             return Neighbours.none(len(queries), k)
         return self._search(queries, k, self.effort(k, target_recall))
+
+    def nearest_and_next(self, queries: Vectors, k: int, target_recall: float) -> Neighbours:
+        """As `nearest`, and then the next k that the same search meets, with no promised recall."""
+        params, count = self.effort(k, target_recall), min(2 * k, self.allowed.count)
+        if not count:
+            return Neighbours.none(len(queries), 0)
+        if params and params.candidates < MAX_ASSIGNMENTS * count:
+            params = params.with_candidates(MAX_ASSIGNMENTS * count)
+        return self._search(queries, count, params)
 
     def best_by_text(self, query: TermQuery, k: int) -> tuple[Slots, Floats]:
         """The best k of the rows that score above 0, and their scores."""

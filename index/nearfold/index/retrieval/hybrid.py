@@ -41,8 +41,10 @@ class HybridRetriever(Retriever[TextRanking]):
     ) -> TextRanking:
         assert searcher.text
         depth, pools = _depth(options.k), []
-        nearest = searcher.nearest(self.vectors, depth, options.target_recall)
-        sampler.note_searches(epoch, searcher, options, self.vectors, nearest.slots)
+        nearest = searcher.nearest_and_next(self.vectors, depth // 2, options.target_recall)
+        sampler.note_searches(
+            epoch, searcher, options, self.vectors, nearest.slots[:, : depth // 2]
+        )
         for row, query in enumerate(self.queries):
             by_text, bm25 = searcher.best_by_text(query, depth)
             found = set(by_text.tolist())

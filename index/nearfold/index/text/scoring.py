@@ -4,7 +4,7 @@ import numpy as np
 
 from nearfold.index.arrays import Floats, Ints, PackedBits, Slots
 from nearfold.index.jit import kernel, leaf_kernel
-from nearfold.index.kernels.bitmap import is_set, lowest_bit
+from nearfold.index.kernels.bitmap import Words, is_set, lowest_bit
 from nearfold.index.kernels.ids import Text
 from nearfold.index.kernels.topk import sift_down
 from nearfold.index.text.analysis import Terms
@@ -100,6 +100,25 @@ def score_slots(
     return scores
 
 
+@leaf_kernel
+def _add(
+    sums: Floats,
+    touched: Words,
+    start: int,
+    weight: float,
+    per_word: float,
+    lengths: Int32s,
+    documents: Int32s,
+    counts: Int32s,
+) -> None:
+    """Adds one term to the sums of the window from `start`. Unsigned indices need no wrapping."""
+    for at in range(len(documents)):
+        document = np.uint64(documents[at])
+        place = document - np.uint64(start)
+        sums[place] += weight * _saturated(counts[at], lengths[document], per_word)
+        touched[place >> np.uint64(6)] |= np.uint64(1) << (place & np.uint64(63))
+
+
 @kernel
 def offer_best(
     segment: Arrays,
@@ -133,13 +152,10 @@ def offer_best(
         if start == len(slots):
             return
         for term in range(scanned, len(terms)):
-            here, weight, end = at[term], weights[term], stop[term]
-            while here < end and documents[here] < start + _WINDOW:
-                place = documents[here] - start
-                sums[place] += weight * _saturated(counts[here], lengths[start + place], per_word)
-                touched[place >> 6] |= np.uint64(1) << np.uint64(place & 63)
-                here += 1
-            at[term] = here
+            end = _seek(documents, at[term], stop[term], start + _WINDOW)
+            postings = documents[at[term] : end], counts[at[term] : end]
+            _add(sums, touched, start, weights[term], per_word, lengths, *postings)
+            at[term] = end
         for index in range(len(touched)):
             word, touched[index] = touched[index], 0
             while word:
