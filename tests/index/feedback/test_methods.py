@@ -8,6 +8,7 @@ from scipy.stats import rankdata
 from nearfold.index.errors import InvalidInputError
 from nearfold.index.feedback import CollectionStats, Evidence, Method, fit
 from nearfold.index.feedback.methods import aqk
+from tests.index.feedback.formulas import ridge_fit
 
 ROWS = np.random.default_rng(0).normal(size=(300, 5)).astype(np.float32)
 STATS = CollectionStats.of(ROWS)
@@ -41,12 +42,14 @@ def parzen_factor(x, tau, form):
     }[form]
 
 
-def test_the_default_is_equation_9_with_a_kernel_ridge_factor():
-    model = fit(Method(), EVIDENCE, STATS)
+@pytest.mark.parametrize("marks", [20, 120])
+def test_the_default_is_equation_9_with_a_kernel_ridge_factor(marks):
+    evidence = Evidence(ROWS[:1], ROWS[1 : marks + 1], ROWS[1 : marks + 1, 0] * ROWS[0, 0] > 0)
+    model, items = fit(Method(), evidence, STATS), ROWS[marks + 1 :]
     local_metric = model.anchors.local_metric
     matrix = np.eye(5) + local_metric.axes.T @ local_metric.stretch @ local_metric.axes
     root = np.linalg.cholesky(matrix) / (local_metric.unit * STATS.spread)
-    samples, relevant = EVIDENCE.samples()
+    samples, relevant = evidence.samples()
 
     def on_sphere(x):
         """A stereographic projection is an inversion about its pole."""
@@ -59,15 +62,17 @@ def test_the_default_is_equation_9_with_a_kernel_ridge_factor():
     def kernel(x):
         return 1 / (1 + squared(x) / model.width**2)
 
-    ridge = np.diag([aqk.RELEVANT_RIDGE if flag else aqk.IRRELEVANT_RIDGE for flag in relevant])
-    coefficients = np.linalg.inv(kernel(samples) + ridge) @ relevant
-    m = kernel(ITEMS) @ coefficients
+    coefficients, alone, fresh = ridge_fit(kernel(samples), relevant)
+    unlike_rejections = 1 - kernel(items)[:, ~relevant].max(axis=1)
+    m = kernel(items) @ coefficients + 0.5 * (1 - fresh) * unlike_rejections * (
+        kernel(items) @ alone
+    )
     c_x, c_q = np.exp(4 * (1 - m)), np.exp(4 * (1 - kernel(ROWS[:1]) @ coefficients))
-    k = np.exp(-squared(ITEMS)[:, 0] / (2 * (model.width / 2) ** 2))
+    k = np.exp(-squared(items)[:, 0] / (2 * (model.width / 2) ** 2))
 
-    distances, relevance = model.score(ITEMS)
+    distances, relevance = model.score(items)
     assert distances**2 == pytest.approx(c_x**2 - 2 * c_x * c_q * k + c_q**2, rel=1e-4)
-    assert relevance == pytest.approx(m.clip(0, 1), abs=1e-5)
+    assert relevance == pytest.approx(model.calibration.chances(m), abs=1e-5)
 
 
 @pytest.mark.parametrize("form", ["ratio", "tangent", "fraction"])

@@ -1,13 +1,17 @@
 """Sessions played from labels, on clusters that overlap."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
+from scipy.special import logit
 
 from nearfold.index.feedback import CollectionStats, Evidence, Method, fit
 from nearfold.index.feedback.pool import Pool
+from nearfold.index.jit import read_only
 from tests.index.feedback.source import ArraySource
 from tests.reference import floor_for
 
@@ -105,16 +109,60 @@ def test_an_ordinary_round_reads_a_small_share_of_the_rows():
     assert np.median(reads) < 500
 
 
-def test_no_examples_kind_vanishes_when_another_gets_all_the_marks():
+@pytest.mark.parametrize("marks", [40, 100])
+def test_no_examples_kind_vanishes_when_another_gets_all_the_marks(marks):
     examples = np.array([ROWS[label == LABELS].mean(axis=0) for label in range(3)])
-    favoured = np.flatnonzero(LABELS == 0)[:30]
-    model = fit(Method(), Evidence(examples, ROWS[favoured], np.ones(30, bool)), STATS)
+    favoured = np.flatnonzero(LABELS == 0)[:marks]
+    model = fit(Method(), Evidence(examples, ROWS[favoured], np.ones(marks, bool)), STATS)
     source = ArraySource(ROWS, favoured)
     by_score_alone = source.slots()[model.score(ROWS[source.slots()])[0].argsort()[:24]]
-    assert np.isin(LABELS[by_score_alone], [1, 2]).sum() <= 1
-    page = model.page(source, 24).slots
-    assert np.bincount(cdist(ROWS[page], examples).argmin(axis=1), minlength=3).min() >= 2
-    assert {0, 1, 2} <= set(LABELS[page])
+    assert not {1, 2} & set(LABELS[by_score_alone])
+    assert np.bincount(LABELS[model.page(source, 24).slots], minlength=3)[:3].min() >= 2
+
+
+def test_about_half_of_the_rows_that_are_given_a_half_are_relevant():
+    halves = []
+    for query in range(6):
+        *_, (model, source, _) = play([query], USERS["marks all"], rounds=5, k=30)
+        scored = model.pool(source, source.slots())
+        halves += [*(LABELS[scored.slots[abs(scored.relevance - 0.5) < 0.1]] == LABELS[query])]
+    assert len(halves) > 100
+    assert np.mean(halves) == pytest.approx(0.5, abs=0.15)
+
+
+def test_a_rejection_counts_in_full_among_close_marks_and_in_part_among_scattered_ones():
+    def kept(dim):
+        """The rejected samples' mean m, as a share of the relevant ones'."""
+        rows = np.random.default_rng(0).normal(size=(2000, dim)).astype(np.float32)
+        near = rows[cdist(rows[:1], rows)[0].argsort()[:21]]
+        relevant = near[1:, 0] > np.quantile(near[1:, 0], 0.8)
+        model = fit(Method(), Evidence(near[:1], near[1:], relevant), CollectionStats.of(rows))
+        odds = logit(model.score(near[1:])[1])
+        m = (odds - model.calibration.intercept) / model.calibration.slope
+        return m[~relevant].mean() / m[relevant].mean()
+
+    assert kept(2) < 0.25
+    assert kept(300) > 0.45
+
+
+def test_a_session_whose_pages_are_empty_looks_elsewhere():
+    rng = np.random.default_rng(0)
+    clusters = rng.integers(150, size=3000)
+    rows = (rng.normal(size=(150, 6))[clusters] + 0.35 * rng.normal(size=(3000, 6))).astype("f4")
+    stats = CollectionStats.of(rows)
+
+    def clusters_seen(query, explores):
+        """Only the example is relevant, so every page is empty."""
+        seen = cdist(rows[[query]], rows)[0].argsort()[:61].tolist()
+        for _ in range(8):
+            evidence = Evidence(rows[seen[:1]], rows[seen[1:]], np.zeros(len(seen) - 1, bool))
+            model = fit(Method(), evidence, stats)
+            model = replace(model, exploring=read_only(explores * model.exploring))
+            seen += model.page(ArraySource(rows, seen), 20).slots.tolist()
+        return len(set(clusters[seen]))
+
+    exploring, circling = (sum(clusters_seen(q, each) for q in range(4)) for each in (1, 0))
+    assert exploring > 1.2 * circling
 
 
 @pytest.mark.parametrize("method", ["aqk", "mars"])
@@ -141,7 +189,14 @@ def test_rows_above_a_relevance_are_exactly_those_that_reach_the_bound():
     everything = model.score(ROWS)[1]
     np.testing.assert_array_equal(slots, source.slots()[everything[source.slots()] >= 0.7])
     assert relevance == pytest.approx(everything[slots])
-    assert (LABELS[slots] == LABELS[0]).mean() > 0.75
+
+
+def test_most_rows_above_a_high_relevance_are_relevant():
+    right = []
+    for query in range(6):
+        *_, (model, source, _) = play([query], USERS["marks all"])
+        right += [*(LABELS[Pool.joined(*model.above(source, 0.7)).slots] == LABELS[query])]
+    assert np.mean(right) > 0.8
 
 
 @settings(derandomize=True, deadline=None, max_examples=100)
@@ -166,7 +221,7 @@ def test_the_parts_contenders_hold_the_page_of_the_whole(
     np.testing.assert_array_equal(
         merged.slots[merged.page(examples, sources[0].ids, k)], whole.slots
     )
-    assert max(len(pool.slots) for pool in sent) <= 3 * k + 8 * examples
+    assert max(len(pool.slots) for pool in sent) <= 3 * k + 4 * examples
 
 
 @pytest.mark.parametrize("examples", [[0], [0, 1]])

@@ -7,10 +7,12 @@ from nearfold.index.feedback import Method
 from nearfold.index.feedback.source import CandidateSource
 from nearfold.index.kernels.metric import Metric
 from nearfold.index.maintenance.planner import Maintenance
-from nearfold.index.query.marks import Mark, learn, resolve
+from nearfold.index.query.learning import learn
+from nearfold.index.query.marks import Mark, resolve
 from nearfold.index.query.search import search_from
 from nearfold.index.values.options import Include, SearchOptions
 from nearfold.index.values.settings import Settings
+from tests.index.feedback.formulas import ridge_fit
 from tests.index.stores import maintain
 from tests.reference import clustered, distances, floor_for
 
@@ -41,8 +43,9 @@ def aqk(x):
     own = np.sqrt(chords[samples].sum() / (len(samples) * (len(samples) - 1)))
     width = min(0.55 * np.sqrt(own), own)
     kernel = 1 / (1 + chords / width**2)
-    gram = kernel[samples] + np.diag(np.where(relevant, 0.15, 0.22))
-    m = kernel @ np.linalg.solve(gram, relevant * 1.0)
+    coefficients, alone, fresh = ridge_fit(kernel[samples], relevant)
+    unlike_rejections = 1 - kernel[:, ~relevant].max(axis=1)
+    m = kernel @ coefficients + 0.5 * (1 - fresh) * unlike_rejections * (kernel @ alone)
     return equation_9(np.exp(4 * (1 - m)), chords[:, 0], width / 2)
 
 

@@ -3,5 +3,6 @@
 from nearfold.index.feedback.method import Method, fit
 from nearfold.index.feedback.model import Evidence, Model
 from nearfold.index.feedback.stats import SAMPLE_SIZE, CollectionStats
+from nearfold.index.feedback.words import Texts
 
-__all__ = ["SAMPLE_SIZE", "CollectionStats", "Evidence", "Method", "Model", "fit"]
+__all__ = ["SAMPLE_SIZE", "CollectionStats", "Evidence", "Method", "Model", "Texts", "fit"]

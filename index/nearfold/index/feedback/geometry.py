@@ -100,3 +100,8 @@ def solved(matrix: Floats, right: Floats) -> Floats:
     if singular:
         raise np.linalg.LinAlgError("the matrix is singular")
     return np.asarray(solution, np.float64)
+
+
+def inverted(matrix: Floats) -> Floats:
+    """`np.linalg.inv`, in the same way."""
+    return solved(matrix, np.eye(len(matrix)))

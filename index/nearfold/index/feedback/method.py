@@ -1,8 +1,10 @@
 """The choice of a feedback method and its parameters."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import get_args
+
+import numpy as np
 
 from nearfold.index.errors import InvalidInputError
 from nearfold.index.feedback.methods.aqk_retrieval import IndexedAqk
@@ -10,6 +12,7 @@ from nearfold.index.feedback.methods.mars import Mars
 from nearfold.index.feedback.methods.parzen import Factor, Parzen
 from nearfold.index.feedback.methods.pfrl import Pfrl
 from nearfold.index.feedback.methods.plain import Plain
+from nearfold.index.feedback.methods.words_only import WordsOnly
 from nearfold.index.feedback.model import Evidence, Model
 from nearfold.index.feedback.stats import CollectionStats
 
@@ -66,6 +69,10 @@ class Method:
             )
 
     @property
+    def learns_from_words(self) -> bool:
+        return self.name == "aqk"
+
+    @property
     def parameters(self) -> dict[str, float | str]:
         """Those that were given: `Method(name, **parameters)` is this method again."""
         given = vars(self).items()
@@ -86,9 +93,18 @@ def _check(key: str, value: float | str) -> None:
 
 
 def fit(method: Method, evidence: Evidence, stats: CollectionStats) -> Model:
-    """Learns from the evidence. One example and no marks is a plain search under every method."""
-    if len(evidence.examples) == 1 and not len(evidence.marked):
+    """Learns from the evidence. One example and nothing else is a plain search under every method.
+
+    With no example, the mean of the relevant marks stands in for one.
+    """
+    if not len(evidence.examples):
+        if not evidence.relevant.any():
+            return WordsOnly.fit(evidence)
+        mean = evidence.marked[evidence.relevant].mean(axis=0, dtype=np.float64, keepdims=True)
+        evidence = replace(evidence, examples=mean.astype(np.float32))
+    if len(evidence.examples) == 1 and not len(evidence.marked) and not evidence.texts:
         query = evidence.examples if evidence.queries is None else evidence.queries
         return Plain(evidence.examples, query, stats.spread)
     fit_method, _ = _METHODS[method.name]
-    return fit_method(evidence, stats, **method.parameters)
+    model = fit_method(evidence, stats, **method.parameters)
+    return replace(model, neglected=evidence.neglected()) if len(evidence.examples) > 1 else model

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from nearfold.index.cancellation import checkpoint
 from nearfold.index.feedback.geometry import nearest_example
 from nearfold.index.feedback.pool import Pool
 from nearfold.index.feedback.source import CandidateSource
+from nearfold.index.feedback.words import Texts
 from nearfold.index.values.options import DEFAULT_RECALL
 
 _BLOCK_VALUES = 1 << 18
@@ -20,20 +21,28 @@ _BLOCK_ROWS = 1024
 
 @dataclass(frozen=True)
 class Evidence:
-    """What a user has said: `examples` (e, dim) with e >= 1, `marked` (n, dim), `relevant` (n,).
+    """What a user has said: `examples` (e, dim), `marked` (n, dim), `relevant` (n,).
 
     Under cosine and dot these have unit length, and `queries` has the examples as they were given.
+    There may be no example if `texts` has a query.
     """
 
     examples: Vectors
     marked: Vectors
     relevant: Flags
     queries: Vectors | None = None
+    texts: Texts | None = None
 
     def samples(self) -> tuple[Vectors, Flags]:
         """The examples, which count as relevant, then the marks; and which of all are relevant."""
         relevant = np.concatenate([np.ones(len(self.examples), np.bool_), self.relevant])
         return np.concatenate([self.examples, self.marked]), relevant
+
+    def neglected(self) -> tuple[int, ...]:
+        """The examples that are nearest to under a quarter of an equal share of the marks."""
+        examples = len(self.examples)
+        shares = np.bincount(nearest_example(self.marked, self.examples)[0], minlength=examples)
+        return tuple(np.flatnonzero(4 * examples * shares < len(self.marked)).tolist())
 
 
 @dataclass(frozen=True)
@@ -45,6 +54,14 @@ class Model(ABC):
 
     examples: Vectors
     """The vectors that the session started from."""
+    neglected: tuple[int, ...] = field(default=(), kw_only=True)
+    """The examples that have few of the marks. The model knows little of their kinds, and favours
+    whatever lies toward the others, so their places on a page go to their nearest rows."""
+
+    @property
+    def uses_text(self) -> bool:
+        """Whether its source must have a text index."""
+        return False
 
     @abstractmethod
     def score(self, vectors: Vectors) -> tuple[Floats, Floats]:
@@ -68,7 +85,10 @@ class Model(ABC):
             if len(self.examples) > 1:
                 vectors = source.vectors(slots[block])
                 example[block], to_example[block] = nearest_example(vectors, self.examples)
-        return Pool(slots, scores, relevance, example, to_example)
+        priority = scores
+        if self.neglected:
+            priority = np.where(np.isin(example, self.neglected), to_example, scores)
+        return Pool(slots, scores, relevance, example, to_example, priority)
 
     def above(self, source: CandidateSource, min_relevance: float) -> Iterator[Pool]:
         """Every row that is at least so relevant, in order of slot, a block at a time."""

@@ -11,6 +11,7 @@ from nearfold.index.kernels.topk import best
 
 SHORTLIST = 8
 """An example's quota is filled from this many times as many of the rows that are nearest to it."""
+_SHORTEST_SHORTLIST = 4  # For a page with under four places an example, which needs no longer one.
 _SORTED_ROWS = 2000  # Sorting this many costs less than the heap that breaks ties.
 
 
@@ -24,6 +25,8 @@ class Pool:
     example: Ints
     to_example: Floats
     """Each row's nearest example, and its squared distance. Both are 0 if there is one example."""
+    priority: Floats
+    """The order in which the rows on an example's shortlist take its places. Smaller is sooner."""
 
     def joined(self, *others: Self) -> Self:
         columns = zip(*(vars(pool).values() for pool in (self, *others)), strict=True)
@@ -39,23 +42,23 @@ class Pool:
         score a little better would take all of it, collect all the marks, and never give it back.
         """
         everything = np.arange(len(self.slots))
-        if examples == 1:
+        if examples <= 1:
             return self._best(ids, everything, k)
         quota, shortlists = _quota(examples, k), self._shortlists(examples, ids, k)
-        kept = np.concatenate([self._best(ids, shortlist, quota) for shortlist in shortlists])
+        kept = np.concatenate([self._best(ids, each, quota, self.priority) for each in shortlists])
         others = self._best(ids, np.delete(everything, kept), k - len(kept))
         return self._best(ids, np.concatenate([kept, others]), k)
 
     def contenders(self, examples: int, ids: Ids, k: int) -> Ints:
         """Positions of the rows that `page` could pick whatever rows joined the pool, in order."""
         leaders = self._best(ids, np.arange(len(self.slots)), k)
-        if examples == 1:
+        if examples <= 1:
             return leaders
         found = np.unique(np.concatenate([leaders, *self._shortlists(examples, ids, k)]))
         return self._best(ids, found, len(found))
 
     def _shortlists(self, examples: int, ids: Ids, k: int) -> list[Ints]:
-        length = SHORTLIST * _quota(examples, k)
+        length = max(SHORTLIST * (k // (4 * examples)), _SHORTEST_SHORTLIST)
         groups = (np.flatnonzero(self.example == number) for number in range(examples))
         return [self._best(ids, group, length, self.to_example) for group in groups]
 

@@ -9,6 +9,7 @@ from nearfold.index.kernels.bitmap import Bitmap
 from nearfold.index.kernels.distance import measure
 from nearfold.index.kernels.exact import exact
 from nearfold.index.kernels.metric import Metric, lengths
+from nearfold.index.text.bm25 import TermQuery
 
 _PROBE_RECALL = 0.95  # At 0.8, a user who marks little loses a tenth of each page.
 _LAST_CANDIDATES = 9  # The index's order is rough, so one candidate says little of how far it got.
@@ -51,13 +52,26 @@ class CandidateSource:
         return InPlace(self._rows.vectors, slots.copy(), self._rows.metric is not Metric.L2)
 
     def distances(self, queries: Vectors, slots: Slots) -> Floats:
-        """Each row's distance from the nearest of `queries`, by the collection's metric."""
+        """Each row's distance from the nearest of `queries`, by the collection's metric.
+
+        It is NaN if there are none.
+        """
+        if not len(queries):
+            return np.full(len(slots), np.nan)
         distances: Floats = measure(self._rows, queries, slots[None]).min(axis=0)
         return distances
 
     def nearest(self, query: Vectors, k: int, target_recall: float) -> Slots:
         """The hits of a plain search for one query, of shape (1, dim)."""
         return self._searcher.nearest(query, k, target_recall).slots.ravel()
+
+    def best_by_text(self, words: TermQuery, k: int) -> Slots:
+        """The best k of the rows that score above 0."""
+        return self._searcher.best_by_text(words, k)[0]
+
+    def text_scores(self, words: TermQuery, slots: Slots) -> Floats:
+        assert self._searcher.text
+        return self._searcher.text.scores(words, slots)
 
     def near(self, points: Vectors, count: int) -> tuple[Slots, Slots]:
         """The distinct rows that are, roughly, among the `count` nearest of any of `points`.

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import linalg
 
 from nearfold.index.arrays import Flags, Floats, Vectors
-from nearfold.index.feedback.geometry import euclidean_squared, solved, squared_from
+from nearfold.index.feedback.geometry import euclidean_squared, inverted, squared_from
 from nearfold.index.feedback.local_metric import FARTHEST, Anchors, Frame, LocalMetric
 from nearfold.index.jit import read_only
 
@@ -46,6 +46,9 @@ _MIN_ROWS = 100
 _ASKED_ROWS = 1000
 """Rows whose neighbours are found: plenty for a covariance of `AXES` directions."""
 
+_BACKGROUND_ROWS = 64
+"""Every round scores them, and more would hardly steady their upper quantile."""
+
 _OUTLIER_RADII = 10
 """A row this many median radii from the mean would set the scale all by itself."""
 
@@ -58,7 +61,8 @@ class CollectionStats:
     `axes` (orthonormal rows) span the directions in which items differ most. The rest is measured
     along them, in spreads: `total` is the covariance of all items, and `within` that within one
     class. `points` are some items' offsets from the centre, and `steps` (points,
-    `NEIGHBOURS`, axes) the directions from each to its neighbours.
+    `NEIGHBOURS`, axes) the directions from each to its neighbours. `background` has a few whole
+    vectors, which show what a model makes of a random item.
     """
 
     centre: Floats
@@ -68,15 +72,17 @@ class CollectionStats:
     within: Floats
     points: Vectors
     steps: Vectors
+    background: Vectors
 
     @classmethod
     def of(cls, sample: Vectors) -> Self:
         """From a random sample of the collection, shape (rows, dim). It may have no rows."""
+        background = sample[:: len(sample) // _BACKGROUND_ROWS + 1].copy()
         centre, rows = _centred_inliers(sample)
         spread = float(np.sqrt(2 * np.vdot(rows, rows) / max(len(rows), 1)))
         if spread == 0 or len(rows) < _MIN_ROWS:
             flat, none = np.empty((0, 0)), np.empty((0, 0), np.float32)
-            return cls(centre, spread or 1.0, sample[:0].copy(), flat, flat, none, none)
+            return cls(centre, spread or 1.0, sample[:0].copy(), flat, flat, none, none, background)
         rows /= spread
         axes = _principal_axes(rows)
         along = rows @ axes.T
@@ -85,7 +91,7 @@ class CollectionStats:
         steps = _steps_to_neighbours(points, along)
         within = linalg.inv(_mean_one(_metric(steps, total)))
         axes32, points32, steps32 = (each.astype(np.float32) for each in (axes, points, steps))
-        return cls(centre, spread, axes32, total, within, points32, steps32)
+        return cls(centre, spread, axes32, total, within, points32, steps32, background)
 
     def anchors(self, samples: Vectors, relevant: Flags) -> Anchors:
         """The samples and then the centre, under a metric that suits the relevant samples."""
@@ -115,8 +121,7 @@ class CollectionStats:
         weight = SCATTER_WEIGHT * min(len(alike), _MAX_ALIKE) ** 0.5 / (length or 1.0)
         local = _mean_one((near.T @ near).astype(np.float64))
         covariance = self.within + LOCAL_WEIGHT * local + weight * (along.T @ along)
-        identity = np.eye(len(covariance))
-        stretch = _mean_one(solved(covariance @ covariance, identity)) - identity
+        stretch = _mean_one(inverted(covariance @ covariance)) - np.eye(len(covariance))
         stretch *= 2 * self.total.trace()
         unit = float(np.sqrt(1 + 2 * np.vdot(self.total, stretch)))
         return LocalMetric(unit, self.axes, stretch.astype(np.float32, order="C"))

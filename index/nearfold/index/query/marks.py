@@ -1,4 +1,4 @@
-"""From a user's marks to a fitted model. Sessions and stateless searches share it."""
+"""A user's marks, and the vectors that they stand for. Sessions and stateless searches share it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,9 +8,7 @@ import numpy as np
 from nearfold.index.arrays import Vectors
 from nearfold.index.collection.reader import CollectionContext, Reader
 from nearfold.index.errors import InvalidInputError, InvalidRowError, missing_item
-from nearfold.index.feedback import Evidence, Method, fit
-from nearfold.index.limits import MAX_EXAMPLES, MAX_MARKS
-from nearfold.index.retrieval.feedback import FeedbackRetriever
+from nearfold.index.limits import MAX_MARKS
 from nearfold.index.storage.session_store import StoredMark
 from nearfold.index.values.validation import check_range
 from nearfold.rules import MAX_ID_BYTES, quoted
@@ -103,16 +101,3 @@ def _named(marks: Sequence[Mark], position: int, noun: str) -> str:
     number = sum(earlier.relevant == mark.relevant for earlier in marks[:position])
     kind = _KINDS[mark.relevant] if noun == "mark" else ""
     return f"{kind}{noun} {number}" + (f" ({quoted(mark.id)})" if mark.id else "")
-
-
-def learn(
-    reader: Reader, method: Method, examples: Sequence[StoredMark], marks: Sequence[StoredMark]
-) -> FeedbackRetriever:
-    """Fits the method to the examples and the marks."""
-    check_range("the number of examples", len(examples), 1, MAX_EXAMPLES)
-    check_range("the number of marks", len(marks), 0, MAX_MARKS)
-    vectors, count = vectors_of(reader.collection, [*examples, *marks]), len(examples)
-    embedded = reader.collection.settings.metric.for_feedback(vectors)
-    relevant = np.array([mark.relevant for mark in marks], np.bool_)
-    evidence = Evidence(embedded[:count], embedded[count:], relevant, vectors[:count])
-    return FeedbackRetriever(fit(method, evidence, reader.stats()), vectors[:count])

@@ -10,11 +10,11 @@ from nearfold.index.arrays import Vectors
 from nearfold.index.cancellation import checkpoint
 from nearfold.index.collection.base import BaseCollection
 from nearfold.index.collection.reader import Reader
-from nearfold.index.errors import InvalidInputError
 from nearfold.index.feedback.method import Method
 from nearfold.index.filters import Filter
 from nearfold.index.limits import MAX_HITS
-from nearfold.index.query.marks import Mark, learn, resolve, vectors_of
+from nearfold.index.query.learning import learn
+from nearfold.index.query.marks import Mark, resolve, vectors_of
 from nearfold.index.query.selection import select
 from nearfold.index.retrieval.base import Retriever
 from nearfold.index.retrieval.hybrid import HybridRetriever
@@ -91,9 +91,8 @@ def search_from(
         judged = resolve(reader, marks, {})
         options = options.without(mark.id for mark in examples + judged if mark.id is not None)
         if judged:
-            if text is not None:
-                raise InvalidInputError("marks do not go with text")
-            return run_query(reader, learn(reader, method, examples, judged), options, include)
+            learned = learn(reader, method, examples, judged, text)
+            return run_query(reader, learned, options, include)
         vectors = vectors_of(collection, examples) if examples else None
         retriever = retriever_for(reader, vectors, () if text is None else [text])
         return run_query(reader, retriever, options, include)

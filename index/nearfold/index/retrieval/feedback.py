@@ -37,20 +37,21 @@ class FeedbackRanking(Ranking):
 
 @dataclass(frozen=True)
 class FeedbackRetriever(Retriever[FeedbackRanking]):
-    """Ranks by a fitted model. A hit's distance is from the nearest of `examples`."""
+    """Ranks by a fitted model. A hit's distance is from the nearest of `examples`, if any."""
 
     model: Model
     examples: Vectors
     monitored: bool = True
     """False for a page that no user will see."""
 
+    @property
+    def uses_text(self) -> bool:
+        return self.model.uses_text
+
     def retrieve(
         self, searcher: Searcher, options: SearchOptions, sampler: Sampler, epoch: int
     ) -> FeedbackRanking:
-        if options.max_distance is not None:
-            raise InvalidInputError(
-                "max_distance does not go with feedback, which is not by distance"
-            )
+        self._check(options)
         source, k, started = CandidateSource(searcher), options.k, perf_counter()
         pool = self.model.candidates(source, k, options.target_recall)
         ranking = self._ranking(
@@ -74,6 +75,12 @@ class FeedbackRetriever(Retriever[FeedbackRanking]):
         """Every row that is at least so relevant, in no order, a block at a time."""
         source = CandidateSource(searcher)
         return (self._ranking(source, pool) for pool in self.model.above(source, min_relevance))
+
+    def _check(self, options: SearchOptions) -> None:
+        if options.max_distance is not None:
+            raise InvalidInputError(
+                "max_distance does not go with feedback, which is not by distance"
+            )
 
     def _ranking(self, source: CandidateSource, pool: Pool) -> FeedbackRanking:
         return FeedbackRanking.of(pool, source.distances(self.examples, pool.slots))

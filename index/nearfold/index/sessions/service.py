@@ -96,8 +96,6 @@ class Sessions:
             raise InvalidInputError("allow_partial does not go with sessions, whose pages are kept")
         if options.offset:
             raise InvalidInputError("offset does not go with sessions; ask for more instead")
-        if text is not None:
-            raise InvalidInputError("a session cannot start from text yet; give it an example")
         with collection.read() as reader:
             starts = resolve(reader, examples, {}, noun="example")
             spec = SessionSpec(starts, method, options, include, include_judged, text)

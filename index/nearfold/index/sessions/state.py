@@ -9,7 +9,8 @@ import numpy as np
 from nearfold.index.collection.reader import Reader
 from nearfold.index.kernels.distance import measure
 from nearfold.index.limits import MAX_MARKS, MAX_ROUNDS
-from nearfold.index.query.marks import Mark, MarkKey, learn, mark_key, resolve, vectors_of
+from nearfold.index.query.learning import learn
+from nearfold.index.query.marks import Mark, MarkKey, mark_key, resolve, vectors_of
 from nearfold.index.query.search import run_query
 from nearfold.index.retrieval.feedback import FeedbackRetriever
 from nearfold.index.sessions.population import Population
@@ -57,7 +58,8 @@ class SessionState:
 
     def retriever(self) -> FeedbackRetriever:
         """The model, fitted to the marks in force."""
-        return learn(self.reader, self.spec.method, self.spec.examples, [*self.marks.values()])
+        spec, marks = self.spec, [*self.marks.values()]
+        return learn(self.reader, spec.method, spec.examples, marks, spec.text)
 
     def page_options(self) -> SearchOptions:
         """The last round's search options, which exclude the items that its page may not hold."""

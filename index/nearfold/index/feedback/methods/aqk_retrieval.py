@@ -88,6 +88,9 @@ class IndexedAqk(Aqk):
             and self.examples.shape[1] > FEW_DIMENSIONS
         )
         listed, unlisted = source.near(probes, count << DOUBLINGS if one_peak else count)
+        if self.words:  # The best rows by words may lie anywhere, like those outside the index.
+            unlisted = np.union1d(unlisted, source.best_by_text(self.words, count))
+            listed = listed[np.isin(listed, unlisted, invert=True)]
         first = listed[:count] if one_peak else listed
         pool = self.pool(source, np.concatenate([unlisted, first]))
         if len(first) < k:
