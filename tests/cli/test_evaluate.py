@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -24,16 +25,16 @@ def items(create):
     return items
 
 
-@pytest.fixture
-def run(items, server):
+def invoke(items, server, *arguments, **env):
     app = typer.Typer()
     app.command()(evaluate)
+    env["NEARFOLD_SERVER"] = server.address
+    return CliRunner().invoke(app, [items.name, *map(str, arguments)], env=env)
 
-    def invoke(*arguments, **env):
-        env["NEARFOLD_SERVER"] = server.address
-        return CliRunner().invoke(app, [items.name, *map(str, arguments)], env=env)
 
-    return invoke
+@pytest.fixture
+def run(items, server):
+    return partial(invoke, items, server)
 
 
 def test_it_reports_the_servers_figures_for_given_queries_and_a_filter(run, items, tmp_path):
@@ -67,6 +68,28 @@ def test_a_label_plays_every_kind_of_user(run):
     assert gains[0]["with_feedback"]["value"] > gains[0]["without_feedback"]["value"]
 
 
+@pytest.mark.parametrize("parts", [["vector"], ["text"], ["vector", "text"]])
+def test_judgements_play_every_kind_of_user_from_the_queries(create, server, tmp_path, parts):
+    items, rows = create(32, text_fields=["text"]), range(3000, 3003)
+    items.upsert(range(900), VECTORS[:900], [{"text": f"k{label} a"} for label in LABELS[:900]])
+    queries = [{"vector": VECTORS[row].tolist(), "text": f"k{LABELS[row]}"} for row in rows]
+    lines = (json.dumps({part: query[part] for part in parts}) for query in queries)
+    (tmp_path / "q.jsonl").write_text("\n".join(lines))
+    wanted = [np.flatnonzero(LABELS[:900] == LABELS[row]) for row in rows]
+    judged = [f"{query} 0 {item} 1" for query, each in enumerate(wanted) for item in each]
+    (tmp_path / "qrels").write_text("\n".join([*judged, "0 0 gone 1"]))
+    arguments = "--queries", tmp_path / "q.jsonl", "--judgements", tmp_path / "qrels", "--json"
+    result = invoke(items, server, *arguments, "--sample", 5)
+    assert f"Left out 1 of {len(set(np.concatenate(wanted))) + 1} relevant items" in result.stderr
+    gains = json.loads(result.stdout)["topics"]
+    assert [gain["sessions"] for gain in gains] == [3] * 6
+    plain = [items.search(k=30, **{part: query[part] for part in parts}).ids for query in queries]
+    shares = [
+        np.isin(each.astype(str), ids).mean() for each, ids in zip(wanted, plain, strict=True)
+    ]
+    assert gains[0]["without_feedback"]["value"] == pytest.approx(100 * np.mean(shares))
+
+
 def test_it_draws_the_plot(run, tmp_path):
     pytest.importorskip("matplotlib")
     assert run("--plot", tmp_path / "p.png", "--where", '{"row": {"$lt": 200}}').exit_code == 0
@@ -86,6 +109,7 @@ def test_a_plot_without_matplotlib_names_the_extra(run, monkeypatch):
         (("--where", '{"row": -1}', "--min-recall", 0.5), "too few matching items"),
         (("--queries", __file__), "cannot read"),
         (("--queries", "nowhere.npy"), "cannot read"),
+        (("--judgements", __file__), "needs --queries"),
         (("--min-recall", "nan"), "from 0 to 1"),
         (("--k", 0), "k is 0"),
         (("--label", "colour"), 'the field "colour" has 0'),

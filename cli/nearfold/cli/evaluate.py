@@ -1,14 +1,14 @@
 """`nearfold evaluate`: how right a collection's answers are, and what feedback adds to them."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Self
 
 import numpy as np
 import typer
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
 from nearfold.cli.options import (
     CollectionArgument,
@@ -22,15 +22,21 @@ from nearfold.cli.options import (
 from nearfold.cli.output import UserError, console, errors, print_fidelity, print_table
 from nearfold.cli.simulation import (
     PAGE,
+    TOPIC_USERS,
     USERS,
     Mean,
+    Topic,
     draw_needs,
+    percent_found,
     play,
+    topic_needs,
     with_feedback,
     without_feedback,
 )
+from nearfold.cli.topics import read_queries, read_topics
 from nearfold.client import Collection, Info, Report
 from nearfold.client.inputs import Where
+from nearfold.rules import quoted
 
 BELOW_MIN_RECALL = 3
 """The exit status. 1 is any other failure, and 2 a wrong command line."""
@@ -41,13 +47,18 @@ _POOR_BETA = 0.5  # A projection below this keeps less of a query's neighbourhoo
 
 @dataclass(frozen=True)
 class Gain:
-    """The wanted items that one kind of user found in a session."""
+    """What one kind of user found in a session: a count for a class, a percentage for a topic."""
 
     user: str
     sessions: int
     with_feedback: Mean
     without_feedback: Mean
     share_made_worse: float
+
+    @classmethod
+    def of(cls, user: str, learned: ArrayLike, paged: ArrayLike) -> Self:
+        worse = np.less(learned, paged)
+        return cls(user, len(worse), Mean.of(learned), Mean.of(paged), float(worse.mean()))
 
 
 @connects
@@ -57,7 +68,11 @@ def evaluate(
     k: Annotated[int, option("--k", "Neighbours for each query.")] = 10,
     where: WhereOption = None,
     queries: Annotated[
-        Path | None, option("--queries", "An .npy file with one query a row.")
+        Path | None, option("--queries", "An .npy or .jsonl file, with one query a row.")
+    ] = None,
+    judgements: Annotated[
+        Path | None,
+        option("--judgements", "Play feedback sessions from --queries, judged by this qrels file."),
     ] = None,
     sample: Annotated[
         int | None, option("--sample", "Stored items to use without --queries.", show_default="200")
@@ -72,17 +87,23 @@ def evaluate(
     label: Annotated[
         str | None, option("--label", "Play feedback sessions, with this payload field as classes.")
     ] = None,
-    sessions: Annotated[int, option("--sessions", "For each kind of user.", min=2)] = 50,
+    sessions: Annotated[
+        int, option("--sessions", "With --label, for each kind of user.", min=2)
+    ] = 50,
     method: Annotated[str, option("--method", "The feedback method to play.")] = "aqk",
     as_json: JsonOption = False,
 ) -> None:
-    """Measure a collection's searches against exact search, and its feedback against labels."""
+    """Measure a collection's searches against exact search, and its feedback on known answers."""
     if min_recall is not None and not 0 <= min_recall <= 1:
         raise UserError(f"--min-recall is {min_recall}; it must be from 0 to 1")
     if plot and not find_spec("matplotlib"):
         raise UserError('--plot needs matplotlib: pip install "nearfold[plot]"')
+    if judgements and not queries:
+        raise UserError("--judgements needs --queries, the queries that were judged")
     matching = filter_of(where)
-    vectors = None if queries is None else _read_queries(queries)
+    given = read_queries(queries) if queries else None
+    vectors = given.vectors if given else None
+    topics = read_topics(judgements, given) if judgements and given else []
 
     with target.client() as nf:
         items = nf.collection(collection)
@@ -92,15 +113,15 @@ def evaluate(
         if (recall := report.results.accuracy) is None:
             raise UserError(f'"{collection}" has too few matching items to evaluate')
         gains = _simulate(items, label, matching, method, sessions) if label else []
+        on_topics = _play_topics(items, topics, matching, method) if topics else []
         advice = advise(report, items.info(), target_recall, given_queries=vectors is not None)
         if as_json:
-            print(
-                json.dumps(
-                    asdict(report) | {"feedback": list(map(asdict, gains)), "advice": advice}
-                )
-            )
+            played = {"feedback": [*map(asdict, gains)], "topics": [*map(asdict, on_topics)]}
+            print(json.dumps(asdict(report) | played | {"advice": advice}))
         else:
-            _print(report, gains)
+            _print_report(report)
+            _print_gains(f"Wanted items found in a session, on pages of {PAGE}:", gains)
+            _print_gains("Percent of a query's relevant items found in a session:", on_topics)
             console.print(advice, soft_wrap=True)
         if plot:
             from nearfold.cli.curves import draw
@@ -131,15 +152,6 @@ def advise(report: Report, info: Info, target_recall: float, *, given_queries: b
     return f"Nothing needs changing: the {found}, and are not measurably below it."
 
 
-def _read_queries(path: Path) -> NDArray[np.float32]:
-    try:
-        with path.open("rb") as file, np.errstate(over="ignore"):
-            array = np.lib.format.read_array(file)
-            return np.atleast_2d(array.astype(np.float32, casting="same_kind"))
-    except (OSError, ValueError, TypeError, EOFError) as error:
-        raise UserError(f"cannot read {path} as an .npy file of numbers: {error}") from None
-
-
 def _simulate(
     items: Collection, field: str, where: Where | None, method: str, count: int
 ) -> list[Gain]:
@@ -157,10 +169,31 @@ def _simulate(
     gains = []
     for user in USERS:
         needs = draw_needs(user, labels, count)
-        learned, paged = (play(pager, needs).sum(axis=1) for pager in pagers)
-        worse = float(np.mean(learned < paged))
-        gains.append(Gain(user.name, len(needs), Mean.of(learned), Mean.of(paged), worse))
+        gains.append(Gain.of(user.name, *(play(pager, needs).sum(axis=1) for pager in pagers)))
     return gains
+
+
+def _play_topics(
+    items: Collection, topics: list[Topic], where: Where | None, method: str
+) -> list[Gain]:
+    """Only the judged items that a search could return count."""
+    judged = frozenset[str]().union(*(topic.relevant for topic in topics))
+    held = {item.id for item in items.scroll(where, with_payloads=False, with_vectors=False)}
+    if missing := judged - held:
+        errors.print(
+            f"Left out {len(missing):,} of {len(judged):,} relevant items, such as"
+            f" {quoted(min(missing))}, which are not stored or do not match the filter",
+        )
+    topics = [replace(each, relevant=kept) for each in topics if (kept := each.relevant & held)]
+    if len(topics) < 2:
+        raise UserError(f"{len(topics)} queries have a stored relevant item; it takes 2 or more")
+    if topics[0].vector is not None and not (method == "aqk" and items.info().text_fields):
+        topics = [replace(topic, text=None) for topic in topics]  # Nothing could use their words.
+    pagers = with_feedback(items, method, where), without_feedback(items, where)
+    return [
+        Gain.of(user.name, *(percent_found(pager, topic_needs(user, topics)) for pager in pagers))
+        for user in TOPIC_USERS
+    ]
 
 
 def _flattened(value: object, path: str = "") -> dict[str, object]:
@@ -171,7 +204,7 @@ def _flattened(value: object, path: str = "") -> dict[str, object]:
     return {name: leaf for leaves in inner for name, leaf in leaves.items()}
 
 
-def _print(report: Report, gains: list[Gain]) -> None:
+def _print_report(report: Report) -> None:
     console.print(f"Fidelity to exact search: {report.results.queries} queries, k = {report.k}")
     print_fidelity(report)
     if report.worst:
@@ -181,8 +214,11 @@ def _print(report: Report, gains: list[Gain]) -> None:
             for query in report.worst
         ]
         print_table(["query", "accuracy", "beta"], rows)
+
+
+def _print_gains(title: str, gains: list[Gain]) -> None:
     if gains:
-        console.print(f"Wanted items found in a session, on pages of {PAGE}:")
+        console.print(title)
         print_table(
             ["user", "sessions", "feedback", "no feedback", "made worse"], map(_cells, gains)
         )

@@ -1,0 +1,124 @@
+"""Reads a user's own queries, and the judgements of which items are relevant to them."""
+
+import codecs
+import csv
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearfold.cli.output import UserError
+from nearfold.cli.simulation import Topic
+from nearfold.rules import quoted
+
+
+@dataclass(frozen=True)
+class Queries:
+    """Each query's id and text, and the vectors of all of them or of none."""
+
+    ids: list[str]
+    vectors: NDArray[np.float32] | None
+    texts: list[str | None]
+
+
+def read_queries(path: Path) -> Queries:
+    """Reads JSON Lines with "id", "vector" and "text", or an .npy matrix.
+
+    A query with no id has its row number, from 0.
+    """
+    if path.suffix.lower() in (".jsonl", ".ndjson"):
+        return _read_json_lines(path)
+    try:
+        with path.open("rb") as file:
+            vectors = np.atleast_2d(_floats(np.lib.format.read_array(file)))
+    except (OSError, ValueError, TypeError, EOFError) as error:
+        raise UserError(f"cannot read {path} as an .npy file of numbers: {error}") from None
+    return Queries(list(map(str, range(len(vectors)))), vectors, [None] * len(vectors))
+
+
+def read_topics(path: Path, queries: Queries) -> list[Topic]:
+    """The queries to which the file of judgements at `path` gives a relevant item.
+
+    A line is `query item`, `query item grade`, or TREC's `query iteration item grade`. A grade
+    above 0 is relevant. The first line may be a header.
+    """
+    relevant: dict[str, set[str]] = {query: set() for query in queries.ids}
+    for position, (place, line) in enumerate(_lines(path)):
+        query, item, grade = _judgement(place, line)
+        if not position and query not in relevant and not query[-1:].isdigit():
+            continue
+        if query not in relevant:
+            known = f"{quoted(queries.ids[0])} to {quoted(queries.ids[-1])}"
+            raise UserError(f"{place} judges query {quoted(query)}; the queries are {known}")
+        try:
+            if float(grade) > 0:
+                relevant[query].add(item)
+        except ValueError:
+            raise UserError(f"{place} has the grade {quoted(grade)}; it must be a number") from None
+    if not any(relevant.values()):
+        raise UserError(f"{path} judges no item relevant")
+    vectors = [None] * len(queries.ids) if queries.vectors is None else queries.vectors
+    each = zip(vectors, queries.texts, relevant.values(), strict=True)
+    return [Topic(vector, text, frozenset(items)) for vector, text, items in each if items]
+
+
+def _judgement(place: str, line: str) -> tuple[str, str, str]:
+    """A line's query, item and grade. Tabs, or else commas, or else spaces part its columns."""
+    delimiter = "\t" if "\t" in line else "," if "," in line else " "
+    columns = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    match [column.strip() for column in columns]:
+        case [query, item]:
+            return query, item, "1"
+        case [query, item, grade] | [query, _, item, grade]:
+            return query, item, grade
+    raise UserError(f"{place} has {len(columns)} columns; give a query, an item and a grade")
+
+
+def _read_json_lines(path: Path) -> Queries:
+    texts: dict[str, str | None] = {}
+    vectors: list[NDArray[np.float32]] = []
+    for row, (place, line) in enumerate(_lines(path)):
+        try:
+            query, vector, text = _query(line, row)
+        except (ValueError, TypeError) as error:
+            raise UserError(f"cannot read {place} as a query: {error}") from None
+        if query in texts:
+            raise UserError(f"{place} repeats the id {quoted(query)}")
+        if row and len(vector) != len(vectors[0]):
+            raise UserError(f"{place} has {len(vector)} values; the first has {len(vectors[0])}")
+        texts[query] = text
+        vectors.append(vector)
+    if not texts:
+        raise UserError(f"{path} has no queries")
+    return Queries(list(texts), np.array(vectors) if len(vectors[0]) else None, [*texts.values()])
+
+
+def _query(line: str, row: int) -> tuple[str, NDArray[np.float32], str | None]:
+    """A line's id, vector and text. The vector may have no values. BEIR calls the id "_id"."""
+    if not isinstance(query := json.loads(line), dict):
+        raise TypeError("it is not a JSON object")
+    vector, text = _floats(np.array(query.get("vector") or [])), query.get("text")
+    if vector.ndim != 1 or not isinstance(text, str | None) or not (len(vector) or text):
+        raise ValueError('it needs a "vector" of numbers, a "text", or both')
+    return str(query.get("id", query.get("_id", row))), vector, text
+
+
+def _floats(array: NDArray[np.generic]) -> NDArray[np.float32]:
+    with np.errstate(over="ignore"):
+        return array.astype(np.float32, casting="same_kind")
+
+
+def _lines(path: Path) -> Iterator[tuple[str, str]]:
+    """Each line that is not blank, after its place for a message."""
+    try:
+        data = path.read_bytes()
+        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise UserError(f"cannot read {path}: {error}") from None
+    for number, line in enumerate(text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), 1):
+        if line.strip():
+            yield f"line {number} of {path}", line.strip()
