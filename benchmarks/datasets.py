@@ -2,11 +2,15 @@
 
 import gzip
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
+
+from nearfold.cli.simulation import Topic
+from nearfold.index.kernels.metric import Metric
 
 FOLDER = Path(os.environ.get("NEARFOLD_BENCH_DATA", Path.home() / ".cache/nearfold"))
 RAW_FEATURES = ("vowel", "segmentation", "letter", "brodatz", "kth-tips")
@@ -22,6 +26,11 @@ class Dataset:
     labels: np.ndarray
     queries: np.ndarray | None = None
     """The file's own queries, if it has any."""
+
+    @cached_property
+    def for_feedback(self) -> np.ndarray:
+        """The vectors, at unit length unless the metric is l2."""
+        return Metric(self.metric).for_feedback(self.vectors)
 
     def split(self, queries: int, seed: int = 0) -> tuple["Dataset", "Dataset"]:
         """Returns the rows to store, shuffled, and `queries` other rows that are never stored."""
@@ -42,7 +51,7 @@ def load(name: str, metric: str | None = None) -> Dataset:
     """
     if name.endswith((".hdf5", ".h5")):
         return _read_hdf5(Path(name), metric)
-    path = Path(name) if name.endswith(".npz") else FOLDER / f"{name}.npz"
+    path = _path(name)
     if not path.exists() and name in _BUILDERS:
         vectors, labels = _BUILDERS[name]()
         FOLDER.mkdir(parents=True, exist_ok=True)
@@ -54,6 +63,37 @@ def load(name: str, metric: str | None = None) -> Dataset:
         span = np.ptp(vectors, axis=0)
         vectors = (vectors - vectors.min(axis=0)) / np.where(span > 0, span, 1)
     return Dataset(path.stem, metric or ("cosine" if name in EMBEDDINGS else "l2"), vectors, labels)
+
+
+def load_part(name: str) -> Dataset:
+    """A data set, or for NAME:ROWS that many of its rows, drawn at random."""
+    whole, _, rows = name.partition(":")
+    data = load(whole)
+    if not rows:
+        return data
+    drawn = np.random.default_rng(0).permutation(len(data.labels))[: int(rows)]
+    return replace(data.take(drawn), name=f"{data.name}-{rows}")
+
+
+def load_topics(name: str) -> tuple[Dataset, list[str], list[Topic]]:
+    """A test collection's vectors, its texts, and its queries that have a relevant document.
+
+    The .npz file has `vectors`, `texts`, `query_vectors`, `query_texts`, and as `relevant` the
+    pairs of a query's row and a document's.
+    """
+    with np.load(_path(name)) as file:
+        texts, pairs = file["texts"].tolist(), file["relevant"]
+        vectors = Metric.COSINE.for_feedback(file["query_vectors"].astype(np.float32))
+        queries = list(zip(vectors, file["query_texts"].tolist(), strict=True))
+    topics = [
+        Topic(*queries[row], frozenset(map(str, pairs[pairs[:, 0] == row, 1])))
+        for row in np.unique(pairs[:, 0])
+    ]
+    return load(name, "cosine"), texts, topics
+
+
+def _path(name: str) -> Path:
+    return Path(name) if name.endswith(".npz") else FOLDER / f"{name}.npz"
 
 
 def _read_hdf5(path: Path, metric: str | None) -> Dataset:

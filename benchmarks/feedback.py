@@ -8,8 +8,8 @@ The tables show all that it holds. docs/benchmarks/feedback.md defines the measu
 
 import argparse
 import json
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -23,7 +23,6 @@ from benchmarks.feedback_rivals import Qdrant, Ranker, Rows, Svm, pager_of
 from benchmarks.precision import average_precision
 from nearfold.cli.simulation import (
     ORDINARY,
-    PAGE,
     USERS,
     Mean,
     Need,
@@ -31,9 +30,11 @@ from nearfold.cli.simulation import (
     Pages,
     draw_needs,
     play,
+    start,
     without_feedback,
 )
 from nearfold.client import Client, Collection, Session
+from nearfold.index.arrays import Vectors
 from nearfold.server.processes.supervisor import Server
 
 SETS = ("cifar100-resnet18", "letter", "segmentation", "vowel", "brodatz", "kth-tips")
@@ -58,7 +59,18 @@ class Contender:
     ranker: Ranker
 
 
-def stored(nf: Client, data: Dataset) -> Collection:
+@contextmanager
+def served_and_qdrant(data: Dataset, work: Path) -> Iterator[tuple[Client, Collection, Qdrant]]:
+    """A client, the set as its collection, and the set in Qdrant. `work` keeps both indexes."""
+    with (
+        Server(work / "nearfold" / data.name, monitor_budget=0) as server,
+        Client(server.address) as nf,
+        closing(Qdrant(data, work / "qdrant" / data.name)) as qdrant,
+    ):
+        yield nf, _stored(nf, data), qdrant
+
+
+def _stored(nf: Client, data: Dataset) -> Collection:
     if data.name not in nf.list_collections():
         nf.create_collection(data.name, dim=data.vectors.shape[1], metric=data.metric)
     items = nf.collection(data.name)
@@ -73,23 +85,23 @@ def contender(
     data: Dataset,
     items: Collection,
     qdrant: Qdrant,
-    watch: Callable[[Need, Session], None],
+    watch: Callable[[Need, Session], None] = lambda need, session: None,
 ) -> Contender:
-    def served(relevant: Rows, irrelevant: Rows, hidden: Rows, k: int) -> Rows:
-        marks = {}
-        if method != "none":  # As vectors, so that the marked items are ranked too.
-            marks = {"relevant": data.vectors[relevant[1:]], "irrelevant": data.vectors[irrelevant]}
-            marks["method"] = method
+    def served(relevant: Vectors, irrelevant: Vectors, hidden: Rows, k: int) -> Rows:
+        marks = {"relevant": relevant[1:], "irrelevant": irrelevant, "method": method}
         hits = items.search(
-            like=relevant[0], k=k, exclude=hidden, exact=True, with_payloads=False, **marks
+            relevant[0],
+            k,
+            exclude=hidden,
+            exact=True,
+            with_payloads=False,
+            **(marks if method != "none" else {}),
         )
         return list(map(int, hits.ids))
 
     def watched(need: Need) -> Pages:
         """A session's pages. `watch` is given the session after every round."""
-        with items.start_session(
-            like=need.examples, k=PAGE, method=method, with_payloads=False
-        ) as session:
+        with start(items, need, method) as session:
             while True:
                 session.feedback(*(yield session.page.ids), only_unseen=True)
                 watch(need, session)
@@ -100,7 +112,7 @@ def contender(
         return Contender(watched, served)
     rankers = dict(zip(QDRANT, (qdrant.average_vector, qdrant.best_score), strict=True))
     ranker = Svm(data).rank if method == "svm" else rankers[method]
-    return Contender(pager_of(ranker), ranker)
+    return Contender(pager_of(ranker, data), ranker)
 
 
 def noting(pager: Pager, relevant: list[int], irrelevant: list[int]) -> Pager:
@@ -138,7 +150,8 @@ def measure(
         found += play(noting(rival.pager, relevant, irrelevant), [need]).tolist()
         if user is ORDINARY and need.seed in audited:
             # Eq. 13 after the last marks. Marked items count, as in the paper.
-            ranking = rival.ranker(relevant, irrelevant, relevant[:1], DEPTH)
+            marked = data.for_feedback[relevant], data.for_feedback[irrelevant]
+            ranking = rival.ranker(*marked, relevant[:1], DEPTH)
             wanted = np.array([str(row) in need.wanted for row in ranking])
             precision.append(average_precision(wanted, len(need.wanted) - 1))
     return {"found": found, "agreement": agreement, "precision": precision}
@@ -228,12 +241,7 @@ def main() -> None:
     folder = options.work / "results"
     folder.mkdir(parents=True, exist_ok=True)
     for data in map(load, options.sets):
-        with (
-            Server(options.work / "nearfold" / data.name, monitor_budget=0) as server,
-            Client(server.address) as nf,
-            closing(Qdrant(data, options.work / "qdrant" / data.name)) as qdrant,
-        ):
-            items = stored(nf, data)
+        with served_and_qdrant(data, options.work) as (_, items, qdrant):
             labels = {str(row): str(label) for row, label in enumerate(data.labels)}
             for number, method in product(options.users, options.methods):
                 if USERS[number] is ORDINARY or method not in SCANNING:

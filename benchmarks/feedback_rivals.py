@@ -11,27 +11,33 @@ import qdrant_edge as qdrant
 from sklearn.svm import SVC
 
 from benchmarks.datasets import Dataset
-from nearfold.cli.simulation import PAGE, Need, Pager, Pages
-from nearfold.index.kernels.metric import Metric
+from nearfold.cli.simulation import Need, Pager, Pages
+from nearfold.index.arrays import Vectors
 
 Rows = Sequence[int]
-Ranker = Callable[[Rows, Rows, Rows, int], Rows]
-"""From the relevant rows (examples first), the irrelevant, the hidden and k, to the best k."""
+Ranker = Callable[[Vectors, Vectors, Rows, int], Rows]
+"""From the relevant vectors (examples first), the irrelevant, the hidden rows and k, to the best k.
+
+The vectors are as `Dataset.for_feedback` gives them.
+"""
 
 _SVM_C = 10.0
+_LONGEST_PAGE = 100
 _POINTS_PER_UPSERT = 2000
 
 
-def pager_of(ranker: Ranker) -> Pager:
+def pager_of(ranker: Ranker, data: Dataset) -> Pager:
+    vectors = data.for_feedback
+
     def pages(need: Need) -> Pages:
-        relevant, irrelevant = list(map(int, need.examples)), []
-        hidden = relevant.copy()
+        hidden = list(map(int, need.examples))
+        relevant, irrelevant = vectors[hidden] if hidden else need.vectors, vectors[:0]
         while True:
-            page = ranker(relevant, irrelevant, hidden, PAGE)
+            page = ranker(relevant, irrelevant, hidden, need.user.page)
             good, bad = yield list(map(str, page))
             hidden += page
-            relevant += map(int, good)
-            irrelevant += map(int, bad)
+            relevant = np.concatenate([relevant, vectors[list(map(int, good))]])
+            irrelevant = np.concatenate([irrelevant, vectors[list(map(int, bad))]])
 
     return pages
 
@@ -40,13 +46,13 @@ class Svm:
     """Ranks every row by the decision function. Its width is the marks' RMS radius."""
 
     def __init__(self, data: Dataset) -> None:
-        vectors = Metric(data.metric).for_feedback(data.vectors)
-        self._vectors = vectors - vectors.mean(axis=0)
+        self._centre = data.for_feedback.mean(axis=0)
+        self._vectors = data.for_feedback - self._centre
         self._norms = np.vecdot(self._vectors, self._vectors)
 
-    def rank(self, relevant: Rows, irrelevant: Rows, hidden: Rows, k: int) -> Rows:
-        marked = self._vectors[[*relevant, *irrelevant]]
-        if irrelevant:
+    def rank(self, relevant: Vectors, irrelevant: Vectors, hidden: Rows, k: int) -> Rows:
+        marked = np.concatenate([relevant, irrelevant]) - self._centre
+        if len(irrelevant):
             gamma = 1 / (float(marked.var(axis=0).sum()) or 1.0)
             svm = SVC(C=_SVM_C, gamma=gamma, class_weight="balanced")
             svm.fit(marked, np.arange(len(marked)) < len(relevant))
@@ -67,27 +73,25 @@ class Qdrant:
     """A shard with Qdrant's default settings, built in `folder` unless it is there already."""
 
     def __init__(self, data: Dataset, folder: Path) -> None:
-        self._vectors = Metric(data.metric).for_feedback(data.vectors)
         if not folder.exists():
             _build_shard(data, folder)
         self._shard = qdrant.EdgeShard.load(str(folder))
 
-    def average_vector(self, relevant: Rows, irrelevant: Rows, hidden: Rows, k: int) -> Rows:
+    def average_vector(self, relevant: Vectors, irrelevant: Vectors, hidden: Rows, k: int) -> Rows:
         """Qdrant's server works out this vector, and hands its engine a plain search."""
-        query = self._vectors[relevant].mean(axis=0)
-        if irrelevant:
-            query += query - self._vectors[irrelevant].mean(axis=0)
+        query = relevant.mean(axis=0)
+        if len(irrelevant):
+            query += query - irrelevant.mean(axis=0)
         return self.answer(self._request(qdrant.Query.Nearest(query.tolist()), hidden, k))
 
-    def best_score(self, relevant: Rows, irrelevant: Rows, hidden: Rows, k: int) -> Rows:
+    def best_score(self, relevant: Vectors, irrelevant: Vectors, hidden: Rows, k: int) -> Rows:
         return self.answer(self.best_score_request(relevant, irrelevant, hidden, k))
 
     def best_score_request(
-        self, relevant: Rows, irrelevant: Rows, hidden: Rows, k: int
+        self, relevant: Vectors, irrelevant: Vectors, hidden: Rows, k: int
     ) -> qdrant.QueryRequest:
-        examples = (self._vectors[rows].tolist() for rows in (relevant, irrelevant))
-        query = qdrant.Query.RecommendBestScore(qdrant.RecommendQuery(*examples))
-        return self._request(query, hidden, k)
+        examples = qdrant.RecommendQuery(relevant.tolist(), irrelevant.tolist())
+        return self._request(qdrant.Query.RecommendBestScore(examples), hidden, k)
 
     def answer(self, request: qdrant.QueryRequest) -> Rows:
         return [point.id for point in self._shard.query(request)]
@@ -101,7 +105,7 @@ class Qdrant:
             k,
             query=query,
             filter=qdrant.Filter(must_not=[qdrant.HasIdCondition(set(hidden))]),
-            params=qdrant.SearchParams(exact=k > PAGE),
+            params=qdrant.SearchParams(exact=k > _LONGEST_PAGE),
             with_payload=False,
             with_vector=False,
         )

@@ -9,7 +9,6 @@ import argparse
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from time import perf_counter
@@ -18,7 +17,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks.common import print_markdown
-from benchmarks.datasets import Dataset, load
+from benchmarks.datasets import Dataset, load_part
 from benchmarks.feedback_rivals import Qdrant
 from nearfold.cli.simulation import PAGE
 from nearfold.index.collection.local import LocalCollection
@@ -82,7 +81,8 @@ def second_round(
     if qdrant:
         good = [row, *(int(mark.id) for mark in marks if mark.relevant)]
         bad = [int(mark.id) for mark in marks if not mark.relevant]
-        request = qdrant.best_score_request(good, bad, good + bad, PAGE)
+        vectors = data.for_feedback
+        request = qdrant.best_score_request(vectors[good], vectors[bad], good + bad, PAGE)
         calls["Qdrant, best score"] = partial(qdrant.answer, request)
     return calls
 
@@ -98,16 +98,6 @@ def timed(sessions: list[Calls]) -> dict[str, list[float]]:
                 calls[name]()
                 times[name].append(1000 * (perf_counter() - started))
     return {name: values[WARM_UP:] for name, values in times.items()}
-
-
-def load_part(name: str) -> Dataset:
-    """A data set, or for NAME:ROWS that many of its rows, drawn at random."""
-    whole, _, rows = name.partition(":")
-    data = load(whole)
-    if not rows:
-        return data
-    drawn = np.random.default_rng(0).permutation(len(data.labels))[: int(rows)]
-    return replace(data.take(drawn), name=f"{data.name}-{rows}")
 
 
 def measure(data: Dataset, work: Path, count: int, with_qdrant: bool) -> Iterator[list[str]]:
