@@ -47,7 +47,9 @@ class Session(google.protobuf.message.Message):
     """The words that it started from, if any."""
     @property
     def page(self) -> nearfold.v1.search_pb2.Hits:
-        """The current page, in the order of the session's method. Distances are from the nearest example."""
+        """The current page, in the order of the session's method. Distances are from the nearest example,
+        and are left out if there is none.
+        """
 
     def __init__(
         self,

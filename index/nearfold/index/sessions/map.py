@@ -43,6 +43,8 @@ def map_session(state: SessionState) -> SessionMap:
 
     said = [*examples, *marks]
     vectors = np.vstack([vectors_of(state.reader.collection, said), stored])
+    if not len(vectors):  # It began with words that no item has.
+        return SessionMap([], [], np.empty((0, _PLANE), np.float32), 0.0)
     vectors = state.reader.collection.settings.metric.for_feedback(vectors)
     vectors = np.pad(vectors, ((0, 0), (0, max(0, _PLANE - vectors.shape[1]))))
     wmds = WMDS(_PLANE, form="free").fit(vectors)

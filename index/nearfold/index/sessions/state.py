@@ -103,7 +103,9 @@ class SessionState:
         items = self.reader.get(list(relevance), replace(include, vectors=True), where)
         rows = items.rows(self.reader.collection.settings)
         examples = vectors_of(self.reader.collection, self.spec.examples)
-        distances = measure(rows, examples, rows.live.slots[None]).min(axis=0)
+        distances = np.full(len(items.ids), np.nan)  # A start from words alone has none.
+        if len(examples):
+            distances = measure(rows, examples, rows.live.slots[None]).min(axis=0)
         known = np.array([relevance[item] for item in items.ids], np.float64)
         items = items if include.vectors else replace(items, vectors=None)
         places = np.arange(len(known), dtype=np.float64)  # Rounds keep the order, not the scores.
