@@ -78,6 +78,19 @@ def test_words_are_searched_under_the_filter(page, notes, digits):
     expect(page.get_by_text("No item has any of these words")).to_be_visible()
 
 
+def test_a_session_starts_from_the_words_and_goes_on_from_marks(page, notes):
+    visit(page, collection="notes", text="shock wave", where="year = 2001")
+    click(button(page, "Start a session from these words"))
+    twin = notes.start_session(text="shock wave", where={"year": 2001}, k=24)
+    assert ids(page) == twin.page.ids
+    expect(page.locator(".query q")).to_have_text("shock wave")
+    expect(page.locator(".map .note")).to_contain_text("stress")
+    press(page, "r", "Enter")
+    assert ids(page) == twin.feedback(relevant=twin.page.ids[:1]).ids
+    press(page, "4")
+    expect(page.locator(".recent .caption")).to_have_text("shock wave")
+
+
 def test_an_id_leads_to_its_item(page, digits):
     visit(page, collection="digits")
     page.get_by_label("Item id").fill("nobody")

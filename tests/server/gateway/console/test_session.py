@@ -195,7 +195,7 @@ def test_a_sample_is_marked_to_learn_what_remains(page, nf, digits):
     left = nf.session(session.id).remaining()
     assert left.found == 2 + labels.count("0")
     expect(page.locator(".estimate h2")).to_have_text(
-        f"{left.found} found. About {left.estimate:.0f} still unfound"
+        f"{left.found} found. About {int(left.estimate + 0.5)} still unfound"
         f" (90% interval: {left.low} to {left.high})."
     )
     to_pane(page, "Hits")

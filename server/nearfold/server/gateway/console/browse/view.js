@@ -24,8 +24,7 @@ export async function browse(root, { collection, where = "", text, id, show }, s
   const searchable = info.settings.textFields.length > 0 || Boolean(text);
   const toolbar = h("div.bar.tools", {}, searchable && searchBox(text), box.element, idBox(id));
   const draw = (...content) => fill(root, toolbar, box.notes, content);
-  if (!Number(info.count))
-    return draw(notice("This collection is empty", importAdvice(collection)));
+  if (!Number(info.count)) return draw(empty(collection));
 
   const place = new Place("browse", [collection, where, text, id], signal);
   const start = (query) => startSession({ collection, filter, ...query }, signal);
@@ -64,13 +63,10 @@ export async function browse(root, { collection, where = "", text, id, show }, s
   const summary = h(
     "p.summary",
     { role: "status" },
-    described(info, matching?.count),
+    described(info, matching?.count, !id && text),
     id && found && h("a", { href: link({ id: "" }) }, "Back to the list"),
     found && h("span.advice", {}, "Pick an item to find more like it."),
-    !id &&
-      text &&
-      found &&
-      h("button.primary", { onclick: () => start({ text }) }, "Start a session from these words"),
+    !id && text && found && fromWords(() => start({ text })),
   );
   if (grid.items.some((item) => item.picture)) toolbar.append(layoutSwitch(show));
   const listing = found ? h("div", {}, grid.element, more) : nothing({ where, text, id });
@@ -87,6 +83,8 @@ const searchBox = (text) =>
     textField("Search for words", { name: "text", value: text }),
     h("button", {}, "Search"),
   );
+
+const fromWords = (onclick) => h("button.primary", { onclick }, "Start a session from these words");
 
 const idBox = (id) =>
   h(
@@ -107,15 +105,18 @@ function layoutSwitch(show = "") {
   );
 }
 
-function described({ count, settings, generation }, matching) {
+function described({ count, settings, generation }, matching, text) {
   const share = matching && `${grouped(matching)} of `;
   const facts = [
     counted(settings.dim, "dimension") +
       (generation ? `, reduced to ${generation.reducedDim}` : ""),
     METRICS[settings.metric],
   ];
-  return [h("strong", {}, share, counted(count, "item")), h("span", {}, facts.join(" · "))];
+  const lead = Boolean(text) && "The best hits among ";
+  return [h("strong", {}, lead, share, counted(count, "item")), h("span", {}, facts.join(" · "))];
 }
+
+const empty = (collection) => notice("This collection is empty", importAdvice(collection));
 
 function nothing({ where, text, id }) {
   const clear = (field, words) => h("a", { href: link({ [field]: "" }) }, words);

@@ -40,11 +40,8 @@ export class FilterBox {
 
   async #remark(filter) {
     const remarks = await remarksOn(filter, this.fields).catch(() => []); // They are only advice.
-    if (!this.input.ariaInvalid)
-      fill(
-        this.notes,
-        remarks.map((one) => h("p.remark", {}, one)),
-      );
+    const lines = remarks.map((remark) => h("p.remark", {}, remark));
+    if (!this.input.ariaInvalid) fill(this.notes, lines);
   }
 
   /** Shows `error` under the box if the filter is its cause, and throws it otherwise. */

@@ -39,9 +39,10 @@ export function markableCard(item, view) {
   return element;
 }
 
+/** A sampled item has no meter, and a hit has no distance from words alone. */
 function meter({ relevance, distance }) {
   if (relevance === undefined) return false;
-  const far = distance === undefined ? "" : `, distance ${distance.toPrecision(4)}`;
+  const far = Number.isFinite(distance) ? `, distance ${distance.toPrecision(4)}` : "";
   const title = `Relevance ${relevance.toFixed(2)}${far}`;
   return h("meter", { value: relevance, title, "aria-label": title });
 }

@@ -20,6 +20,8 @@ export function verdictButtons(choose, ...others) {
 }
 
 export function paintCard(card, mark, unsent) {
+  // The list of marks may have thousands of cards, and most stay as they are.
+  if (card.dataset.mark === mark && card.hasAttribute("data-unsent") === unsent) return;
   card.dataset.mark = mark;
   card.toggleAttribute("data-unsent", unsent);
   for (const one of [RELEVANT, IRRELEVANT]) {

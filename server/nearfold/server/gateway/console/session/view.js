@@ -168,10 +168,10 @@ class SessionView {
   }
 
   undo() {
-    const { draft, state } = this.session;
+    const { draft } = this.session;
     if (draft.undoes === "action") return this.edit(() => draft.undo());
     if (!draft.undoes || isBusy(this.root)) return;
-    const question = `Round ${state.session.round + 1} was not started from this tab. Undo it?`;
+    const question = "Another tab or a program may have sent the last round. Undo it?";
     if (draft.ownsRound || confirm(question)) this.change(() => this.session.undoRound());
   }
 

@@ -18,8 +18,8 @@ export const importAdvice = (collection) => [
     h(
       "li",
       {},
-      "It may be CSV, TSV, JSON lines, Parquet, NumPy (.npy, .npz), HDF5 or .fvecs, or a folder ",
-      ["of pictures. ", code("nearfold import --help"), " has the rest."],
+      "It may be CSV, TSV, JSON, Parquet, Arrow, NumPy, HDF5, safetensors, .fvecs or word2vec ",
+      "text, or a folder of pictures.",
     ),
     h(
       "li",
