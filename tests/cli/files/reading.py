@@ -20,9 +20,9 @@ def read(*paths, ids=None, payloads=None, **options):
     )
 
 
-def notes_of(path, **options):
+def notes_of(path, payloads=None, **options):
     """What an import would report of a file."""
-    with opened([path], SideFiles(), ReadOptions(**options)) as source:
+    with opened([path], SideFiles(payloads=payloads), ReadOptions(**options)) as source:
         list(source.batches())
     return source.notes
 

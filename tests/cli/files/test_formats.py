@@ -168,7 +168,7 @@ def test_hdf5_names_its_metric(tmp_path):
         (
             "a.json",
             lambda path: path.write_text('{"ids": ["a"], "embeddings": [[1], [2]]}'),
-            "--vector-columns",
+            "an object of arrays; save an array",
         ),
         ("a.parquet", lambda path: parquet(path, embedding=["[1]", None]), "row 1 has ''"),
         (

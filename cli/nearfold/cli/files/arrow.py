@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -48,6 +50,11 @@ def read(path: Path, suffix: str, options: ReadOptions, cleanup: ExitStack) -> S
         file = _File(cleanup.enter_context(path.open("rb")), suffix in _PARQUET)
         columns = file.sample(options)
         layout = Layout.choose(columns, options, file.whole_column, file.indexes)
+        if file.lost_index and layout.id is None and options.id_column is None and not options.side:
+            raise UserError(
+                f"pandas kept its index, {file.lost_index!r}, as a range that no longer fits the"
+                " rows; save it after reset_index(), or number the rows with --id-column ''"
+            )
         used = [name for name in columns if name not in layout.left_out]
         dim = _Table(*next(file.tables(used, 1)), layout).vectors().shape[1]
 
@@ -97,6 +104,7 @@ class _File:
         if len(set(self.schema.names)) < len(self.schema.names):
             raise UserError("two of its columns have the same name")
         self.indexes: list[str] = []
+        self.lost_index = ""
         self._ranges: dict[str, range] = {}
         try:
             for index in (self.schema.pandas_metadata or {}).get("index_columns", ()):
@@ -110,9 +118,11 @@ class _File:
     def _add_range(self, index: dict[str, Any]) -> None:
         values = range(index["start"], index["stop"], index["step"])
         name = "" if index["name"] is None else str(index["name"])
-        # As in pandas, a range that does not fit is left over from before the table was cut.
-        fits = len(values) == self.count and name not in self.schema.names
-        if fits and (name or values != range(self.count)):
+        if name in self.schema.names:
+            return
+        if len(values) != self.count:
+            self.lost_index = name  # It is left over from before the table was cut.
+        elif name or values != range(self.count):
             self.indexes.append(name)
             self._ranges[name] = values
 
@@ -152,7 +162,11 @@ class _File:
                 values[name] += values_of(column, printed=kinds[name] is Kind.REAL)
             if rows.stop >= SAMPLE_ROWS:
                 break
-        return {name: Column.of_values(values[name], kind) for name, kind in kinds.items()}
+        sample = {name: Column.of_values(values[name], kind) for name, kind in kinds.items()}
+        for field in self.schema:
+            if isinstance(field.type, pa.JsonType):
+                sample[field.name] = replace(sample[field.name], mistyped=False)
+        return sample
 
     def whole_column(self, name: str) -> Iterator[Any]:
         for _, columns in self.tables([name], BATCH_ROWS):
@@ -196,7 +210,9 @@ class _Table:
     def _payloads(self) -> Iterator[dict[str, Any]]:
         fields: list[dict[str, Any]] = [{} for _ in self._places]
         for name in filter(self._columns.__contains__, self._layout.payload):
-            values = values_of(self._columns[name])
+            values = values_of(column := self._columns[name])
+            if isinstance(column.type, pa.JsonType) and name != PAYLOAD_JSON:
+                values = [text and msgspec.json.decode(text) for text in values]
             for row, value, place in zip(fields, values, self._places, strict=True):
                 if type(value) in (str, int) or (value := as_json(value, place, name)) is not None:
                     row[name] = value

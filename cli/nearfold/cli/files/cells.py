@@ -1,8 +1,8 @@
 """What the text of a CSV cell means."""
 
+import ast
 import json
 import re
-from ast import literal_eval
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,6 +18,7 @@ import simdjson
 from numpy.typing import NDArray
 
 from nearfold.cli.files.columns import MINUS, Kind, bare_list
+from nearfold.cli.files.source import as_id
 from nearfold.cli.output import UserError
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none"})
@@ -30,6 +31,10 @@ _BRACKETS = ("[]", "()", "{}")
 _NEGATIVE_AMOUNT = re.compile(r"\([\d.,]*\d\)")  # As in accounts. A printed tuple has spaces.
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is a thousand or so, or one or so.
 _CODE = re.compile(r"\+.*|-?0\d.*|-?\d{20,}")  # As a number, it would lose digits or its sign.
+_NUMPY_VALUE = re.compile(r"np\.(float\d+|u?int\d+|str_)|array")
+_NUMPY_CONSTANTS = {"nan": None, "np.True_": True, "np.False_": False}
+_SAVETXT = re.compile(r"-?\d\.\d{18}e\+\d\d")  # How `np.savetxt` writes even an integer.
+_EXACT_IN_A_FLOAT = 2**53
 
 # An export writes an id bare only if no spreadsheet would take it for a formula, a date or a truth
 # value, or would change its digits.
@@ -45,8 +50,16 @@ def escaped_id(text: str) -> str:
     return text if _BARE.fullmatch(text) else f"'{text}"
 
 
-def unescaped_id(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") else cell.strip()
+def unescaped_id(cell: str, place: str) -> str:
+    return as_id(cell[1:], place) if cell.startswith("'") else typed_id(cell.strip(), place)
+
+
+def typed_id(text: str, place: str) -> str:
+    """An id as it is typed, except that `np.savetxt`'s 7.000000000000000000e+00 is 7."""
+    if not _SAVETXT.fullmatch(text):
+        return as_id(text, place)
+    is_exact = (number := float(text)).is_integer() and abs(number) < _EXACT_IN_A_FLOAT
+    return as_id(int(number) if is_exact else number, place)
 
 
 def vector_of(column: str, cell: str, place: str) -> NDArray[np.float64]:
@@ -73,6 +86,25 @@ def _members(cell: str) -> list[str]:
     return cell[1:-1].split("," if "," in cell else None)
 
 
+class _Unwrapper(ast.NodeTransformer):
+    """Makes literals of NumPy's values, which print as `np.int64(1)`, `array([1])` or `nan`."""
+
+    def visit_Call(self, node: ast.Call) -> Any:
+        is_value = len(node.args) == 1 and _NUMPY_VALUE.fullmatch(ast.unparse(node.func))
+        return self.visit(node.args[0]) if is_value else node
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        return _constant(node)
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        return _constant(node)
+
+
+def _constant(node: ast.AST) -> ast.AST:
+    name = ast.unparse(node)
+    return ast.Constant(_NUMPY_CONSTANTS[name]) if name in _NUMPY_CONSTANTS else node
+
+
 def _structure(cell: str) -> Any:
     """A list or an object as JSON, Python, NumPy or PostgreSQL prints it, or else the text."""
     with suppress(ValueError, RecursionError):
@@ -89,7 +121,7 @@ def _structure(cell: str) -> Any:
                 words += [",", token.string] if token.type == before == STRING else [token.string]
                 before = token.type
         with catch_warnings(action="ignore"):
-            value = literal_eval(" ".join(words))
+            value = ast.literal_eval(_Unwrapper().visit(ast.parse(" ".join(words), mode="eval")))
         if isinstance(value, list | tuple | dict):
             return json.loads(json.dumps(value, allow_nan=False))
     return cell

@@ -6,16 +6,16 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from itertools import islice, repeat
+from itertools import filterfalse, islice, repeat
 from pathlib import Path
 from typing import Any
 
 import clevercsv
 import numpy as np
 
-from nearfold.cli.files.cells import MISSING, NumberFormat, unescaped_id, vector_of
+from nearfold.cli.files.cells import MISSING, NumberFormat, typed_id, unescaped_id, vector_of
 from nearfold.cli.files.columns import SAMPLE_ROWS, Column, looks_typed
-from nearfold.cli.files.heading import Heading
+from nearfold.cli.files.heading import Heading, Line, is_comment
 from nearfold.cli.files.layout import PAYLOAD_JSON, Layout, payload_of
 from nearfold.cli.files.records import Block, Body, records
 from nearfold.cli.files.source import (
@@ -23,7 +23,6 @@ from nearfold.cli.files.source import (
     ReadOptions,
     Row,
     Source,
-    as_id,
     in_batches,
 )
 from nearfold.cli.files.text import lines
@@ -41,12 +40,18 @@ _SAME_TYPE: dict[type, type] = {int: float, dict: list}
 
 def read(path: Path, suffix: str, options: ReadOptions, _cleanup: ExitStack) -> Source:
     delimiter = options.delimiter or ("\t" if suffix in _TABBED else _delimiter(path, options))
-    every = records(lines(path, options.encoding), delimiter, options.quoted)
-    stripped = ((line, [*map(str.strip, cells)]) for line, cells in every)
-    sample = [*islice((row for row in stripped if any(row[1])), SAMPLE_ROWS)]
+
+    def stripped() -> Iterator[Line]:
+        every = records(lines(path, options.encoding), delimiter, options.quoted)
+        return ((line, [*map(str.strip, cells)]) for line, cells in every)
+
+    sample = [*islice((row for row in stripped() if any(row[1])), SAMPLE_ROWS)]
     if not sample:
         raise NoRowsError("it has no rows")
-    heading = Heading.find(sample, options.header)
+    if options.side:
+        heading = Heading.of_side_file(sample, stripped(), options.side, options.header)
+    else:
+        heading = Heading.find(sample, options.header)
     sample = [(line, cells) for line, cells in sample if line >= heading.first_line]
     body = Body(
         path,
@@ -88,8 +93,8 @@ def read(path: Path, suffix: str, options: ReadOptions, _cleanup: ExitStack) -> 
 
 
 def _delimiter(path: Path, options: ReadOptions) -> str:
-    sample = "".join(islice(lines(path, options.encoding), _DIALECT_LINES))
-    sample = _WITHIN_A_CELL.sub("0", sample)
+    first = [*islice(lines(path, options.encoding), _DIALECT_LINES)]
+    sample = _WITHIN_A_CELL.sub("0", "".join([*filterfalse(is_comment, first)] or first))
     dialect = clevercsv.Detector().detect(sample, delimiters=[",", ";", "\t", "|"])
     if dialect is None:
         raise UserError("cannot tell what separates its columns; give --delimiter")
@@ -137,7 +142,7 @@ def _rows(body: Body, layout: Layout, typed: dict[str, bool]) -> Iterator[Row]:
     numbers = [] if layout.is_list else layout.vector
     leading = [name for name in islice(columns, _TOTAL_COLUMNS) if name not in layout.vector]
     wanted = {layout.id, *leading, *layout.payload, *layout.vector}.difference(numbers)
-    id_text = unescaped_id if PAYLOAD_JSON in columns else str.strip
+    is_export = PAYLOAD_JSON in columns
     total = np.zeros(len(numbers))
     for block in body.blocks([name for name in columns if name in wanted], numbers):
         places = [f"line {line}" for line in block.lines]
@@ -150,7 +155,11 @@ def _rows(body: Body, layout: Layout, typed: dict[str, bool]) -> Iterator[Row]:
                 total += block.numbers.sum(axis=0, dtype=float)
         ids: Any = repeat(None)
         if layout.id is not None:
-            ids = map(as_id, map(id_text, block.texts[layout.id]), places)
+            cells = block.texts[layout.id]
+            if is_export:
+                ids = map(unescaped_id, cells, places)
+            else:
+                ids = map(typed_id, map(str.strip, cells), places)
         fields: list[dict[str, Any]] = [{} for _ in places]
         for name in layout.payload:
             cells = [*map(str.strip, block.texts[name])]

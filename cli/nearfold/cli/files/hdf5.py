@@ -15,9 +15,13 @@ _METRICS = {"euclidean": "l2", "angular": "cosine", "cosine": "cosine", "dot": "
 
 def read(path: Path, _suffix: str, options: ReadOptions, cleanup: ExitStack) -> Source:
     file = cleanup.enter_context(h5py.File(path, "r"))
+    members = list(file.values())
+    group = members[0] if len(members) == 1 and isinstance(members[0], h5py.Group) else file
+    if "pandas_type" in group.attrs:
+        raise UserError("it is laid out by pandas, which alone reads it; save it with to_parquet")
     arrays = {
         name: member
-        for name, member in file.items()
+        for name, member in group.items()
         if isinstance(member, h5py.Dataset) and member.shape and not options.ignores(name)
     }
     if (distance := file.attrs.get("distance")) is None:

@@ -93,11 +93,12 @@ def _unclear(why: str) -> UserError:
 def _dimensions(
     columns: Mapping[str, Column], numeric: Mapping[str, Column], runs: list[list[str]]
 ) -> list[str]:
-    """The one numbered series, or else every numeric column."""
+    """The one numbered series, or the one named like `emb_0`, or else every numeric column."""
     if not numeric:
         raise _unclear(f"found no numbers under {listed([*columns])}")
-    if len(runs) == 1 and len(runs[0]) > len(numeric.keys() - runs[0]):
-        return runs[0]
+    best = [run for run in runs if is_vector_name(_letters(run[0]))] or runs
+    if len(best) == 1 and len(best[0]) > len(numeric.keys() - best[0]):
+        return best[0]
     if runs:
         raise _unclear(f"the vector could be {listed(runs[0])}, or all of {listed([*numeric])}")
     if doubtful := [name for name, column in numeric.items() if column.kind is Kind.DOUBTFUL]:

@@ -127,6 +127,9 @@ def _rows_within(whole: msgspec.Raw) -> msgspec.Raw:
     if len(kinds) > 1 and set(kinds.values()) == {b"{"}:
         raise UserError("it is an object of objects; save an array, as with orient='records'")
     arrays = [name for name in kinds if kinds[name] == b"["]
+    has_vector = any(is_vector_name(n) and not _OPENS_ROWS.match(members[n]) for n in arrays)
+    if len(arrays) == len(members) > 1 and not has_vector:
+        raise UserError("it is an object of arrays; save an array with an object for each row")
     is_row = any(name == "id" or is_vector_name(name) for name in members.keys() - arrays)
     is_reply = len(arrays) == 1 and not is_row and _OPENS_OBJECTS.match(members[arrays[0]])
     return members[arrays[0]] if is_reply else whole

@@ -66,6 +66,14 @@ class Layout:
             named = [name for name in kept if name in indexes and name not in unnamed]
             telling = [name for name in unnamed if not _numbers_rows(whole_column(name), options)]
             identity = _id_index({name: kept[name] for name in named + telling})
+            others = [name for name in kept if name not in unnamed]
+            if options.side and options.side.role == "id" and len(others) == 1:
+                if identity in unnamed:
+                    raise UserError(
+                        f"the ids could be its index or {others[0]!r}; name the column with"
+                        " --id-column, or leave it out with --ignore"
+                    )
+                identity = others[0]
         rest = {name: kept[name] for name in kept if name != identity and name not in unnamed}
         holders = [steps[0] for name, steps in paths.items() if kept[name].kind is Kind.LIST]
         withheld = () if options.vector_columns else (*indexes, *holders, PAYLOAD_JSON)

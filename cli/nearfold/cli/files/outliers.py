@@ -13,6 +13,9 @@ _OUT_OF_SCALE = 10  # Times the median column's magnitude.
 _SORTED_BY_DESIGN = 6  # Fewer rows than this are too often in order by chance.
 _TELLING_ROWS = 10  # With fewer, a dimension too often has one sign by chance.
 _USUAL_STEP = 32  # So many columns, or a multiple, are hardly a vector and something else.
+_FEWEST_INNER = 6  # Fewer columns do not show how much dimensions differ.
+_FALLING = -0.7  # A correlation of spread with position, as among principal components.
+_DEAD = 1e-4  # Of the usual spread. Models have dimensions that hardly vary.
 _MARGIN = 4  # Ids, labels and scores stand within this many columns of an end.
 
 
@@ -83,7 +86,27 @@ def _unlike_the_rest(names: list[str], columns: np.ndarray) -> list[str]:
     for having in ([*compress(names, trait)] for trait in traits):
         if 0 < 3 * len(having) < len(names) and {*names[:2], *names[-2:]}.issuperset(having):
             return having
-    return []
+    return [names[at] for at in _ends_apart(columns)]
+
+
+def _ends_apart(columns: np.ndarray) -> list[int]:
+    """The ends whose mean or spread lies well outside those of all the inner columns.
+
+    Well outside is by a standard deviation or a factor of two, which spares chance, and by twice
+    the range of the inner columns besides, which spares models whose dimensions differ.
+    """
+    if (reach := min(2, (len(columns) - _FEWEST_INNER) // 2)) < 1:
+        return []
+    spreads = columns.std(axis=1)
+    usual = np.median(spreads)
+    spreads[spreads < _DEAD * usual] = usual
+    apart = np.zeros(len(columns), bool)
+    for trait in (columns.mean(axis=1) / usual, np.log2(spreads)):
+        low, high = trait[reach:-reach].min(), trait[reach:-reach].max()
+        apart |= np.maximum(trait - high, low - trait) > 1 + 2 * (high - low)
+    if np.corrcoef(np.arange(len(columns) - reach), np.log2(spreads[reach:]))[0, 1] < _FALLING:
+        apart[:reach] &= spreads[:reach] < spreads[reach]  # The first principal components.
+    return np.flatnonzero(apart).tolist()
 
 
 def _has_unit_rows(columns: np.ndarray) -> bool:

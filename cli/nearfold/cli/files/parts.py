@@ -24,6 +24,7 @@ from nearfold.cli.files.source import (
 from nearfold.cli.output import UserError, errors_naming, listed
 
 _PICTURE = re.compile(r"\.(jpe?g|png|webp|avif|gif|tiff?|bmp|p[nbgp]m)")
+_MAP_CACHE = re.compile(r"cache-[0-9a-f]{16}.*\.arrow")  # Hugging Face's copy of a mapped table.
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
@@ -146,8 +147,9 @@ def _within(folder: Path, options: ReadOptions) -> list[Path]:
 
 
 def _is_bookkeeping(name: str) -> bool:
-    """Whether a file or folder is hidden, or is like Spark's _SUCCESS, or holds saved settings."""
-    return (name.startswith((".", "_")) and "=" not in name) or name.endswith(".settings.json")
+    """Whether a file or folder is hidden, or is like Spark's _SUCCESS, settings or a cache."""
+    is_hidden = name.startswith((".", "_")) and "=" not in name
+    return is_hidden or name.endswith(".settings.json") or bool(_MAP_CACHE.fullmatch(name))
 
 
 def _in_order(path: Path) -> list[Any]:

@@ -50,7 +50,7 @@ def records(
 
 @dataclass(frozen=True)
 class Block:
-    """Some rows of a table, none of them blank."""
+    """Some rows of a table."""
 
     lines: list[int]
     """The line on which each row starts."""
@@ -159,11 +159,11 @@ class Body:
         numbers: Sequence[str],
     ) -> Iterator[Block]:
         """Yields rows until one ends where a chunk of lines does."""
-        columns = self.heading.columns
+        columns, keeps_empty = self.heading.columns, self.heading.keeps_empty_rows
         width = max(columns.values()) + 1
         unnamed = set(range(width)).difference(columns.values())
         for at, cells in records(waiting, self.delimiter, self.quoted, line):
-            if any(map(str.strip, cells)):
+            if any(map(str.strip, cells)) or (keeps_empty and len(cells) >= width):
                 if len(cells) < width or any(map(str.strip, cells[width:])):
                     raise UserError(
                         f"the table has {width} columns, but line {at} has {len(cells)}"

@@ -4,6 +4,7 @@ import re
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -12,9 +13,12 @@ import msgspec
 import numpy as np
 
 from nearfold.cli.files import formats, parts
+from nearfold.cli.files.cells import MISSING, NumberFormat, typed_id
+from nearfold.cli.files.columns import looks_typed
 from nearfold.cli.files.source import (
     Batch,
     ReadOptions,
+    Side,
     Source,
     as_id,
     as_json,
@@ -50,7 +54,10 @@ def opened(paths: list[Path], sides: SideFiles, options: ReadOptions) -> Iterato
     """The rows of `paths`, joined by position to those of the side files."""
     given = {"id": sides.ids, "label": sides.payloads}
     beside = ReadOptions(
-        id_column=options.id_column, ignore=options.ignore, encoding=options.encoding, side=True
+        id_column=options.id_column,
+        ignore=options.ignore,
+        encoding=options.encoding,
+        header=options.header,
     )
     if any(given.values()) and options.id_column:
         options = replace(options, id_column=None)
@@ -63,6 +70,7 @@ def opened(paths: list[Path], sides: SideFiles, options: ReadOptions) -> Iterato
 
 def _joined(source: Source, path: Path, role: str, options: ReadOptions) -> Source:
     """`role` says what a plain list of values holds: "id" or "label"."""
+    options = replace(options, side=Side(role, cache(lambda: sum(map(len, source.batches())))))
 
     def batches() -> Iterator[Batch]:
         with closing(_rows(path, role, options, source.notes)) as rows:
@@ -90,7 +98,11 @@ def _with(batch: Batch, rows: list[_Row], path: Path) -> Batch:
 
 
 def _unequal(path: Path, rows: int, vectors: int) -> UserError:
-    hint = "; a list of one column has no header, unless it is a .csv" * (rows == vectors + 1)
+    hints = {
+        1: "; a list of one column has no header, unless it is a .csv",
+        -1: "; a table needs a header",
+    }
+    hint = hints.get(rows - vectors, "")
     return UserError(f"there are {vectors:,} vectors, but {path} has {rows:,} rows{hint}")
 
 
@@ -101,7 +113,7 @@ def _rows(
     with ExitStack() as cleanup:
         with errors_naming(path):
             plain = formats.readable(path, cleanup) if path.is_file() else None
-            if plain and (values := _listed(plain, suffix, role, options)) is not None:
+            if plain and (values := _listed(plain, suffix, role, options, notes)) is not None:
                 notes.append(f"{'Ids' if role == 'id' else 'Labels'}: from {path.name}")
                 for place, value in values:
                     if role == "id":
@@ -124,7 +136,7 @@ def _rows(
 
 
 def _listed(
-    path: Path, suffix: str, role: str, options: ReadOptions
+    path: Path, suffix: str, role: str, options: ReadOptions, notes: list[str]
 ) -> Iterator[tuple[str, object]] | None:
     """Each place and value of a file that is a plain list. None if the file is a table."""
     values: object = None
@@ -145,7 +157,22 @@ def _listed(
     if "\t" in (first := next(texts, "")):
         return None
     numbered = ((f"line {number}", text) for number, text in enumerate(chain([first], texts), 1))
-    return islice(numbered, first.lower() in _HEADERS[role], None)
+    rows = islice(numbered, first.lower() in _HEADERS[role], None)
+    if role == "id":
+        return ((place, text and typed_id(text, place)) for place, text in rows)
+    return _typed_labels([*rows], notes)
+
+
+def _typed_labels(rows: list[tuple[str, str]], notes: list[str]) -> Iterator[tuple[str, object]]:
+    """The labels as numbers if all are, as in a table's column, or else as text."""
+    value = NumberFormat().value
+    values = {text: value(text) for _, text in rows if text.lower() not in MISSING}
+    words = [text for text, typed in values.items() if type(typed) not in (int, float)]
+    if values and not words:
+        return ((place, values.get(text, "")) for place, text in rows)
+    if 2 * sum(map(looks_typed, values)) > len(values):
+        notes.append(f"Kept the labels as text, since one is {words[0]!r:.40}.")
+    return iter(rows)
 
 
 def _is_quoted(path: Path, encoding: str) -> bool:

@@ -41,6 +41,16 @@ def reading_flag(flag: str, meaning: str, **settings: Any) -> Any:
     return option(flag, meaning, "Reading the file", **settings)
 
 
+@dataclass(frozen=True)
+class Side:
+    """What a side file is for."""
+
+    role: str
+    """What a plain list of values holds: "id" or "label"."""
+    count: Callable[[], int]
+    """Counts the vectors, which may take a reading of their file."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
     """The flags that settle what a file leaves open."""
@@ -77,8 +87,8 @@ class ReadOptions:
     """The length that the vectors must have, if that is known."""
     rows_before: int = 0
     """How many rows the earlier parts of the same table have."""
-    side: bool = False
-    """Whether the file has only ids and payloads, for vectors that are in another."""
+    side: Side | None = None
+    """Given if the file has only ids and payloads, for vectors that are in another."""
     quoted: bool = True
     """Whether a quote at the start of a cell is CSV's, rather than part of the text."""
 

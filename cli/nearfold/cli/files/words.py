@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from statistics import mode
 
 from nearfold.cli.files import delimited
 from nearfold.cli.files.cells import vector_of
@@ -24,10 +25,11 @@ def read(path: Path, suffix: str, options: ReadOptions, cleanup: ExitStack) -> S
     """Reads word vectors. Any other table in a text file is left to the CSV reader."""
     sample = [text for _, text in islice(_lines(path, options), SAMPLE_ROWS)]
     shape = _SHAPE.fullmatch(sample[0]) if len(sample) > 1 else None
-    if shape and sample[1].count(" ") != int(shape[2]):
+    if shape and _usual_dim(sample[1:]) != int(shape[2]):
         shape = None
     cells = [text.split(" ") for text in sample[bool(shape) :]]
-    if options.delimiter or options.header or not (shape or _are_words(cells)):
+    dim = _usual_dim(sample[bool(shape) :])
+    if options.delimiter or options.header or not (shape or _are_words(cells, dim)):
         return delimited.read(path, suffix, options, cleanup)
     if options.vector_columns and not shape:  # The word is column 1.
         named = replace(options, id_column="1") if options.id_column is None else options
@@ -37,7 +39,6 @@ def read(path: Path, suffix: str, options: ReadOptions, cleanup: ExitStack) -> S
         raise UserError(
             "its first line says that every number is a dimension; omit --vector-columns"
         )
-    dim, first_place = len(cells[0]) - 1, "the first word"
     if not shape:  # Nothing says that every number is a dimension.
         columns = zip(*(row[-dim:] for row in cells if len(row) > dim), strict=True)
         numbered = {str(at): Column.of_cells(column) for at, column in enumerate(columns, 2)}
@@ -50,7 +51,7 @@ def read(path: Path, suffix: str, options: ReadOptions, cleanup: ExitStack) -> S
             # A few of GloVe's words have spaces, so the numbers are counted from the end.
             *pieces, numbers = text.split(" ", max(1, text.count(" ") - dim + 1))
             if len(pieces) > 1 and (not pieces[-1] or _is_number(pieces[-1])):
-                raise uneven(place, text.count(" "), first_place, dim)
+                raise uneven(place, text.count(" "), "the usual word", dim)
             if "," in numbers:
                 raise UserError(f"{place} has a comma among its numbers, which are like -1234.5")
             word = " ".join(pieces)
@@ -74,10 +75,17 @@ def _lines(path: Path, options: ReadOptions) -> Iterator[tuple[str, str]]:
             yield f"line {number}", text
 
 
-def _are_words(rows: list[list[str]]) -> bool:
-    """Whether the first row is one cell and then numbers, and some first cell is a word."""
-    if not rows or len(rows[0]) < 2 or not all(map(_is_number, rows[0][1:])):
+def _usual_dim(texts: list[str]) -> int:
+    """How many cells follow the first on most lines. A word with spaces makes more."""
+    return mode(text.count(" ") for text in texts) if texts else 0
+
+
+def _are_words(rows: list[list[str]], dim: int) -> bool:
+    """Whether the first row ends in `dim` numbers, and some first cell is a word."""
+    if not dim or len(rows[0]) <= dim or not all(map(_is_number, rows[0][-dim:])):
         return False
+    if rows[0][0] == "#" and all(_is_number(first) for first, *_ in rows[1:]):
+        return False  # A comment of `np.savetxt`.
     return not all(_is_number(first) or _TWO_CELLS.fullmatch(first) for first, *_ in rows if first)
 
 
