@@ -66,3 +66,11 @@ def test_the_shell_can_complete_a_flag(nearfold, monkeypatch):
 def test_the_version_is_printed(nearfold):
     ran = nearfold("--version")
     assert (ran.status, ran.out) == (0, f"nearfold {__version__}\n")
+
+
+def test_text_that_the_terminal_cannot_show_is_escaped(server, create):
+    (notes := create(1)).upsert(["東京"], [[1]])
+    words = ["-c", "from nearfold.cli.main import main; main()", "scroll", notes.name]
+    settings = {"PYTHONIOENCODING": "ascii", "NEARFOLD_SERVER": server.address}
+    ran = subprocess.run([sys.executable, *words], env=os.environ | settings, capture_output=True)
+    assert rb"\u6771\u4eac" in ran.stdout, ran.stderr

@@ -2,6 +2,8 @@
 
 import atexit
 import gc
+import io
+import sys
 from importlib import import_module
 from typing import Annotated, Any
 
@@ -62,7 +64,7 @@ COMMANDS = {
     ),
     "evaluate": (
         "evaluate:evaluate",
-        "Measure a collection's searches against exact search, and its feedback against labels.",
+        "Measure a collection's searches against exact search, and its feedback on known answers.",
     ),
     "fidelity": (
         "fidelity:fidelity",
@@ -124,6 +126,8 @@ def main() -> None:
     thresholds = gc.get_threshold()
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Users' text may not fit its encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="nearfold")
     except Exception as error:
