@@ -100,3 +100,9 @@ def test_an_exact_name_or_code_comes_first(query, wanted, rivals):
 def test_any_text_with_a_word_finds_itself(text, language):
     found = index_of([text], language).holding(text)
     assert found.count == bool(analyzer(language).packed(text))
+
+
+@pytest.mark.parametrize("marks", ["\u0316\u0301", "\uff9e\u0301", "\u0316\u0301" * 9 + "\u200d"])
+def test_marks_past_the_thirtieth_are_dropped_before_they_are_sorted(marks):
+    tokens = analyzer("none").tokens
+    assert [*tokens("\u0436" + marks * 50_000)] == [*tokens("\u0436" + (marks * 30)[:30])]

@@ -50,6 +50,15 @@ def test_fields_have_their_kinds_and_counts(shop, create):
     assert fields[-1] == Field("999", 2, {"number": 2})
 
 
+def test_fields_passes_over_paths_that_no_filter_could_name_and_forgets_rare_ones(create):
+    keyed = [{"by": {f"{row}-{n}": 1 for n in range(900)}, "n": row} for row in range(70)]
+    deep = {"k" * 2000: dict.fromkeys(map(str, range(5000)), 1)}
+    (wide := create(1)).upsert(range(71), [[1]] * 71, [*keyed, deep])
+    fields = {field.path: field.count for field in wide.fields()}
+    assert (len(fields), fields["by"], fields["n"]) == (1000, 70, 70)
+    assert max(map(len, fields)) < 20
+
+
 @pytest.mark.parametrize("page_size", [1, 2, 100])
 @pytest.mark.parametrize(
     ("order_by", "expected"),

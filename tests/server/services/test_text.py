@@ -159,6 +159,8 @@ def test_text_prefix_and_id_filters(docs):
         (lambda docs: docs.search_batch(VECTORS[:2], where=[{"a": 1}]), "2 vectors and 1 filters"),
         (lambda docs: docs.count({"name": {"$text": "?"}}), "no word in it"),
         (lambda docs: docs.count({"name": {"$text": "a " * 1025}}), "over 1024 words"),
+        (lambda docs: docs.count({"name": {"$text": "東京" * 300}}), "over 1024 words"),
+        (lambda docs: docs.count({"$or": [{"name": {"$text": "a " * 1000}}] * 101}), "100,000"),
         (lambda docs: docs.count({"name": {"$prefix": "p" * 257}}), "the limit is 256"),
         (lambda docs: docs.count({"$id": {"$in": [1]}}), "a list of ids"),
         (lambda docs: docs.delete(where={"name": {"$prefix": ""}}), "empty prefix"),

@@ -117,3 +117,9 @@ def test_exist_ok_returns_a_collection_that_agrees_and_names_what_differs(nf, no
         nf.create_collection(notes.name, 2, "l2", shards=5, exist_ok=True)
     with pytest.raises(AlreadyExistsError):
         nf.create_collection(notes.name, 2, "l2")
+
+
+def test_exist_ok_takes_text_fields_in_any_order(nf, notes):
+    notes.configure(text_fields=["text", "title"])
+    again = nf.create_collection(notes.name, 2, "l2", text_fields=["title", "text"], exist_ok=True)
+    assert again.count() == 8

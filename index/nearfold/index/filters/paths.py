@@ -12,6 +12,7 @@ import msgspec
 
 from nearfold.index.errors import InvalidInputError
 from nearfold.index.filters.keys import KEY_BYTES, Scalar, is_date, key_of
+from nearfold.index.limits import MAX_LISTED_FIELDS
 from nearfold.rules import MAX_PAYLOAD_DEPTH, quoted
 
 Path = tuple[str, ...]  # A field's name, split at its dots.
@@ -107,18 +108,28 @@ def texts_at(payload: str, paths: Sequence[Path]) -> list[str]:
 
 
 def shape_of(payload: str) -> frozenset[tuple[str, str]]:
-    """Each field of the payload with each kind of value in it, and with "" for any."""
-    shape, pending = set[tuple[str, str]](), [*msgspec.json.decode(payload).items()]
-    for field, value in pending:
+    """Each field of the payload with each kind of value in it, and with "" for any.
+
+    It has the outermost `MAX_LISTED_FIELDS` of the fields whose paths a filter could name.
+    """
+    shape, fields = set[tuple[str, str]](), set[str]()
+    pending = [("", key, value) for key, value in msgspec.json.decode(payload).items()]
+    for parent, key, value in pending:
+        if len(parent) + len(key) > MAX_FIELD_LENGTH:
+            continue
+        if (field := parent + key) not in fields and len(fields) == MAX_LISTED_FIELDS:
+            continue
+        fields.add(field)
         if isinstance(value, str):
             kind = "date" if is_date(value) else "string"
         else:
             kind = _KINDS.get(type(value), "null")
         shape.update(((field, ""), (field, kind)))
         if isinstance(value, list):
-            pending += [(field, element) for element in value]
+            pending += [(parent, key, element) for element in value]
         elif isinstance(value, dict):
-            pending += [(f"{field}.{key}", member) for key, member in value.items()]
+            path = f"{field}."
+            pending += [(path, name, member) for name, member in value.items()]
     return frozenset(shape)
 
 

@@ -22,7 +22,7 @@ from nearfold.index.text.segment import EMPTY
 
 MAX_PREFIX_LENGTH = 256
 _ROWS_PER_GIL_RELEASE = 256  # Otherwise other calls wait 5 ms each time that they need the GIL.
-_CACHED_SHAPES = 256
+_CACHED_SHAPES = 32
 _QUICK_TEXTS = 100  # To index more than this many may hold up other searches.
 
 _Rows = Iterable[tuple[int, str]]
@@ -33,8 +33,7 @@ class _Keyed(ABC):
 
     def advanced(self, known: Column | None, source: PayloadSource) -> Column:
         visited = array("q")
-        rows = source.payloads(known.seq, known.length) if known else source.payloads()
-        keys, slots = self._postings(_noting(rows, visited))
+        keys, slots = self._postings(_noting(_newer(source, known), visited))
         order = keys.argsort(kind="stable")
         keys, slots = keys[order], slots[order]
         if known is None:
@@ -96,11 +95,11 @@ class Words:
     def advanced(self, known: TextIndex | None, source: PayloadSource) -> TextIndex:
         if self == source.words:
             known = source.saved_text(known.seq if known else -1) or known
-        rows = source.payloads(known.seq, known.length) if known else source.payloads()
+        rows = _newer(source, known)
         known = known or TextIndex.of(self.language, -1, EMPTY, 0)
 
         def texts() -> Iterator[tuple[int, list[str]]]:
-            for count, (slot, payload) in enumerate(_noting(rows, array("q"))):
+            for count, (slot, payload) in enumerate(rows):
                 if count == _QUICK_TEXTS:
                     before_slow_step()
                 yield slot, texts_at(payload, self.fields)
@@ -109,12 +108,19 @@ class Words:
             return known.updated(source.seq, source.live, texts())
 
 
+def _newer(source: PayloadSource, known: Column | TextIndex | None) -> Iterator[tuple[int, str]]:
+    """The rows that `known` lacks. It lets other threads run now and then."""
+    rows = source.payloads(known.seq, known.length) if known else source.payloads()
+    for count, row in enumerate(rows, 1):
+        if count % _ROWS_PER_GIL_RELEASE == 0:
+            time.sleep(0)
+        yield row
+
+
 def _noting(rows: _Rows, visited: "array[int]") -> Iterator[tuple[int, str]]:
-    """Passes the rows on, notes their slots, and lets other threads run now and then."""
+    """Passes the rows on, and notes their slots."""
     for row in rows:
         visited.append(row[0])
-        if len(visited) % _ROWS_PER_GIL_RELEASE == 0:
-            time.sleep(0)
         yield row
 
 

@@ -10,7 +10,7 @@ import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any, ClassVar, NamedTuple
 
 from nearfold.index.errors import InvalidInputError
@@ -156,10 +156,15 @@ class HasWords(Condition):
     text: str
 
     def __post_init__(self) -> None:
-        if len(self.text) > MAX_TEXT_LENGTH or len(self.text.split()) > MAX_WORDS:
+        if len(self.text) > MAX_TEXT_LENGTH or self.term_count > MAX_WORDS:
             raise self._invalid(f"has over {MAX_WORDS} words or {MAX_TEXT_LENGTH} characters")
-        if not analyzer(NO_STEMS).packed(self.text):
+        if not self.term_count:
             raise self._invalid(f"looks for {reprlib.repr(self.text)}, which has no word in it")
+
+    @cached_property
+    def term_count(self) -> int:
+        """How many terms it requires, which for CJK are its characters and their pairs."""
+        return len(analyzer(NO_STEMS).required(self.text))
 
     def evaluate(self, columns: Columns) -> Bitmap:
         return columns[Words((self.path,), columns.source.language)].holding(self.text)

@@ -47,6 +47,9 @@ _ACCENTS = regex.compile(
     r"|[\p{Default_Ignorable_Code_Point}--\u200b]",
     regex.V1,
 )
+# Normalizing takes time quadratic in a run of marks. Unicode's stream-safe form allows 30.
+_MARK = r"[\p{M}\uff9e\uff9f\p{Default_Ignorable_Code_Point}]"
+_EXTRA_MARKS = regex.compile(rf"({_MARK}{{30}}){_MARK}+")
 _UNDECOMPOSED = str.maketrans(
     dict(zip("øłđðħ\u0131\u0451\u2010\u2019", "olddhi\u0435-'", strict=True))
     | {"æ": "ae", "œ": "oe", "þ": "th"}
@@ -94,7 +97,7 @@ class Analyzer(dict[str, bytes]):
         tokens: list[bytes] = []
         for unspaced, code in _RUN.findall(_folded(text)):
             tokens += _of_unspaced(unspaced) if unspaced else [*self._of_code(code)][-1:]
-        return np.unique(terms_of(np.frombuffer(b"".join(tokens), np.uint64)))
+        return terms_of(np.frombuffer(b"".join(tokens), np.uint64))
 
     def __missing__(self, piece: str) -> bytes:
         """The tokens of some text with no space in it."""
@@ -145,7 +148,8 @@ def _folded(text: str) -> str:
     """The text without case, accents or variant forms."""
     if text.isascii():
         return text.lower()
-    decomposed = unicodedata.normalize("NFKD", unicodedata.normalize("NFKC", text).casefold())
+    composed = unicodedata.normalize("NFKC", _EXTRA_MARKS.sub(r"\1", text))
+    decomposed = unicodedata.normalize("NFKD", composed.casefold())
     return unicodedata.normalize("NFC", _ACCENTS.sub("", decomposed)).translate(_UNDECOMPOSED)
 
 

@@ -126,6 +126,8 @@ class TextIndex:
         """The slots whose documents have every word of `text`."""
         in_base, in_overlay = self.current, Bitmap.of(self.overlay.slots, self.length)
         for term in analyzer(self.language).required(text)[:, None]:
+            if not (in_base.count or in_overlay.count):
+                break
             in_base &= self._holding(self.base, term)
             in_overlay &= self._holding(self.overlay, term)
         return in_base | in_overlay

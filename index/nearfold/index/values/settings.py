@@ -88,8 +88,16 @@ class Settings:
         return replace(self, **changes)
 
     def differences(self, others: Mapping[str, Any]) -> list[str]:
-        """The names of those of `others` that differ from these."""
-        return [name for name, value in others.items() if getattr(self, name) != value]
+        """The names of those of `others` that differ from these. Text fields have no order."""
+        return [
+            name
+            for name, value in others.items()
+            if (
+                set(value) != set(self.text_fields)
+                if name == "text_fields"
+                else value != getattr(self, name)
+            )
+        ]
 
     def _check_text(self) -> None:
         if (count := len(self.text_fields)) > MAX_TEXT_FIELDS:

@@ -87,7 +87,9 @@ class _Translation:
             case "exists":
                 return Exists(path) if operand else Not(Exists(path))
             case "text":
-                return HasWords(path, operand)
+                words = HasWords(path, operand)
+                self._count(range(words.term_count), quoted(message.field), negated)
+                return words
             case "prefix":
                 if self.writing and not operand:
                     raise InvalidInputError(
