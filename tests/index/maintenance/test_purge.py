@@ -1,4 +1,4 @@
-"""What `compact` leaves in a collection's files."""
+"""What `compact` leaves in a collection's files, and that it and a build end under load."""
 
 import json
 from dataclasses import replace
@@ -9,7 +9,9 @@ import pytest
 
 from nearfold.index.errors import NotReadyError
 from nearfold.index.maintenance.planner import Maintenance
+from nearfold.index.storage.disk.reserve import DiskReserve
 from nearfold.index.text.analysis import analyzer, terms_of
+from nearfold.index.values.options import Include
 from tests.index.stores import DIM, SETTINGS, maintained, sharded
 
 COUNT = 900
@@ -70,18 +72,47 @@ def test_shards_forget_a_projection_that_was_fitted_to_deleted_items(database):
     assert not parts[1].has_index()
 
 
-def test_it_fails_while_a_reader_still_sees_the_deleted_items_and_then_succeeds(database):
+def test_a_long_read_keeps_its_items_and_does_not_hold_it_up(database):
+    collection, parts, ids, traces = filled(database, 1)
+    with collection.read() as reader, maintained(parts):
+        assert reader.count(None) == COUNT
+        collection.delete(ids[:1])
+        collection.compact()
+        assert traces[0][1] not in stored_bytes(parts)
+        assert "secret0000x" in reader.get(ids[:1], Include()).payloads[0]
+
+
+def test_it_fails_while_an_outside_tool_sees_the_deleted_items_and_then_succeeds(database):
     collection, parts, ids, traces = filled(database, 1)
     with (
-        collection.read() as reader,
+        collection.store.sqlite.connection() as outsider,
         patch("nearfold.index.storage.disk.sqlite._PURGE_WAIT_SECONDS", 0),
     ):
-        assert reader.count(None) == COUNT
+        assert outsider.execute("BEGIN; SELECT count(*) FROM items").get == COUNT
         collection.delete(ids[:1])
         build = collection.ask_for_build(purge=True)
         Maintenance(collection.store).tend()
-        with pytest.raises(NotReadyError, match="a long read, such as a snapshot"):
+        with pytest.raises(NotReadyError, match="a reader still needs its deleted items"):
             collection.has_built(build)
     with maintained(parts):
         collection.compact()
     assert traces[0][1] not in stored_bytes(parts)
+
+
+def test_it_does_not_start_to_rewrite_a_database_that_the_disk_has_no_room_for(database):
+    collection, *_ = filled(database, 1)
+    build = collection.ask_for_build(purge=True)
+    with patch.object(DiskReserve, "free_bytes", return_value=1 << 20):
+        Maintenance(collection.store).tend()
+    with pytest.raises(NotReadyError, match=r"compacting needs \d{7} bytes of free disk"):
+        collection.has_built(build)
+
+
+def test_a_build_is_answered_though_patches_keep_the_text_index_due(database):
+    collection, parts, ids, _ = filled(database, 1)
+    with maintained(parts):
+        collection.build()
+    build, maintenance = collection.ask_for_build(), Maintenance(collection.store)
+    collection.patch(ids, ['{"text": "new"}'] * COUNT)
+    assert maintenance.tend()
+    assert collection.has_built(build)

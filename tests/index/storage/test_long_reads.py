@@ -133,7 +133,7 @@ def test_writes_are_refused_while_a_stuck_reader_keeps_the_log_full(
 
 
 def test_a_full_log_refuses_no_write_while_its_readers_can_be_renewed(database, monkeypatch):
-    monkeypatch.setattr(wal.WriteAheadLog, "is_growing", lambda _: True)
+    monkeypatch.setattr(wal.WriteAheadLog, "wants_renewals", lambda _: True)
     monkeypatch.setattr(wal, "_FULL_BYTES", LONG_LOG)
     photos = filled(database, 100)
     with photos.store.read():
@@ -155,7 +155,7 @@ def test_the_check_of_a_long_patch_does_not_keep_the_log(database, short_logs, m
 
 @pytest.mark.parametrize("seed", range(6))
 def test_a_renewed_transaction_answers_as_of_its_commit(database, monkeypatch, seed):
-    monkeypatch.setattr(wal.WriteAheadLog, "is_growing", lambda _: True)
+    monkeypatch.setattr(wal.WriteAheadLog, "wants_renewals", lambda _: True)
     monkeypatch.setattr("nearfold.index.storage.transaction._BYTES_PER_COPY", 500)
     rng, photos, held = random.Random(seed), database.create("photos", SETTINGS), {}
     ids = [*names(0, 150), "a\0b", "a\0c", 'q"\\', "é", "\N{CAT}", "\uffff", "1.0", "[1]"]
@@ -215,7 +215,7 @@ def test_a_transaction_that_is_closed_within_its_renewal_gives_its_connection_ba
         transaction = abandoned.enter_context(photos.store.read())
         photos.delete(["1"])
         monkeypatch.setattr(transaction, "_changed", lambda *_: abandoned.close() or np.arange(5))
-        monkeypatch.setattr(wal.WriteAheadLog, "is_growing", lambda _: True)
+        monkeypatch.setattr(wal.WriteAheadLog, "wants_renewals", lambda _: True)
         transaction.renew()
     photos.store.sqlite.empty_log()
     assert photos.store.sqlite.log.size() == 0
@@ -229,7 +229,7 @@ def test_a_costly_renewal_waits_until_the_read_has_proved_long(database, monkeyp
         photos.delete(names(0, 50))
         if compacts:
             maintain(photos)
-        monkeypatch.setattr(wal.WriteAheadLog, "is_growing", lambda _: True)
+        monkeypatch.setattr(wal.WriteAheadLog, "wants_renewals", lambda _: True)
         transaction.renew()
         assert transaction._position[0] == transaction.seq
         clock.monotonic = lambda: 1

@@ -18,6 +18,7 @@ from nearfold.index.maintenance import tasks, text
 from nearfold.index.maintenance.runner import TaskRunner
 from nearfold.index.storage.collection_store import CollectionStore
 from nearfold.index.storage.damage import Scrubber
+from nearfold.index.storage.schema import State
 from nearfold.index.storage.task_status import TaskStatus
 from nearfold.index.storage.text_file import load_text, signature_of, text_path
 from nearfold.index.storage.view import View
@@ -78,9 +79,7 @@ class Maintenance:
             self._idle_at, self.is_settled = now, True
             if last != TaskStatus():  # The failed task is no longer due.
                 self._runner.report(TaskStatus())
-            if state.builds_asked > state.builds_done:
-                with self._store.write(freeing=True) as commit:
-                    commit.state = tasks.answered(commit.state, state)
+            self._answer(state)
             return False
         only_updates = all(task in _UPDATES for task, _ in due)
         asked = state.builds_asked > max(state.builds_done, last.builds_asked)
@@ -95,10 +94,18 @@ class Maintenance:
             if self._runner.status.error:
                 self._checked.clear()
                 break
+        if not self._runner.status.error and all(task is Task.TEXT for task, _ in due):
+            self._answer(state)
         self._idle_at = time.monotonic()
         if only_updates:
             self._update_after = self._idle_at + _REST_PER_UPDATE * (self._idle_at - now)
         return True
+
+    def _answer(self, seen: State) -> None:
+        """Ends the build requests of `seen`, which found the vector index up to date."""
+        if seen.builds_asked > seen.builds_done:
+            with self._store.write(freeing=True) as commit:
+                commit.state = tasks.answered(commit.state, seen)
 
     def _due(self, view: View) -> list[tuple[Task, str]]:
         """The tasks that the collection needs, in order, each with its reason."""

@@ -10,7 +10,6 @@ import numpy as np
 
 from nearfold.index.arrays import Slots
 from nearfold.index.cancellation import checkpoint
-from nearfold.index.errors import DiskError
 from nearfold.index.kernels.bitmap import Bitmap
 from nearfold.index.storage.collection_store import CollectionStore, Commit
 from nearfold.index.storage.integrity import Checksums, Integrity, StoredRows, write_checksums
@@ -33,10 +32,7 @@ class Compaction:
     @classmethod
     def of(cls, store: CollectionStore, view: View) -> Self:
         """Copies the view's live rows."""
-        needed = (4 * store.settings.dim + _CHECKSUM_BYTES) * view.rows.live.count
-        store.reserve.spend_if_short(needed)
-        if (free := store.reserve.free_bytes()) < needed:  # Trying would fail others' writes too.
-            raise DiskError(f"compacting needs {needed} bytes of free disk, and there are {free}")
+        store.reserve.require((4 * store.settings.dim + _CHECKSUM_BYTES) * view.rows.live.count)
         view.rows.require_whole_file()
         file = VectorFile(vector_path(store.folder, view.state.epoch + 1), store.settings.dim)
         file.create()

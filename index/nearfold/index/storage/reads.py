@@ -110,7 +110,7 @@ class OptimisticRead(Reads):
         self._watch = watch
 
     def saved_text(self, after: int) -> TextIndex | None:
-        raise TransactionNeededError
+        raise TransactionNeededError  # Loading a column takes too long to risk doing it twice.
 
     def payloads(self, since: int | None = None, start: int = 0) -> Iterator[tuple[int, str]]:
         raise TransactionNeededError

@@ -1,8 +1,8 @@
 """A read transaction: a view, and the database as of the same commit.
 
 An open SQLite transaction keeps the log from being emptied, and a call may compute for minutes or
-wait for a paused client. So while the log is growing, a thread renews each one: it copies the items
-that have changed since its commit to an undo log, and moves it to the newest commit.
+wait for a paused client. So while the log is growing, or must be emptied, a thread renews each one:
+it copies the items that have changed since its commit to an undo log, and moves it to the newest.
 
 A renewal blocks its reader, for seconds after a compaction or a large delete. So it is put off
 until the transaction has been open for as long as the renewal would take: a short call ends first.
@@ -103,7 +103,7 @@ class ReadTransaction(Reads):
     def renew(self) -> None:
         """Moves to a transaction on the newest commit, if a writer may be waiting for that."""
         try:
-            if time.monotonic() >= self._renew_at and self._sqlite.log.is_growing():
+            if time.monotonic() >= self._renew_at and self._sqlite.log.wants_renewals():
                 with self._lock:
                     if self in _renewable:
                         self._renew()

@@ -45,6 +45,15 @@ class DiskReserve:
         with suppress(OSError):
             os.truncate(self.path, 0)
 
+    def require(self, needed: int) -> None:
+        """Raises `DiskError` unless a compaction can take `needed` bytes.
+
+        Finding that out by trying would fail other writes too.
+        """
+        self.spend_if_short(needed)
+        if (free := self.free_bytes()) < needed:
+            raise DiskError(f"compacting needs {needed} bytes of free disk, and there are {free}")
+
     def spend_if_short(self, needed: int = 0) -> None:
         """Spends the reserve if the disk lacks room for a write that takes `needed` bytes."""
         if self.free_bytes() < needed + RESERVE_BYTES:

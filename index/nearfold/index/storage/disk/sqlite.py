@@ -27,7 +27,8 @@ from nearfold.index.storage.disk.reserve import DiskReserve
 _CHECKSUM_BYTES = 8  # What SQLite's checksum VFS keeps at the end of every page.
 _IDLE_CONNECTIONS = 8  # Each holds two descriptors and a page cache.
 _LOCK_WAIT_MS = 600_000  # Writers queue for the lock; none holds it anywhere near this long.
-_PURGE_WAIT_SECONDS = 5.0  # For readers to let the log be emptied.
+_PURGE_WAIT_SECONDS = 30.0  # For readers to let the log be emptied,
+_PURGE_TURN_SECONDS = 0.25  # in turns of this length with the writers.
 _PAGES_PER_SHRINK = 256  # Bounds the log, and the wait of other writers.
 _FULL_SYNC = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON"
 
@@ -184,10 +185,14 @@ class Sqlite:
 
         `secure_delete` does not see to that: it misses the copies that page splits leave behind.
         """
-        with self._write_lock(), self.connection() as connection:
-            self._empty_log_or_fail(connection)  # Or each retry would add a whole copy to it.
-            connection.execute("VACUUM")
-            self._empty_log_or_fail(connection)
+        with self.log.asking_for_renewals():
+            self._empty_log_or_fail()  # Or each retry would add a whole copy to it.
+            with self._write_lock(), self.connection() as connection:
+                pages = connection.pragma("page_count") - connection.pragma("freelist_count")
+                # One copy goes to the log, and one to a temporary file that may be on this disk.
+                self._reserve.require(2 * pages * connection.pragma("page_size"))
+                connection.execute("VACUUM")
+            self._empty_log_or_fail()
 
     def empty_log(self) -> None:
         """Moves the log's commits into the database file, if readers and the disk allow."""
@@ -244,11 +249,18 @@ class Sqlite:
         with suppress(OSError):  # The commit stands all the same.
             CommitMarker(seq + 1, seq + 1).write(descriptor)
 
-    def _empty_log_or_fail(self, connection: apsw.Connection) -> None:
-        if not self.log.checkpoint(connection, "truncate", _PURGE_WAIT_SECONDS):
-            raise DiskError(
-                "a long read, such as a snapshot, still needs its deleted items; try again after it"
-            )
+    def _empty_log_or_fail(self) -> None:
+        deadline = time.monotonic() + _PURGE_WAIT_SECONDS
+        while True:
+            with self._write_lock(), self.connection() as connection:
+                if self.log.checkpoint(connection, "truncate", _PURGE_TURN_SECONDS):
+                    return
+            if time.monotonic() >= deadline:
+                raise DiskError(
+                    "a reader still needs its deleted items; resume or end the stopped process, or"
+                    f" the outside tool, that has {self.path.name} open, and try again"
+                )
+            time.sleep(_PURGE_TURN_SECONDS)
 
     def _empty_log_at_once(self, connection: apsw.Connection) -> bool:
         with files.locked(self.marker_path, files.TRY_EXCLUSIVE) as lock:

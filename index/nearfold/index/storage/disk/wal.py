@@ -7,6 +7,8 @@ layout, see https://sqlite.org/fileformat.html#walformat.
 
 import logging
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import apsw
@@ -16,7 +18,7 @@ from numpy.typing import NDArray
 from nearfold.index.arrays import Ints
 from nearfold.index.errors import DamagedError, DiskError
 from nearfold.index.jit import kernel
-from nearfold.index.storage.disk.files import opening
+from nearfold.index.storage.disk.files import opening, writing_to
 
 USUAL_BYTES = 4 << 20  # Past this, a writer makes a checkpoint if no reader is in the way.
 _LONG_BYTES = 16 << 20  # Past this, it waits for the readers,
@@ -46,6 +48,7 @@ class WriteAheadLog:
         self.path = path
         self.damage = ""  # The error's message, once a check has failed.
         self._label = label
+        self._renewal_flag = path.with_suffix(".renew")
         self._back_off = 0, 0.0  # The size or time at which to retry a blocked checkpoint.
         self._refused_at = 0  # The log's size when a write was last refused.
 
@@ -55,9 +58,19 @@ class WriteAheadLog:
         except OSError:
             return 0
 
-    def is_growing(self) -> bool:
+    def wants_renewals(self) -> bool:
         """Whether readers should renew their transactions. It is true before any writer waits."""
-        return self.size() > _LONG_BYTES // 2
+        return self.size() > _LONG_BYTES // 2 or self._renewal_flag.exists()
+
+    @contextmanager
+    def asking_for_renewals(self) -> Iterator[None]:
+        """Makes the readers of every process renew during the block, however short the log is."""
+        with writing_to(self._renewal_flag):
+            self._renewal_flag.touch()
+        try:
+            yield
+        finally:
+            self._renewal_flag.unlink(missing_ok=True)
 
     def make_room(self, connection: apsw.Connection) -> None:
         """Empties a full log before a write. Raises `LogFullError` if a reader prevents that."""
