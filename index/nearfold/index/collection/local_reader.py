@@ -32,7 +32,7 @@ from nearfold.index.storage.collection_store import CollectionStore
 from nearfold.index.storage.damage import require_sound, searchable
 from nearfold.index.storage.fetch import fetch_items, reply_sizes
 from nearfold.index.storage.item_table import in_steps
-from nearfold.index.storage.reads import Reads, TransactionNeededError
+from nearfold.index.storage.reads import OptimisticRead, Reads, TransactionNeededError
 from nearfold.index.storage.transaction import ReadTransaction
 from nearfold.index.text.bm25 import TermStats
 from nearfold.index.text.index import TextIndex
@@ -41,12 +41,14 @@ from nearfold.index.values.results import Hits, Items
 from nearfold.index.values.settings import Settings
 
 _STEP_BYTES = 8 << 20
+_MOST_COUNTED = 100_000  # Pairs of a field and a kind of value.
 _T = TypeVar("_T")
 
 
 class LocalReader(Reader):
     """It opens its read transaction on first need, which a plain search seldom has."""
 
+    _optimistic: OptimisticRead | None = None
     _open: tuple[AbstractContextManager[ReadTransaction], ReadTransaction] | None = None
 
     def __init__(
@@ -63,8 +65,25 @@ class LocalReader(Reader):
         if self._open:
             self._open[0].__exit__(*error)
 
+    def run(self, call: Callable[[], _T]) -> _T:
+        self._optimistic = None if self._open else self._store.read_optimistically()
+        if self._optimistic:
+            try:
+                return call()
+            except TransactionNeededError:
+                pass
+            finally:
+                self._optimistic = None
+        return call()
+
+    @property
+    def reads(self) -> Reads:
+        return self._optimistic or self.transaction
+
     @property
     def transaction(self) -> ReadTransaction:
+        if self._optimistic:
+            raise TransactionNeededError
         if not self._open:
             context = self._store.read()
             self._open = context, context.__enter__()
@@ -78,17 +97,13 @@ class LocalReader(Reader):
         self, retriever: Retriever[Any], options: SearchOptions, include: Include, cut: bool = False
     ) -> tuple[Ranking, Items]:
         """The scored rows and their items. A shard leaves the `cut` to k to the coordinator."""
-
-        def read(reads: Reads) -> tuple[Ranking, Items]:
-            searcher, epoch = self.searcher(options, reads), reads.view.state.epoch
-            if retriever.uses_text:
-                searcher.text = self._text(reads)
-            ranking = retriever.retrieve(searcher, options, self._sampler, epoch)
-            if cut:
-                ranking = retriever.top_k([ranking], reads.rows.ids, options.k)
-            return ranking, fetch_items(reads, ranking.slots, include)
-
-        return self._optimistically(read)
+        reads, searcher = self.reads, self.searcher(options)
+        if retriever.uses_text:
+            searcher.text = self._text(reads)
+        ranking = retriever.retrieve(searcher, options, self._sampler, reads.view.state.epoch)
+        if cut:
+            ranking = retriever.top_k([ranking], reads.rows.ids, options.k)
+        return ranking, fetch_items(reads, ranking.slots, include)
 
     def above(
         self,
@@ -106,9 +121,9 @@ class LocalReader(Reader):
     def answers(self, queries: Vectors, own: Sequence[str], options: SearchOptions) -> Answers:
         return answers_of(self.searcher(options), queries, self.transaction.find(own), options)
 
-    def searcher(self, options: SearchOptions, reads: Reads | None = None) -> Searcher:
+    def searcher(self, options: SearchOptions) -> Searcher:
         """A searcher of the rows that `options` allow, less any that are known to be damaged."""
-        reads = reads or self.transaction
+        reads = self.reads
         allowed = searchable(reads.rows, _allowed(reads, options), options.target_recall)
         generation = self._loader.for_view(reads.view).generation
         return Searcher(reads.rows, allowed, generation, self._sampler.effort_factor)
@@ -125,7 +140,7 @@ class LocalReader(Reader):
         return read_page(self.transaction, request)
 
     def term_stats(self, texts: Sequence[str]) -> list[TermStats]:
-        index, stats = self._optimistically(self._text), []
+        index, stats = self._text(self.reads), []
         for text in texts:
             checkpoint()
             stats.append(index.stats(text))
@@ -149,10 +164,12 @@ class LocalReader(Reader):
         examples, counts = self.transaction.each_payload(shapes.slots), Counter[tuple[str, str]]()
         for (_, payload), count in zip(examples, shapes.counts.tolist(), strict=True):
             counts.update(dict.fromkeys(shape_of(payload), count))
+            if len(counts) > _MOST_COUNTED:  # As where ids are used for keys.
+                counts = Counter(dict(counts.most_common(_MOST_COUNTED // 2)))
         return counts
 
     def settings(self) -> Settings:
-        return self._optimistically(lambda reads: reads.view.settings)
+        return self.reads.view.settings
 
     def everything(self) -> Iterator[Items]:
         live, whole = self.transaction.rows.live.slots, Include(vectors=True)
@@ -171,15 +188,6 @@ class LocalReader(Reader):
 
     def calibration_queries(self) -> bytes:
         return self.transaction.part("queries")
-
-    def _optimistically(self, read: Callable[[Reads], _T]) -> _T:
-        """Reads without a transaction if it can, and otherwise starts again in one."""
-        if not self._open and (reads := self._store.read_optimistically()):
-            try:
-                return read(reads)
-            except TransactionNeededError:
-                pass
-        return read(self.transaction)
 
     def _text(self, reads: Reads) -> TextIndex:
         if (words := reads.words) is None:

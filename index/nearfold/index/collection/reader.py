@@ -7,8 +7,8 @@ values, never of slots, so that each of its calls can travel to a shard.
 import threading
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -35,6 +35,7 @@ from nearfold.index.values.validation import GivenVectors, check_vectors
 _STATS_TURNOVER = 0.1  # The share of the items that may change before statistics are drawn again.
 _STATS_POLL_SECONDS = 0.005
 _VECTORS_PER_READ = MAX_REPLY_BYTES // (4 * MAX_DIM)
+_T = TypeVar("_T")
 
 
 class CollectionContext:
@@ -72,6 +73,10 @@ class Reader(ABC):
 
     @abstractmethod
     def __exit__(self, *error: Any) -> None: ...
+
+    def run(self, call: Callable[[], _T]) -> _T:
+        """Runs a call that only reads. It is tried without a transaction, so it may run twice."""
+        return call()
 
     @abstractmethod
     def search(self, retriever: Retriever[Any], options: SearchOptions, include: Include) -> Hits:

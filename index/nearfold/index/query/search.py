@@ -1,6 +1,7 @@
 """The query pipeline, and the searches that keep no state."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -60,17 +61,29 @@ def search(
     check_range("queries times k", count * (options.offset + options.k), 0, MAX_HITS)
     checked = None if vectors is None else collection.checked(vectors)
     with collection.read(allow_partial=options.allow_partial) as reader:
-        if not filters:
-            return run_query(reader, retriever_for(reader, checked, texts), options, include)
-        alike: dict[Filter | None, list[int]] = {}
-        for row, where in enumerate(filters):
-            alike.setdefault(where, []).append(row)
-        pieces = []
-        for where, rows in alike.items():
-            checkpoint()
-            some = None if checked is None else checked[rows], texts and [texts[r] for r in rows]
-            retriever = retriever_for(reader, *some)
-            pieces.append(run_query(reader, retriever, options.within(where), include))
+        return reader.run(partial(_search, reader, checked, options, include, texts, filters))
+
+
+def _search(
+    reader: Reader,
+    vectors: Vectors | None,
+    options: SearchOptions,
+    include: Include,
+    texts: Sequence[str],
+    filters: Sequence[Filter | None],
+) -> Hits:
+    if not filters:
+        return run_query(reader, retriever_for(reader, vectors, texts), options, include)
+    alike: dict[Filter | None, list[int]] = {}
+    for row, where in enumerate(filters):
+        alike.setdefault(where, []).append(row)
+    pieces = []
+    for where, rows in alike.items():
+        checkpoint()
+        some = None if vectors is None else vectors[rows], texts and [texts[row] for row in rows]
+        pieces.append(
+            run_query(reader, retriever_for(reader, *some), options.within(where), include)
+        )
     hits = Hits.joined(pieces).of_queries(np.argsort([*chain(*alike.values())]).tolist())
     hits.items.check_size()
     return hits

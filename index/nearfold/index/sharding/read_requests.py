@@ -31,7 +31,7 @@ class Read(Request[T]):
 
     def run(self, shard: Shard) -> T:
         with shard.collection.read() as reader:
-            return self.read(reader)
+            return reader.run(lambda: self.read(reader))
 
     @abstractmethod
     def read(self, reader: LocalReader) -> T: ...
