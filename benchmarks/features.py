@@ -26,7 +26,7 @@ from google.protobuf import json_format
 from google.protobuf.message_factory import GetMessageClass
 
 from benchmarks.common import print_markdown
-from nearfold.client import AsyncClient, Client, Collection
+from nearfold.client import AsyncClient, Client, Collection, Hits
 from nearfold.client.link import Link
 from nearfold.index.database import Database
 from nearfold.index.storage.data_folder import DataFolder
@@ -34,6 +34,7 @@ from nearfold.server.config import Config
 from nearfold.server.processes.supervisor import Server
 from nearfold.server.rpc.methods import all_methods, path_of
 from nearfold.server.services import services_of
+from nearfold.v1.search_pb2 import SearchRequest, SearchResponse
 
 NAME = "bench"
 SIZES = {"small": (3000, 64), "large": (300_000, 256)}
@@ -73,7 +74,7 @@ def features(spare: np.ndarray, payloads: list[dict]) -> dict[str, Callable]:
         return range(n, n + count)
 
     def feedback(_items, session, n: int) -> Iterator:
-        yield session.feedback(relevant=session.page.ids[n % 5 : 10], irrelevant=ids(10, n))
+        yield session.feedback(session.page.ids[: n % 5 + 1], session.page.ids[5:])
         yield session.undo()
 
     def add_and_delete(items, _, n: int) -> Iterator:
@@ -90,17 +91,36 @@ def features(spare: np.ndarray, payloads: list[dict]) -> dict[str, Callable]:
         "search, 1% match": search(where={"price": {"$lt": 10}}),
         "search, grouped": search(group_by="kind"),
         "search, varied": search(diversity=0.5),
+        "search, page 5": search(offset=40),
+        "search by words": lambda items, _, n: [items.search(text=f"item {n}")],
+        "search, hybrid": lambda items, _, n: [items.search(spare[n], text=f"item {n}")],
+        "search, $text": search(where={"title": {"$text": "number 77"}}),
+        "search, $prefix": search(where={"title": {"$prefix": "item number 77"}}),
         "search like an item": lambda items, _, n: [items.search(like=n)],
         "batch of 1,000": lambda items, _, n: [items.search_batch(spare[n : n + 1000])],
+        "batch of 100, a filter each": lambda items, _, n: [
+            items.search_batch(spare[n : n + 100], where=[{"price": p} for p in ids(100, n)])
+        ],
         "project 1,000": lambda items, _, n: [items.project(spare[n : n + 1000])],
         "start a session": lambda items, _, n: [items.start_session(spare[n])],
         "feedback and undo": feedback,
+        "sample 200 and undo": lambda _, session, n: [session.sample(200), session.undo()],
+        "remaining": lambda _, session, n: [session.remaining()],
         "get 100": lambda items, _, n: [items.get(ids(100, n))],
         "count by filter": lambda items, _, n: [items.count({"price": {"$gt": n}})],
         "scroll 1%": lambda items, _, n: [items.scroll({"price": {"$lt": 10}})],
+        "scroll 50 in order": lambda items, _, n: [items.scroll(order_by="-price", limit=50)],
+        "facets": lambda items, _, n: [items.facets("kind", {"price": {"$gt": n}})],
+        "fields": lambda items, _, n: [items.fields()],
         "info": lambda items, _, n: [items.info()],
         "evaluate 100": lambda items, _, n: [items.evaluate(spare[n : n + 100])],
         "patch 100": lambda items, _, n: [items.patch(ids(100, n), {"seen": n})],
+        "patch 0.1% by filter": lambda items, _, n: [
+            items.patch(where={"price": n}, patches={"at": perf_counter()})
+        ],
+        "update 100 vectors": lambda items, _, n: [
+            items.update_vectors(ids(100, 0), spare[n : n + 100])
+        ],
         "upsert 1": lambda items, _, n: [items.upsert(["one"], spare[n : n + 1], payloads[:1])],
         "upsert and delete 100": add_and_delete,
     }
@@ -155,7 +175,13 @@ class Interfaces:
             _ = [item async for item in call] if inspect.isasyncgen(call) else await call
 
     def _recorded(self, feature: Callable, repeat: int) -> list[tuple]:
-        with patch.object(Link, "wait", autospec=True, side_effect=Link.wait) as wait:
+        async def unjoined(link: Link, request: SearchRequest) -> Hits:
+            return Hits.of((await link.call(request, SearchResponse)).hits)
+
+        with (
+            patch.object(Link, "search", unjoined),
+            patch.object(Link, "wait", autospec=True, side_effect=Link.wait) as wait,
+        ):
             self._blocking(feature, repeat)
         calls = []
         for _, sent, reply, _ in (call.args for call in wait.call_args_list):
@@ -221,6 +247,8 @@ def commands(address: str, folder: Path) -> Iterator[tuple[str, str]]:
     yield "--help", run("--help", "list")
     yield "list", run("list")
     yield "search", run("search", NAME, "--like", 5)
+    yield "facets", run("facets", NAME, "kind")
+    yield "compact", run("compact", NAME)
     yield "evaluate", run("evaluate", NAME)
     yield "snapshot", run("snapshot", NAME, folder / "items.zip")
     yield "restore", run("restore", "copy", folder / "items.zip")
@@ -241,6 +269,8 @@ def measure(rows: int, dim: int, folder: Path, parts: list[str]) -> None:
         items.upsert(range(rows), vectors[:rows], payloads)
         items.build_index()
         if "calls" in parts:
+            items.configure(text_fields=["title"])
+            items.build_index()
             with (
                 closing(Database(DataFolder(folder / "data"))) as database,
                 asyncio.Runner() as loop,
@@ -253,6 +283,7 @@ def measure(rows: int, dim: int, folder: Path, parts: list[str]) -> None:
                         for name, feature in features(vectors[rows:], payloads).items()
                     ),
                 )
+            items.configure(text_fields=[])
         if "commands" in parts:
             print(f"A page of a 1% scroll: {scroll_page_ms(items):.1f} ms\n")
             save_wide(folder / "wide.csv", vectors, payloads)
