@@ -13,8 +13,8 @@ def ridge_fit(gram, relevant):
         rest = np.arange(len(gram)) != left_out
         near = gram[left_out, rest]
         variances.append(1 - near @ np.linalg.solve(ridged[rest][:, rest], near))
-    fresh = 1 / (1 + (np.sum(~relevant) / 50) ** 4)
-    leniency = fresh * min(1.4 * np.mean(variances) ** 2, 0.9) / (1 + (relevant.sum() / 10) ** 2)
+    early, fresh = (1 / (1 + (np.sum(~relevant) / halfway) ** 4) for halfway in (30, 50))
+    leniency = early * min(1.4 * np.mean(variances) ** 2, 0.9) / (1 + (relevant.sum() / 10) ** 2)
     targets, alone = relevant * 1.0, np.zeros(len(gram))
     targets[0] += 0.6 * leniency
     alone[relevant] = np.linalg.solve(ridged[relevant][:, relevant], targets[relevant])

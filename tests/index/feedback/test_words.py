@@ -26,7 +26,8 @@ def test_the_query_scores_as_a_kernel_ridge_regression_does():
     kernel = rows @ rows[:8].T / norms / np.sqrt(np.mean(norms**2))
     ridged = kernel[:8] + words.RIDGE * np.eye(8)
     predicted = kernel[:8, :3] @ np.linalg.solve(ridged[:3, :3], np.ones(3))
-    targets = np.where(relevant, 1, words.LENIENCY * predicted)
+    early = 1 / (1 + (np.sum(~relevant) / 30) ** 4)
+    targets = np.where(relevant, 1, words.LENIENCY * early * predicted)
     expected = 0.5 * kernel @ np.linalg.solve(ridged, targets)
 
     fitted = words.fit_words(Texts(None, [*map(INDEX.stats, TEXTS[:8])], relevant), 0.5)

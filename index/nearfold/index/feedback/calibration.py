@@ -4,6 +4,7 @@ It is a logistic curve in how far m has risen from the collection's own level to
 weights are a logistic regression on simulated sessions; docs/benchmarks/feedback.md checks them.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -13,17 +14,18 @@ from scipy.special import expit
 from nearfold.index.arrays import Floats
 
 PEAK = 1.1
+PEAK_WITH_WORDS = 1.9
 """About the highest m of an unmarked item."""
 _LEAST_RISE = 0.15
 """Where nearly all marks are relevant, even that level is close to the peak."""
 
-BASE = -3.5
-RISE = 8.5
+BASE = -1.2
+RISE = 7.5
 """The log odds at that level, and what the whole rise to the peak adds."""
-LEVEL = 1.33
+LEVEL = 1.7
 """A high level comes from many relevant marks, which make every item likelier."""
-DEPLETION = -1.46
-"""After many rejections, the easy items have been found."""
+FOUND, REJECTED = -0.43, -0.3
+"""For the logarithm of each number of marks: the longer a session, the fewer easy items remain."""
 
 
 @dataclass(frozen=True)
@@ -34,10 +36,10 @@ class Calibration:
     intercept: float
 
     @classmethod
-    def of(cls, level: float, freshness: float) -> Self:
-        """For a fit under which the collection has this `level_of` m."""
-        slope = RISE / max(PEAK - level, _LEAST_RISE)
-        base = BASE + LEVEL * level + DEPLETION * (1 - freshness)
+    def of(cls, level: float, found: int, rejected: int, *, with_words: bool) -> Self:
+        """For a fit to so many samples, under which the collection has this `level_of` m."""
+        slope = RISE / max((PEAK_WITH_WORDS if with_words else PEAK) - level, _LEAST_RISE)
+        base = BASE + LEVEL * level + FOUND * math.log1p(found) + REJECTED * math.log1p(rejected)
         return cls(slope, base - slope * level)
 
     def chances(self, m: Floats) -> Floats:

@@ -12,7 +12,7 @@ import numpy as np
 from nearfold.index.arrays import Flags, Floats
 from nearfold.index.feedback.geometry import inverted, solved
 
-PATIENCE = 50
+NEAR_MISSES = 30
 """Only the first pages hold near misses. By this many rejections, half of the leniency is gone."""
 
 
@@ -52,6 +52,6 @@ class Regression:
         return self.inverse @ wanted, alone
 
 
-def freshness(rejections: int) -> float:
-    """Falls from 1 to 0 as a session's rejections pass `PATIENCE`."""
-    return 1 / (1 + (rejections / PATIENCE) ** 4)
+def fading(rejections: int, halfway: int) -> float:
+    """Falls from 1 to 0 as a session's rejections pass `halfway`."""
+    return 1 / (1 + (rejections / halfway) ** 4)

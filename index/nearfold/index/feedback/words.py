@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from nearfold.index.arrays import Flags, Floats, Ints
-from nearfold.index.feedback.regression import Regression, freshness
+from nearfold.index.feedback.regression import NEAR_MISSES, Regression, fading
 from nearfold.index.text.analysis import Kind, kinds_of
 from nearfold.index.text.bm25 import K1, B, TermQuery, TermStats
 
@@ -60,7 +60,7 @@ def fit_words(texts: Texts, weight: float) -> WordFit:
     targets = np.ones(np.count_nonzero(relevant))
     targets[: len(queries)] = QUERY_TARGET
     regression = Regression.of((rows @ duals.T).toarray(), RIDGE, relevant)
-    leniency = LENIENCY * freshness(len(relevant) - len(targets))
+    leniency = LENIENCY * fading(len(relevant) - len(targets), NEAR_MISSES)
     weights = weight * (regression.coefficients(targets, leniency)[0] @ duals)
 
     # A term that only marked items hold can find nothing new.

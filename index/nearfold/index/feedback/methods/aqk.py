@@ -12,7 +12,7 @@ from nearfold.index.feedback.calibration import Calibration, level_of
 from nearfold.index.feedback.geometry import WIDTH, Amount, InPlace, closeness, settled
 from nearfold.index.feedback.local_metric import Anchors
 from nearfold.index.feedback.model import Evidence, Model
-from nearfold.index.feedback.regression import Regression, freshness
+from nearfold.index.feedback.regression import NEAR_MISSES, Regression, fading
 from nearfold.index.feedback.source import CandidateSource
 from nearfold.index.feedback.stats import CollectionStats
 from nearfold.index.feedback.words import fit_words
@@ -38,9 +38,10 @@ rejections are then needed to tell where the wanted region ends."""
 EXAMPLE_BONUS = 0.6
 """The examples' target exceeds 1 by this much of that share, so that a topic stays on its query."""
 
+PATIENCE = 50
 EXPLORATION = 0.5
-"""Once a session has many rejections, an item far from them all gains up to this share of what
-the relevant samples predict for it. Without that, the pages would circle the rejections."""
+"""Once a session has about `PATIENCE` rejections, an item far from them all gains up to this share
+of what the relevant samples predict for it. Without that, the pages would circle the rejections."""
 
 NARROWING_FROM = 100
 NARROWING = 0.2
@@ -96,18 +97,18 @@ class Aqk(Model):
         gram = closeness(chords, width)
         regression = Regression.of(gram, RIDGE, relevant)
         found = int(np.count_nonzero(relevant))
-        fresh = freshness(count - found)
-        leniency = fresh * min(LENIENCY * regression.unexplained**2, MOST_LENIENCY)
-        leniency /= 1 + (found / FEW_FOUND) ** 2
+        leniency = min(LENIENCY * regression.unexplained**2, MOST_LENIENCY)
+        leniency *= fading(count - found, NEAR_MISSES) / (1 + (found / FEW_FOUND) ** 2)
         targets = np.ones(found)
         targets[:examples] += EXAMPLE_BONUS * leniency
         coefficients, alone = regression.coefficients(targets, leniency)
-        exploring = EXPLORATION * (1 - fresh) * alone
+        exploring = EXPLORATION * (1 - fading(count - found, PATIENCE)) * alone
         coefficients, exploring = read_only(coefficients), read_only(exploring)
         factors = read_only(_factor(gram[:examples] @ coefficients))
         words = fit_words(evidence.texts, WORDS) if evidence.texts else None
         others = _chords(anchors.squared_distances(stats.background), lift, shrink)
         level = level_of(_estimates(others, width, relevant, coefficients, exploring))
+        level += words.level if words else 0
         from_relevant = squared[relevant]
         np.fill_diagonal(squared, np.inf)
         gap = float(np.sort(squared[:, :-1].min(axis=1))[count // 2])
@@ -124,7 +125,7 @@ class Aqk(Model):
             exploring,
             factors,
             words.query if words else None,
-            Calibration.of(level + (words.level if words else 0), fresh),
+            Calibration.of(level, found, count - found, with_words=words is not None),
         )
 
     @property

@@ -9,7 +9,6 @@ from nearfold.index.arrays import Floats, Slots, Vectors
 from nearfold.index.feedback.calibration import Calibration
 from nearfold.index.feedback.model import Evidence, Model
 from nearfold.index.feedback.pool import Pool
-from nearfold.index.feedback.regression import freshness
 from nearfold.index.feedback.source import CandidateSource
 from nearfold.index.feedback.words import fit_words
 from nearfold.index.text.bm25 import TermQuery
@@ -26,7 +25,7 @@ class WordsOnly(Model):
     def fit(cls, evidence: Evidence) -> Self:
         assert evidence.texts
         words = fit_words(evidence.texts, 1.0)
-        calibration = Calibration.of(words.level, freshness(len(evidence.marked)))
+        calibration = Calibration.of(words.level, 1, len(evidence.marked), with_words=True)
         return cls(evidence.examples, words.query, calibration)
 
     @property
