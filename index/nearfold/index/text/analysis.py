@@ -16,6 +16,9 @@ import regex
 import Stemmer
 from numpy.typing import NDArray
 
+from nearfold.index.arrays import Ints
+from nearfold.index.jit import kernel
+
 Terms = NDArray[np.uint64]
 Tokens = NDArray[np.uint64]
 
@@ -73,6 +76,20 @@ def terms_of(tokens: Tokens) -> Terms:
 
 def kinds_of(tokens: Tokens) -> NDArray[np.uint64]:
     return tokens & np.uint64(_KIND_MASK)
+
+
+@kernel
+def counted(rising: Tokens) -> tuple[Tokens, Terms, Ints]:
+    """The first token of each distinct term among sorted tokens, those terms, and their counts."""
+    tokens, terms = np.empty_like(rising), np.empty_like(rising)
+    counts, size = np.zeros(len(rising), np.int64), 0
+    for token in rising:
+        term = token & ~np.uint64(_KIND_MASK)
+        if not size or terms[size - 1] != term:
+            tokens[size], terms[size] = token, term
+            size += 1
+        counts[size - 1] += 1
+    return tokens[:size], terms[:size], counts[:size]
 
 
 class Analyzer(dict[str, bytes]):

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from nearfold.index.arrays import Floats, Ints
-from nearfold.index.text.analysis import Kind, Terms, Tokens, kinds_of
+from nearfold.index.jit import kernel
+from nearfold.index.text.analysis import Kind, Terms, Tokens
 
 K1 = 1.2
 """How soon the repeats of a term in one document stop counting."""
@@ -50,9 +51,8 @@ class TermStats:
 
     def query(self) -> TermQuery:
         """The text as a query."""
-        boosts = np.where(kinds_of(self.tokens) == Kind.NAME, _NAME_WEIGHT, self.counts)
-        held = self.frequencies > 0
-        return TermQuery(self.terms[held], (boosts * self.idf)[held], self.average_length)
+        held = _weighted(self.tokens, self.terms, self.counts, self.frequencies, self.idf)
+        return TermQuery(*held, self.average_length)
 
 
 @dataclass(frozen=True)
@@ -66,3 +66,16 @@ class TermQuery:
     terms: Terms
     weights: Floats
     average_length: float
+
+
+@kernel
+def _weighted(
+    tokens: Tokens, terms: Terms, counts: Ints, frequencies: Ints, idf: Floats
+) -> tuple[Terms, Floats]:
+    """The terms that some document holds, and their weights. All five arrays are (terms,)."""
+    held, weights, size = np.empty_like(terms), np.empty(len(terms)), 0
+    for at in range(len(terms)):
+        is_name = tokens[at] - terms[at] == Kind.NAME.value
+        held[size], weights[size] = terms[at], idf[at] * (_NAME_WEIGHT if is_name else counts[at])
+        size += frequencies[at] > 0
+    return held[:size], weights[:size]

@@ -13,7 +13,7 @@ from nearfold.index.kernels.bitmap import Bitmap
 from nearfold.index.kernels.ids import Ids
 from nearfold.index.kernels.topk import Neighbours
 from nearfold.index.text import scoring
-from nearfold.index.text.analysis import Terms, analyzer, terms_of
+from nearfold.index.text.analysis import Terms, analyzer, counted
 from nearfold.index.text.bm25 import TermQuery, TermStats
 from nearfold.index.text.segment import EMPTY, Int32s, Segment
 
@@ -80,15 +80,14 @@ class TextIndex:
         return TextIndex.of(self.language, self.seq, base, self.length - len(dropped))
 
     def stats(self, text: str) -> TermStats:
-        tokens = analyzer(self.language).tokens(text)
-        terms, first, counts = np.unique(terms_of(tokens), return_index=True, return_counts=True)
+        tokens, terms, counts = counted(np.sort(analyzer(self.language).tokens(text)))
         stale, stale_words = self._stale
         frequencies = scoring.frequencies(self.base.arrays, terms, stale)
         if len(self.overlay):
             frequencies += scoring.frequencies(self.overlay.arrays, terms, stale[:0])
         documents = len(self.base) - len(stale) + len(self.overlay)
         words = self.base.words - stale_words + self.overlay.words
-        return TermStats(tokens[first], terms, counts, frequencies, documents, words)
+        return TermStats(tokens, terms, counts, frequencies, documents, words)
 
     def best(self, query: TermQuery, allowed: Bitmap, ids: Ids, k: int) -> tuple[Slots, Floats]:
         """The k best of the `allowed` rows that score above 0, and their scores. Ties go by id."""
