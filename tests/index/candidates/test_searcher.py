@@ -201,3 +201,20 @@ def test_searches_see_exactly_their_own_rows_while_the_index_grows():
 def test_an_effort_factor_multiplies_the_search_parameters():
     searcher = searcher_for("l2")
     assert replace(searcher, effort_factor=2).effort(10, 0.9) == searcher.effort(10, 0.9).times(2)
+
+
+def test_the_next_hits_cause_no_retries_of_their_own():
+    def steps(search):
+        with patch.object(IvfIndex, "select_lists", autospec=True) as select:
+            select.side_effect = original
+            found = search(QUERIES, 10, 0.99)
+        return [(len(call.args[1]), call.args[3]) for call in select.call_args_list], found.slots
+
+    searcher, original = replace(searcher_for("l2"), effort_factor=2), IvfIndex.select_lists
+    assert searcher.effort(10, 0.99).candidates >= 40, "both must ask FAISS for as many"
+    plain, nearest = steps(searcher.nearest)
+    longer, with_next = steps(searcher.nearest_and_next)
+    assert len(plain) > 1, "some queries must be retried"
+    assert longer == plain
+    assert with_next.shape[1] == 20
+    assert (with_next[:, :10] == nearest).all()

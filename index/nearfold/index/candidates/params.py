@@ -81,6 +81,8 @@ class SearchParams:
     thresholds: RetryThresholds
     doublings: int = 0
     """How often the budget and candidates have been doubled, for a query past the thresholds."""
+    extra: int = 0
+    """How many of the last hits have no promised recall, and so cause no retry."""
 
     def times(self, factor: float) -> Self:
         """These parameters, multiplied by an effort factor."""
@@ -91,7 +93,7 @@ class SearchParams:
     def doubled(self, times: int) -> Self:
         """The parameters with which to retry a hard query."""
         wider = self.probe_budget * 2**times, self.candidates * 2**times
-        return type(self)(*wider, self.thresholds, self.doublings + times)
+        return type(self)(*wider, self.thresholds, self.doublings + times, self.extra)
 
     def with_candidates(self, candidates: int) -> Self:
         return replace(self, candidates=candidates)

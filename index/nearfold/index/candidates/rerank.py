@@ -36,6 +36,7 @@ def rerank(
         *candidates,
         unlisted,
         k,
+        k - params.extra,
         scale,
         *params.thresholds,
         params.doublings,
@@ -55,6 +56,7 @@ def _rerank(
     stats: Floats,
     unlisted: Slots,
     k: int,
+    promised: int,
     scale: float,
     lid: float,
     overlap: float,
@@ -71,8 +73,8 @@ def _rerank(
         offer_to_heaps(slots, distances, text, starts, unlisted, others)
     sort_heaps(slots, distances, text, starts)
 
-    found, kth = (unique, their_scores, stats), distances[:, -1].copy()
-    difficulty = difficulties(metric, scale, queries, found, measured, kth, k)
+    found, kth = (unique, their_scores, stats), distances[:, promised - 1].copy()
+    difficulty = difficulties(metric, scale, queries, found, measured, kth, promised)
     needed = doublings(difficulty, lid, overlap, resolution, done)
     most = 0
     for row in range(len(queries)):

@@ -73,8 +73,9 @@ class Searcher:
         params, count = self.effort(k, target_recall), min(2 * k, self.allowed.count)
         if not count:
             return Neighbours.none(len(queries), 0)
-        if params and params.candidates < MAX_ASSIGNMENTS * count:
-            params = params.with_candidates(MAX_ASSIGNMENTS * count)
+        if params:
+            candidates = max(params.candidates, MAX_ASSIGNMENTS * count)
+            params = replace(params, candidates=candidates, extra=max(count - k, 0))
         return self._search(queries, count, params)
 
     def best_by_text(self, query: TermQuery, k: int) -> tuple[Slots, Floats]:

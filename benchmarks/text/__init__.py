@@ -1,0 +1,1 @@
+"""Text and hybrid search. See docs/benchmarks/text.md."""
