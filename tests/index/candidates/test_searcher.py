@@ -207,11 +207,12 @@ def test_the_next_hits_cause_no_retries_of_their_own():
     def steps(search):
         with patch.object(IvfIndex, "select_lists", autospec=True) as select:
             select.side_effect = original
-            found = search(QUERIES, 10, 0.99)
+            found = search(hard, 10, 0.99)
         return [(len(call.args[1]), call.args[3]) for call in select.call_args_list], found.slots
 
     searcher, original = replace(searcher_for("l2"), effort_factor=2), IvfIndex.select_lists
     assert searcher.effort(10, 0.99).candidates >= 40, "both must ask FAISS for as many"
+    hard = ((QUERIES + MANY_QUERIES[300:600]) / 2).astype(np.float32)
     plain, nearest = steps(searcher.nearest)
     longer, with_next = steps(searcher.nearest_and_next)
     assert len(plain) > 1, "some queries must be retried"
