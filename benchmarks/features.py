@@ -115,8 +115,8 @@ def features(spare: np.ndarray, payloads: list[dict]) -> dict[str, Callable]:
         "info": lambda items, _, n: [items.info()],
         "evaluate 100": lambda items, _, n: [items.evaluate(spare[n : n + 100])],
         "patch 100": lambda items, _, n: [items.patch(ids(100, n), {"seen": n})],
-        "patch 0.1% by filter": lambda items, _, n: [
-            items.patch(where={"price": n}, patches={"at": perf_counter()})
+        "patch 0.1% by filter, and back": lambda items, _, n: [
+            items.patch(where={"price": n}, patches={"at": at}) for at in (1, None)
         ],
         "update 100 vectors": lambda items, _, n: [
             items.update_vectors(ids(100, 0), spare[n : n + 100])

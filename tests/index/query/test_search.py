@@ -1,6 +1,7 @@
 """A search of several steps sees one commit, though it starts without a transaction."""
 
 import time
+from unittest.mock import patch
 
 import numpy as np
 
@@ -32,3 +33,14 @@ def test_a_write_between_two_queries_of_a_batch_is_seen_by_both_or_neither(datab
     filters = [HasId(("a",)), HasId(("b",))]
     hits = search(items, vectors, SearchOptions(), Include(), filters=filters)
     assert (hits.items.ids, len(set(hits.items.payloads)), writes) == (["a", "b"], 1, [])
+
+
+def test_a_later_page_of_a_quiet_collection_is_ranked_once_and_opens_no_transaction(database):
+    items = database.create("c", SETTINGS)
+    items.upsert(["a", "b"], vectors := np.ones((2, DIM), np.float32))
+    items.count()
+    while not items.store.read_optimistically():
+        time.sleep(0.01)
+    with patch.object(items.store, "read", side_effect=AssertionError):
+        hits = search(items, vectors[:1], SearchOptions(k=1, offset=1), Include())
+    assert hits.items.ids == ["b"]

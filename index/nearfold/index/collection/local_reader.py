@@ -129,9 +129,9 @@ class LocalReader(Reader):
         return Searcher(reads.rows, allowed, generation, self._sampler.effort_factor)
 
     def get(self, ids: Sequence[str], include: Include, where: Filter | None = None) -> Items:
-        slots = self.transaction.find(ids)
-        kept = slots >= 0 if where is None else self.transaction.matching(where).contains(slots)
-        return fetch_items(self.transaction, slots[kept], include, measured=False)
+        slots = self.reads.find(ids)
+        kept = slots >= 0 if where is None else self.reads.matching(where).contains(slots)
+        return fetch_items(self.reads, slots[kept], include, measured=False)
 
     def count(self, where: Filter | None) -> int:
         return self.transaction.matching(where).count

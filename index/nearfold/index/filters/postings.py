@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from nearfold.index.arrays import Flags, Ints, PackedBits, Slots
 from nearfold.index.filters.keys import KEY_BYTES, Span
-from nearfold.index.jit import kernel
+from nearfold.index.jit import kernel, leaf_kernel
 from nearfold.index.kernels.bitmap import Bitmap, Words, is_set, zero_words
 
 Keys = NDArray[Any]  # Of `KEY_TYPE`, or else `bytes` objects of any length.
@@ -142,7 +142,7 @@ def _mark_runs(
                 words[slots[position] >> 6] |= np.uint64(1) << np.uint64(slots[position] & 63)
 
 
-@kernel
+@leaf_kernel
 def _differ(keys: Words, one: int, other: int) -> bool:
     return bool(keys[2 * one] != keys[2 * other] or keys[2 * one + 1] != keys[2 * other + 1])
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearfold.index.arrays import Flags, PackedBits, Slots
-from nearfold.index.jit import kernel, read_only
+from nearfold.index.jit import kernel, leaf_kernel, read_only
 
 Words = NDArray[np.uint64]
 """A bitmap read 64 slots at a time. Every platform that FAISS ships for is little-endian."""
@@ -122,7 +122,7 @@ def _flat(slots: Slots) -> Slots:
     return read_only(np.asarray(slots, np.int64).ravel())
 
 
-@kernel
+@leaf_kernel
 def is_set(bits: PackedBits, slot: int) -> bool:
     return bool(0 <= slot < 8 * len(bits) and (bits[slot >> 3] >> (slot & 7)) & 1)
 
