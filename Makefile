@@ -19,8 +19,10 @@ LOWEST_TESTS := tests/cli/files tests/cli/test_demo.py tests/cli/test_evaluate.p
 	tests/index/storage/test_collection_store.py \
 	tests/server/gateway/test_app.py tests/server/gateway/test_faults.py \
 	tests/server/rpc/test_admission.py tests/server/rpc/test_slow_callers.py
+# That environment has no pandas, with which test_producers.py writes its files.
 test-lowest: $(LOWEST)/installed
-	NUMBA_CACHE_DIR=$(abspath $(LOWEST))/kernels $(LOWEST)/bin/pytest $(LOWEST_TESTS)
+	NUMBA_CACHE_DIR=$(abspath $(LOWEST))/kernels $(LOWEST)/bin/pytest $(LOWEST_TESTS) \
+		--ignore tests/cli/files/test_producers.py
 
 test-wheels: .venv/installed
 	$(BIN)/pytest tests/wheels/check_wheels.py

@@ -19,12 +19,12 @@ PEAK_WITH_WORDS = 1.9
 _LEAST_RISE = 0.15
 """Where nearly all marks are relevant, even that level is close to the peak."""
 
-BASE = -1.1
+BASE = -1.15
 RISE = 7.5
 """The log odds at that level, and what the whole rise to the peak adds."""
 LEVEL = 1.7
 """A high level comes from many relevant marks, which make every item likelier."""
-FOUND, REJECTED = -0.5, -0.3
+FOUND, REJECTED = -0.46, -0.3
 """For the logarithm of each number of marks: the longer a session, the fewer easy items remain."""
 
 
