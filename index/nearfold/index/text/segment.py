@@ -46,7 +46,7 @@ class Segment:
         lengths = np.bincount(documents[kinds_of(tokens) == Kind.WORD], minlength=len(held))
         terms, rows = np.unique(terms_of(tokens), return_inverse=True)
         entries = np.ones(len(tokens), np.int32), (rows.astype(np.int32), documents)
-        matrix = sparse.csr_array(entries, shape=(len(terms), len(held)))  # It sums repeats.
+        matrix = sparse.csr_array(entries, shape=(len(terms), len(held)))
         return _segment(held, lengths, terms, matrix)
 
     @staticmethod
@@ -97,6 +97,7 @@ class Segment:
 
 def _segment(slots: Slots, lengths: NDArray[Any], terms: Terms, matrix: Any) -> Segment:
     """The segment of a matrix of counts, less the terms whose rows are empty."""
+    matrix.sum_duplicates()  # It also sorts. The kernels need both, and SciPy 1.13.0 skips them.
     used = np.diff(matrix.indptr) > 0
     starts = np.append(matrix.indptr[:-1][used], matrix.nnz).astype(np.int64)
     documents = matrix.indices.astype(np.int32, copy=False)
