@@ -24,6 +24,7 @@ def saved(tmp_path):
     [
         "q1 0 é 1\nq1  0  b 2\nq2 0 b 0\nq2 Q0 c -1\n\nq3 0 c 1\n",
         "query-id\tcorpus-id\tscore\r\nq1\té\t1\r\nq1\tb\t1\r\nq3\tc\t0.5",
+        "query;item;grade;\nq1;é;1;\n;;;\nq1;b;2;\nq3;c;1;\n;;;\n",
         'query,item\rq1,é\rq1, b\r"q3","c"\r',
     ],
 )
@@ -41,6 +42,9 @@ def test_judgements_are_read_as_people_save_them(saved, text, encoding):
         ("q4 a", 'line 1 .* judges query "q4"; the queries are "q1" to "q3"'),
         ("q1 a\n\nother a", "line 3 .* judges query"),
         ("q1 a yes", 'the grade "yes"'),
+        ("q1 a nan", 'the grade "nan"'),
+        ("q1,a,1\nq1,b,", "line 2 .* has 2 columns"),
+        ("q1,,1", "has 2 columns"),
         ("q1", "has 1 columns"),
         ("q1 a 0", "judges no item relevant"),
     ],

@@ -3,6 +3,7 @@
 import codecs
 import csv
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,8 @@ from numpy.typing import NDArray
 from nearfold.cli.output import UserError
 from nearfold.cli.simulation import Topic
 from nearfold.rules import quoted
+
+_GRADE = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
 @dataclass(frozen=True)
@@ -46,18 +49,19 @@ def read_topics(path: Path, queries: Queries) -> list[Topic]:
     above 0 is relevant. The first line may be a header.
     """
     relevant: dict[str, set[str]] = {query: set() for query in queries.ids}
-    for position, (place, line) in enumerate(_lines(path)):
-        query, item, grade = _judgement(place, line)
+    rows = [(place, cells) for place, line in _lines(path) if (cells := _cells(line))]
+    is_graded = any(len(cells) > 2 for _, cells in rows)
+    for position, (place, cells) in enumerate(rows):
+        query, item, grade = _judgement(place, cells, is_graded)
         if not position and query not in relevant and not query[-1:].isdigit():
             continue
         if query not in relevant:
             known = f"{quoted(queries.ids[0])} to {quoted(queries.ids[-1])}"
             raise UserError(f"{place} judges query {quoted(query)}; the queries are {known}")
-        try:
-            if float(grade) > 0:
-                relevant[query].add(item)
-        except ValueError:
-            raise UserError(f"{place} has the grade {quoted(grade)}; it must be a number") from None
+        if not _GRADE.fullmatch(grade):
+            raise UserError(f"{place} has the grade {quoted(grade)}; it must be a number")
+        if float(grade) > 0:
+            relevant[query].add(item)
     if not any(relevant.values()):
         raise UserError(f"{path} judges no item relevant")
     vectors = [None] * len(queries.ids) if queries.vectors is None else queries.vectors
@@ -65,16 +69,24 @@ def read_topics(path: Path, queries: Queries) -> list[Topic]:
     return [Topic(vector, text, frozenset(items)) for vector, text, items in each if items]
 
 
-def _judgement(place: str, line: str) -> tuple[str, str, str]:
-    """A line's query, item and grade. Tabs, or else commas, or else spaces part its columns."""
-    delimiter = "\t" if "\t" in line else "," if "," in line else " "
-    columns = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-    match [column.strip() for column in columns]:
-        case [query, item]:
+def _cells(line: str) -> list[str]:
+    """A line's cells, up to the last that is filled. The first of these marks in it parts them."""
+    delimiter = next((mark for mark in "\t,;" if mark in line), " ")
+    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    while cells and not cells[-1].strip():
+        cells.pop()
+    return [cell.strip() for cell in cells]
+
+
+def _judgement(place: str, cells: list[str], is_graded: bool) -> tuple[str, str, str]:
+    """A line's query, item and grade."""
+    match cells:
+        case [query, item] if not is_graded:
             return query, item, "1"
-        case [query, item, grade] | [query, _, item, grade]:
+        case [query, item, grade] | [query, _, item, grade] if item:
             return query, item, grade
-    raise UserError(f"{place} has {len(columns)} columns; give a query, an item and a grade")
+    count = sum(map(bool, cells))
+    raise UserError(f"{place} has {count} columns; give a query, an item and a grade")
 
 
 def _read_json_lines(path: Path) -> Queries:
@@ -107,8 +119,10 @@ def _query(line: str, row: int) -> tuple[str, NDArray[np.float32], str | None]:
 
 
 def _floats(array: NDArray[np.generic]) -> NDArray[np.float32]:
+    if array.dtype.kind not in "biuf":
+        raise TypeError("a vector has values that are not numbers")
     with np.errstate(over="ignore"):
-        return array.astype(np.float32, casting="same_kind")
+        return array.astype(np.float32)
 
 
 def _lines(path: Path) -> Iterator[tuple[str, str]]:
