@@ -45,7 +45,7 @@ def nearfold_flags():
 
 def benchmark_flags(name):
     """Read from the source, since benchmarks import packages that the tests do not install."""
-    path = ROOT / "benchmarks" / name
+    path = ROOT.joinpath("benchmarks", *name.split("."))
     script = path / "__main__.py" if path.is_dir() else path.with_suffix(".py")
     return set(re.findall(r'"(--[\w-]+)"', script.read_text()))
 
@@ -85,7 +85,7 @@ def test_commands_flags_and_extras_exist(page):
     for text in shell_text(page):
         if found := re.match(r"nearfold (\w*)([^|]*)", text):
             assert flags_in(found[2]) <= nearfold_flags()[found[1]], text
-        elif found := re.search(r"python -m benchmarks\.([a-z_]+)", text):
+        elif found := re.search(r"python -m benchmarks\.([a-z_.]+)", text):
             assert flags_in(text) <= benchmark_flags(found[1]), text
         elif text.startswith("make "):
             assert shlex.split(text)[1] in targets, text
