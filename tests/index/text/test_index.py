@@ -35,7 +35,7 @@ def assert_agrees(index, texts, rng):
         assert index.holding(query).slots.tolist() == having
 
 
-@pytest.mark.parametrize("count", [40, 9000])
+@pytest.mark.parametrize("count", [40, 12_000])
 def test_it_agrees_with_the_formula_through_writes_patches_deletes_and_merges(count):
     rng, fresh = np.random.default_rng(count), iter(zipf_texts(3 * count, count))
     index, texts = TextIndex.of("none", 0, EMPTY, 0), {}
@@ -54,8 +54,8 @@ def test_it_agrees_with_the_formula_through_writes_patches_deletes_and_merges(co
 
 
 def test_weights_of_either_sign_rank_as_a_sum_over_every_document():
-    count, rng = 9000, np.random.default_rng(0)
-    everything, ids = Bitmap.everything(count), Ids.of([f"{slot:04}" for slot in range(count)])
+    count, rng = 18_000, np.random.default_rng(0)
+    everything, ids = Bitmap.everything(count), Ids.of([f"{slot:05}" for slot in range(count)])
     texts = ((slot, [text]) for slot, text in enumerate(zipf_texts(count)))
     index = TextIndex.of("none", 0, EMPTY, 0).updated(1, everything, texts).merged()
     stats = index.stats(" ".join(f"w{n}" for n in range(60)))

@@ -13,7 +13,10 @@ from nearfold.index.text.segment import Int32s
 
 Arrays = tuple[Slots, Int32s, Terms, Ints, Int32s, Int32s]
 
-_WINDOW = 4096  # Documents that are scored together. Their sums stay in the CPU's first cache.
+_WINDOW = 8192  # Documents that are scored together. Their sums stay in the CPU's cache.
+_UNSCANNED_SHARE = 0.5
+"""The share of a hit's score that the terms which are not scanned may be worth. At 1, nearly every
+document that is met must be looked up in them, and a lookup costs as much as ten postings."""
 _SLACK = 1e-6  # More than a score loses when it is rounded.
 
 
@@ -103,20 +106,22 @@ def score_slots(
 @leaf_kernel
 def _add(
     sums: Floats,
-    touched: Words,
+    passed: Words,
     start: int,
+    bar: float,
     weight: float,
     per_word: float,
     lengths: Int32s,
     documents: Int32s,
     counts: Int32s,
 ) -> None:
-    """Adds one term to the sums of the window from `start`. Unsigned indices need no wrapping."""
+    """Adds one term to the sums of the window from `start`, and flags those that pass `bar`."""
     for at in range(len(documents)):
-        document = np.uint64(documents[at])
+        document = np.uint64(documents[at])  # An unsigned index needs no wrapping.
         place = document - np.uint64(start)
         sums[place] += weight * _saturated(counts[at], lengths[document], per_word)
-        touched[place >> np.uint64(6)] |= np.uint64(1) << (place & np.uint64(63))
+        if sums[place] > bar:
+            passed[place >> np.uint64(6)] |= np.uint64(1) << (place & np.uint64(63))
 
 
 @kernel
@@ -131,19 +136,20 @@ def offer_best(
     """Offers the `allowed` documents with positive scores to one heap of `topk`, negated.
 
     It is MaxScore (Turtle and Flood), a window at a time. `terms` come in order of rising weight.
-    Once the first few could not together put a document into the heap, they are no longer scanned,
-    and are only looked up for the documents that the other terms find.
+    Once the first few are together far from putting a document into the heap, they are no longer
+    scanned, and are only looked up for the documents that the other terms bring near it.
     """
     slots, lengths, _, _, documents, counts = segment
     found, negated, text, id_starts = heap
     at, stop = posting_ranges(segment, terms)
+    began = np.empty_like(at)
     bounds = np.zeros(len(terms) + 1)  # The most that the terms before each can add.
     for term in range(len(terms)):
         bounds[term + 1] = bounds[term] + max(weights[term], 0) * (K1 + 1)
-    sums, touched = np.zeros(_WINDOW), np.zeros(_WINDOW // 64, np.uint64)
+    sums, passed = np.zeros(_WINDOW), np.zeros(_WINDOW // 64, np.uint64)
     least, scanned = max(-negated[0, 0] * (1 - _SLACK), 0), 0
     while True:
-        while scanned < len(terms) and bounds[scanned + 1] <= least:
+        while scanned < len(terms) and bounds[scanned + 1] <= _UNSCANNED_SHARE * least:
             scanned += 1
         start = len(slots)
         for term in range(scanned, len(terms)):
@@ -151,17 +157,18 @@ def offer_best(
                 start = min(start, documents[at[term]])
         if start == len(slots):
             return
+        bar = least - bounds[scanned]
         for term in range(scanned, len(terms)):
-            end = _seek(documents, at[term], stop[term], start + _WINDOW)
-            postings = documents[at[term] : end], counts[at[term] : end]
-            _add(sums, touched, start, weights[term], per_word, lengths, *postings)
-            at[term] = end
-        for index in range(len(touched)):
-            word, touched[index] = touched[index], 0
+            began[term] = at[term]
+            at[term] = _seek(documents, at[term], stop[term], start + _WINDOW)
+            postings = documents[began[term] : at[term]], counts[began[term] : at[term]]
+            _add(sums, passed, start, bar, weights[term], per_word, lengths, *postings)
+        for index in range(len(passed)):
+            word, passed[index] = passed[index], 0
             while word:
                 place = 64 * index + int(lowest_bit(word))
                 word &= word - np.uint64(1)
-                score, sums[place], document, term = sums[place], 0, start + place, scanned
+                score, document, term = sums[place], start + place, scanned
                 if score + bounds[term] <= least or not is_set(allowed, slots[document]):
                     continue
                 while term and score + bounds[term] > least:
@@ -174,3 +181,6 @@ def offer_best(
                     size, slot = found.shape[1], slots[document]
                     sift_down(found, negated, text, id_starts, 0, size, slot, -_rounded(score))
                     least = max(-negated[0, 0] * (1 - _SLACK), 0)
+        for term in range(scanned, len(terms)):
+            for here in range(np.uint64(began[term]), np.uint64(at[term])):
+                sums[np.uint64(documents[here] - start)] = 0
