@@ -50,14 +50,8 @@ class Neighbours(NamedTuple):
 
 def best(ids: Ids, slots: Slots, scores: Floats, k: int) -> Ints:
     """Positions of the k smallest scores of distinct slots, in order, with ties in order of id."""
-    if not len(slots):
-        return np.empty(0, np.int64)
-    found = Neighbours.none(1, min(k, len(slots)))
-    found.offer(ids, slots[None], np.asarray(scores, np.float64)[None])
-    found.sort(ids)
-    order = slots.argsort(kind="stable")
-    positions: Ints = order[np.searchsorted(slots, found.slots[0], sorter=order)]
-    return positions
+    given = read_only(slots), read_only(np.asarray(scores, np.float64))
+    return _best(ids.text, ids.starts, *given, min(k, len(slots)))
 
 
 @kernel
@@ -132,6 +126,31 @@ def offer_to_heaps(
             if measured[row, i] <= distances[row, 0]:
                 slot, distance = offered[own, i], measured[row, i]
                 sift_down(slots, distances, text, starts, row, k, slot, distance)
+
+
+@kernel
+def _best(text: Text, starts: Ints, slots: Slots, scores: Floats, k: int) -> Ints:
+    """The kernel of `best`. A heap picks the winners, and a binary search finds each one's rank."""
+    positions = np.zeros(k, np.int64)
+    if not k:
+        return positions
+    winners, their_scores = empty_heaps(1, k)
+    for at in range(len(slots)):
+        sift_down(winners, their_scores, text, starts, 0, k, slots[at], scores[at])
+    sort_heaps(winners, their_scores, text, starts)
+    for at in range(len(slots)):
+        slot, score, low, high = slots[at], scores[at], 0, k
+        while low < high and score <= their_scores[0, -1]:
+            rank = (low + high) // 2
+            winner, theirs = winners[0, rank], their_scores[0, rank]
+            if winner == slot:
+                positions[rank] = at
+                break
+            if score > theirs or (score == theirs and _id_follows(text, starts, slot, winner)):
+                low = rank + 1
+            else:
+                high = rank
+    return positions
 
 
 @kernel

@@ -9,6 +9,7 @@ import numpy as np
 
 from nearfold.index.arrays import Floats, Slots, Vectors
 from nearfold.index.candidates.searcher import Searcher
+from nearfold.index.jit import kernel
 from nearfold.index.kernels.distance import measure
 from nearfold.index.kernels.ids import Ids
 from nearfold.index.kernels.topk import best
@@ -46,14 +47,10 @@ class HybridRetriever(Retriever[TextRanking]):
             epoch, searcher, options, self.vectors, nearest.slots[:, : depth // 2]
         )
         for row, query in enumerate(self.queries):
-            by_text, bm25 = searcher.best_by_text(query, depth)
-            found = set(by_text.tolist())
-            new = [at for at, slot in enumerate(nearest.slots[row].tolist()) if slot not in found]
-            others, vector = nearest.slots[row].take(new), self.vectors[row : row + 1]
-            measured = measure(searcher.rows, vector, by_text[None])[0]
-            slots = np.concatenate([by_text, others])
-            scores = -np.concatenate([bm25, searcher.text.scores(query, others)])
-            distances = np.concatenate([measured, nearest.distances[row].take(new)])
+            by_text, _ = searcher.best_by_text(query, depth)
+            slots = _union(by_text, nearest.slots[row])
+            scores = -searcher.text.scores(query, slots)
+            distances = measure(searcher.rows, self.vectors[row : row + 1], slots[None])[0]
             if options.max_distance is not None:
                 near = distances <= options.max_distance
                 slots, scores, distances = slots[near], scores[near], distances[near]
@@ -67,7 +64,7 @@ class HybridRetriever(Retriever[TextRanking]):
             if row not in self.scales:
                 self.scales[row] = _scale_of(distances)
             weight = _TEXT_WEIGHT / max(1, len(self.queries[row].terms)) ** 0.5
-            scores = weight * scores + _penalties(distances, *self.scales[row])
+            scores = _fused(weight, scores, distances, *self.scales[row])
             page = best(ids, slots, scores, k)
             pages.append((slots[page], scores[page], distances[page]))
         return TextRanking.of(pages)
@@ -80,6 +77,11 @@ class HybridRetriever(Retriever[TextRanking]):
 def _depth(k: int) -> int:
     """How many rows each half offers. The best k sums are then nearly always among them."""
     return max(2 * k, _DEPTH)
+
+
+def _union(one: Slots, other: Slots) -> Slots:
+    """As `np.union1d`, which is several times slower on a few slots."""
+    return np.array(sorted({*one.tolist(), *other.tolist()}), np.int64)
 
 
 def _as_one(
@@ -101,8 +103,14 @@ def _scale_of(distances: Floats) -> tuple[float, float]:
     return nearest[-1], math.dist(nearest, mean) / len(nearest) ** 0.5 if is_spread else 1.0
 
 
-def _penalties(distances: Floats, origin: float, unit: float) -> Floats:
-    """Standard scores, which past the origin grow slowly: a rare word can outweigh any distance."""
-    scores = (distances - origin) / unit
-    penalties: Floats = np.minimum(scores, np.log1p(np.maximum(scores, 0)))
-    return penalties
+@kernel
+def _fused(weight: float, scores: Floats, distances: Floats, origin: float, unit: float) -> Floats:
+    """Weighted scores of words, plus distances as standard scores.
+
+    Those grow slowly past the origin, so that a rare word can outweigh any distance.
+    """
+    fused = np.empty(len(scores))
+    for row in range(len(scores)):
+        z = (distances[row] - origin) / unit
+        fused[row] = weight * scores[row] + (math.log1p(z) if z > 0 else z)
+    return fused
