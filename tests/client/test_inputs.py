@@ -37,10 +37,17 @@ class Tensor:
             raise RuntimeError("Can't call numpy() on Tensor that requires grad")
         if self.size == 2:
             raise TypeError("Got unsupported ScalarType BFloat16")
-        return np.array(self.values, np.float32)
+        return np.array(self.values, np.float32 if self.is_floating_point() else None)
 
     def __getitem__(self, row):
         return replace(self, values=self.values[row])
+
+    def __iter__(self):
+        return (self[row] for row in range(len(self.values)))
+
+    @property
+    def ndim(self):
+        return np.ndim(self.values)
 
     def detach(self):
         return replace(self, gradient=False)
@@ -54,10 +61,15 @@ class Tensor:
     to_dense = cpu
 
     def is_floating_point(self):
-        return True
+        return self.size < 8
 
     def element_size(self):
         return self.size
+
+
+class MetaTensor(Tensor):
+    def cpu(self):
+        raise NotImplementedError("Cannot copy out of meta tensor; no data!")
 
 
 FORMS = {
@@ -238,9 +250,12 @@ LOOP["x"] = LOOP
         ({"x": b"1"}, 'the field "x"; JSON has no bytes'),
         ({"gap": math.nan, "x": {1}}, 'the field "x"; JSON has no set'),
         ({"x": np.clongdouble(1)}, 'the field "x"; JSON has no c'),
+        ({"x": np.timedelta64(1, "ns")}, 'the field "x"; JSON has no timedelta64'),
         ({"x": "\ud800"}, 'not Unicode in the field "x"'),
         ({"x": {(1, 2): 3}}, 'the key (1, 2) in the field "x"'),
         ({"\ud800": 1}, r"the key '\ud800'"),
+        ({"x": {np.int64(1): "a", "1": "b"}}, 'two keys in the field "x" that are the same'),
+        ({"x": MetaTensor(1)}, 'in the field "x"; a tensor cannot be read'),
         ({math.nan: 1}, "the key nan"),
         (LOOP, 'deep in the field "x"'),
         ([1], "it is a list"),
@@ -266,6 +281,48 @@ def test_a_tensor_may_be_a_mark_or_a_session_s_example(create):
     marked = collection.search(ROWS[0], relevant=ROWS[2:] / 1)
     assert collection.search(ROWS[0], relevant=Tensor(ROWS[2:])).ids == marked.ids
     assert collection.start_session(Tensor(ROWS[3])).page.ids[0] == "3"
+
+
+def whole(values):
+    return Tensor(values, gradient=False, size=8)
+
+
+Key = enum.Enum("Key", {"TWO": "2", "THREE": 3})
+
+
+@pytest.mark.parametrize(
+    ("given", "ids"),
+    [
+        (whole([2, 3]), ["2", "3"]),
+        ([*whole([2, 3])], ["2", "3"]),
+        (whole(2), ["2"]),
+        (np.array(2), ["2"]),
+        ([*Key], ["2", "3"]),
+        (Key.TWO, ["2"]),
+    ],
+)
+def test_ids_in_a_tensor_or_an_enum_may_be_read_and_marked(create, given, ids):
+    collection = create(3)
+    collection.upsert(range(4), ROWS)
+    assert [item.id for item in collection.get(given)] == ids
+    session = collection.start_session(like=0, k=whole(1), relevant=given)
+    assert [mark.id for mark in session.marks().relevant] == ids
+    session.feedback(withdraw=given)
+    assert not session.marks().relevant
+
+
+@pytest.mark.parametrize("form", [iter, lambda row: [*Tensor(row)]])
+def test_a_vector_given_value_by_value_may_be_an_example_or_a_mark(items, form):
+    marks = items.start_session(form(V), relevant=form(V[::-1])).marks()
+    assert [mark.vector.tolist() for mark in (*marks.examples, *marks.relevant)] == [V, V[::-1]]
+
+
+def test_a_tensor_in_a_filter_finds_what_it_stored(create):
+    collection = create(3)
+    collection.upsert(range(4), ROWS, [{"n": whole(n), "x": Tensor(n / 10)} for n in range(4)])
+    assert collection.count({"n": whole(2), "x": Tensor(0.2)}) == 1
+    assert collection.count({"n": {"$in": whole([1, 2, 7])}}) == 2
+    assert collection.count({"x": {"$lte": Tensor(0.1)}}) == 2
 
 
 class OnDevice:
@@ -319,6 +376,7 @@ MISTAKES = [
     ("with_payloads", lambda c: c.get("a", with_payloads=None)),
     ("with_vectors", lambda c: c.search(V, with_vectors="no")),
     ("relevant", lambda c: c.search(V, relevant=1.5)),
+    ("an id is np.True_", lambda c: c.search(V, relevant=np.array([True, False]))),
     ("sigma", lambda c: c.search(V, sigma="wide")),
     ("method", lambda c: c.search(V, method=3)),
     ("page_size", lambda c: list(c.scroll(page_size="all"))),

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from nearfold.client.errors import InvalidArgumentError
 from nearfold.client.info import Info
-from nearfold.client.inputs import ID_TYPES, Id, Ids, as_list, id_of, ids_of, packed
+from nearfold.client.inputs import ID_TYPES, Id, Ids, as_list, id_of, ids_of, packed, unboxed
 from nearfold.client.results import Item, Mark
 from nearfold.v1.search_pb2 import Example
 from nearfold.v1.vectors_pb2 import Vector
@@ -52,14 +52,16 @@ def starting_examples(vectors: Any, like: Ids | None) -> list[Example]:
         raise InvalidArgumentError(f"{vectors!r} is not a vector; give an id as like=")
     rows = [] if vectors is None else as_list("vector", vectors)
     if rows and not isinstance(rows[0], Mark | Item) and not np.iterable(rows[0]):
-        rows = [vectors]
+        rows = [rows]
     return [_example(each) for each in (*rows, *(() if like is None else ids_of(like)))]
 
 
 def _listed(name: str, given: Examples | None) -> list[Any]:
     if given is None:
         return []
-    return [given] if isinstance(given, (*ID_TYPES, Mark, Item)) else as_list(name, given)
+    if isinstance(lone := unboxed(given), (*ID_TYPES, Mark, Item)):
+        return [lone]
+    return [*map(unboxed, as_list(name, given))]
 
 
 def _has(values: list[Any], kind: UnionType) -> bool:
@@ -71,6 +73,6 @@ def _example(value: Any) -> Example:
         return Example(id=value.id, vector=Vector(packed=packed(value.vector)), source=value.source)
     if isinstance(value, Item):
         return Example(id=value.id)
-    if isinstance(value, ID_TYPES):
+    if isinstance(value, (*ID_TYPES, np.bool_)):  # A mask is refused as ids, not as vectors.
         return Example(id=id_of(value))
     return Example(vector=Vector(packed=packed(value)))

@@ -83,6 +83,7 @@ def as_choice(name: str, value: str, choices: Mapping[str, _Code]) -> _Code:
 
 
 def as_int(name: str, value: object) -> int:
+    value = value if type(value) is int else unboxed(value)
     if not isinstance(value, int | np.integer) or isinstance(value, bool):
         raise invalid(name, value, _WHOLE)
     return int(value)
@@ -95,14 +96,22 @@ def as_seconds(name: str, value: object) -> float:
     return float(value)
 
 
+def unboxed(value: Any) -> Any:
+    """The lone value within an enum, or within an array or tensor of no dimensions, or else itself.
+
+    Iterating over a tensor gives such tensors, where an array gives plain scalars.
+    """
+    if isinstance(value, Enum):
+        return value.value
+    is_lone = (isinstance(value, np.ndarray) or is_tensor(value)) and value.ndim == 0
+    return as_array("a value", value)[()] if is_lone else value
+
+
 def id_of(value: object) -> str:
     """An id as a string. An item or a hit stands for its id."""
     if isinstance(value, Item):
         return value.id
-    if isinstance(value, Enum):
-        value = value.value
-    elif is_tensor(value):
-        value = as_array("an id", value)[()]
+    value = unboxed(value)
     if not isinstance(value, ID_TYPES) or isinstance(value, bool):
         raise invalid("an id", value, "a string or an integer")
     if isinstance(value, str):
@@ -112,7 +121,7 @@ def id_of(value: object) -> str:
 
 def ids_of(values: Ids) -> list[str]:
     """Ids as strings. A lone id is a list of one, so a string is never taken for its letters."""
-    given: Any = values
+    given: Any = as_array("ids", values) if is_tensor(values) else values
     if is_table(given):
         raise InvalidArgumentError(f"ids have shape {np.shape(given)}; give one column of them")
     if isinstance(given, Mapping):
@@ -120,7 +129,7 @@ def ids_of(values: Ids) -> list[str]:
             f"ids are {reprlib.repr(given)}, a dictionary; give a filter as where=, or the keys"
             " as a list"
         )
-    for conversion in ("tolist", "to_pylist"):  # Arrays, tensors and columns of data frames.
+    for conversion in ("tolist", "to_pylist"):  # Arrays, and columns of data frames.
         if hasattr(given, conversion) and not isinstance(given, memoryview):
             given = getattr(given, conversion)()
     if isinstance(given, (*ID_TYPES, *_BYTES)) or not isinstance(given, Iterable):

@@ -83,13 +83,16 @@ def _json_value(value: object, path: tuple[str | int, ...]) -> object:
         names = (_json_key(key, path) for key in value)
         fields = zip(names, value.values(), strict=True)
         plain = {name: _json_value(each, (*path, name)) for name, each in fields}
+        if len(plain) < len(value):
+            where = f" in {_field(path)}" if path else ""
+            raise ValueError(f"has two keys{where} that are the same as text")
         return {name: each for name, each in plain.items() if each is not _GAP}
     if isinstance(value, list | tuple):
         elements = (_json_value(each, (*path, at)) for at, each in enumerate(value))
         return [None if each is _GAP else each for each in elements]
     try:
         return _json_value(_plain(value), path)
-    except TypeError as error:
+    except (TypeError, InvalidArgumentError) as error:
         raise ValueError(f"has {reprlib.repr(value)} in {_field(path)}; {error}") from None
 
 
@@ -130,7 +133,7 @@ def _plain(value: Any) -> object:
         return as_printed(value)
     if isinstance(value, np.void) and value.dtype.names:
         return [value[name] for name in value.dtype.names]
-    if isinstance(value, np.generic) and not isinstance(value, np.complexfloating):
+    if isinstance(value, np.generic) and not isinstance(value, np.complexfloating | np.timedelta64):
         return value.item()
     if isinstance(value, date):
         return value.isoformat()

@@ -3,14 +3,13 @@
 import reprlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date
-from enum import Enum
 from typing import Any
 from uuid import UUID
 
 import numpy as np
 
 from nearfold.client.errors import InvalidArgumentError
-from nearfold.client.inputs import as_printed, as_text, ids_of
+from nearfold.client.inputs import as_printed, as_text, ids_of, unboxed
 from nearfold.v1.filter_pb2 import Filter, FilterList, IdList, Range, Scalar, ScalarList
 
 MAX_NESTING = 16  # A dictionary becomes at most two of the 32 levels that a server accepts.
@@ -56,7 +55,8 @@ def _filter(where: object, depth: int) -> Filter:
 def _conditions(field: str, operators: object, depth: int) -> Iterator[Filter]:
     """The messages for one field's operators, such as `{"$gte": 1, "$ne": 3}`."""
     bounds: dict[str, Scalar] = {}
-    for operator, operand in _entries(operators, f'the condition on "{field}"', depth).items():
+    for operator, given in _entries(operators, f'the condition on "{field}"', depth).items():
+        operand = unboxed(given)
         if operator in _AS_LIST and len(_spellings(operand)) > 1:
             yield from _conditions(field, {_AS_LIST[operator]: [operand]}, depth)
         elif operator == "$eq":
@@ -125,7 +125,7 @@ def _elements(value: object, what: str) -> Iterable[object]:
 
 def _scalars(values: object, field: str, operator: str) -> ScalarList:
     elements = _elements(values, f'{operator} on "{field}"')
-    spellings = (each for value in elements for each in _spellings(value))
+    spellings = (each for value in elements for each in _spellings(unboxed(value)))
     return ScalarList(values=[_scalar(each, field) for each in spellings])
 
 
@@ -159,7 +159,7 @@ def _scalar(value: object, field: str) -> Scalar:
 
 
 def _plain(value: object) -> object:
-    """The built-in value that a NumPy scalar, enum or UUID stands for, if there is one."""
+    """The built-in value that a NumPy scalar or a UUID stands for, if there is one."""
     if isinstance(value, np.datetime64):
         unit, _ = np.datetime_data(value.dtype)
         if np.isnat(value) or unit in ("Y", "M", "W"):
@@ -170,8 +170,6 @@ def _plain(value: object) -> object:
         return float(value)
     if isinstance(value, np.generic) and not isinstance(value, np.timedelta64):
         return value.item()
-    if isinstance(value, Enum):
-        return value.value
     return str(value) if isinstance(value, UUID) else value
 
 
