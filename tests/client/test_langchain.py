@@ -11,6 +11,7 @@ from langchain_tests.integration_tests.vectorstores import VectorStoreIntegratio
 
 from nearfold.client import FailedPreconditionError, InvalidArgumentError
 from nearfold.client.langchain import NearfoldVectorStore
+from tests.client.test_inputs import Tensor
 
 
 class Angles(Embeddings):
@@ -61,6 +62,17 @@ def numbers(store, method, *arguments, **options):
     found = getattr(store, method)(*arguments, **options)
     assert asyncio.run(getattr(store, f"a{method}")(*arguments, **options)) == found
     return [document.metadata["n"] for document in found]
+
+
+def test_metadatas_may_be_a_column_with_gaps(make):
+    store = make(texts=[])
+    ids = store.add_texts(["a", "b"], np.array([None, {"n": 1}]))
+    assert [document.metadata for document in store.get_by_ids(ids)] == [{}, {"n": 1}]
+
+
+def test_mmr_takes_a_tensor(make):
+    query = Tensor([1, 0])
+    assert numbers(make(), "max_marginal_relevance_search_by_vector", query, 2, 6, 0.1) == [0, 5]
 
 
 def test_filters_and_search_options_apply(make):
@@ -135,6 +147,10 @@ def test_a_collection_that_was_filled_elsewhere_is_read_by_its_text_field(create
         ("one string", "words", {}),
         ("2 texts but 1 ids", ["a", "b"], {"ids": ["a"]}),
         ("1 texts but 2 metadatas", ["a"], {"metadatas": [{}, {}]}),
+        ("ids is 'xy'", ["a", "b"], {"ids": "xy"}),
+        ("metadatas is {", ["a"], {"metadatas": {"n": 1}}),
+        ("the metadata of document 1 is 5", ["a", "b"], {"metadatas": [{}, 5]}),
+        ("the text of document 1 is nan", ["a", float("nan")], {}),
         ('document 0 has "page_content"', ["a"], {"metadatas": [{"page_content": "b"}]}),
     ],
 )

@@ -1,16 +1,13 @@
 """A LangChain vector store. See docs/langchain.md."""
 
-from collections.abc import Callable, Iterable, Sequence
-from itertools import repeat
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 from uuid import uuid4
-
-import numpy as np
 
 from nearfold.client.blocking import Client
 from nearfold.client.client import DEFAULT_ADDRESS, AsyncClient
 from nearfold.client.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError
-from nearfold.client.inputs import Payload, Where, id_of
+from nearfold.client.inputs import Payload, Where, as_float32, as_numbers, as_text, id_of, invalid
 from nearfold.client.results import Hits, Item
 from nearfold.rules import quoted
 
@@ -225,14 +222,19 @@ class NearfoldVectorStore(VectorStore):
         """Each document's text, id and payload. It checks them before any is embedded."""
         if isinstance(texts, str):
             raise InvalidArgumentError("texts is one string; give a list of them")
-        texts = list(texts)
+        texts = [as_text(f"the text of document {row}", text) for row, text in enumerate(texts)]
         for name, given in ("metadatas", metadatas), ("ids", ids):
+            if isinstance(given, str | Mapping):
+                raise invalid(name, given, "a list with one for each text")
             if given is not None and len(given) != len(texts):
                 raise InvalidArgumentError(f"there are {len(texts)} texts but {len(given)} {name}")
         given_ids = [None] * len(texts) if ids is None else ids
         names = [id_of(uuid4() if each is None else each) for each in given_ids]
         payloads: list[Payload] = []
-        for row, (text, metadata) in enumerate(zip(texts, metadatas or repeat({}), strict=False)):
+        given_metadatas = [None] * len(texts) if metadatas is None else metadatas
+        for row, (text, own) in enumerate(zip(texts, given_metadatas, strict=True)):
+            if not isinstance(metadata := {} if own is None else own, Mapping):
+                raise invalid(f"the metadata of document {row}", own, "a dictionary")
             if self._text_field in metadata:
                 raise InvalidArgumentError(
                     f"the metadata of document {row} has {quoted(self._text_field)}, where its text"
@@ -275,5 +277,7 @@ class NearfoldVectorStore(VectorStore):
 
     def _diverse(self, hits: Hits, query: list[float], k: int, weight: float) -> list[Document]:
         vectors: list[Any] = [hit.vector for hit in hits]
-        picks = maximal_marginal_relevance(np.asarray(query), vectors, weight, k)
+        picks = maximal_marginal_relevance(
+            as_float32(as_numbers(query, "a vector")), vectors, weight, k
+        )
         return self._documents(hits[pick] for pick in picks)
