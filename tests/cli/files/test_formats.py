@@ -91,6 +91,9 @@ PLAIN = {
     "scalars.csv": lambda path: printed(path, list),
     "arrays.csv": lambda path: printed(path, repr),
     "torch.csv": lambda path: printed(path, lambda row: f"tensor({row.tolist()}, device='cpu')"),
+    "torch-scalars.csv": lambda path: printed(
+        path, lambda row: f"[{', '.join(f'tensor({x}, grad_fn=<Unbind>)' for x in row)}]"
+    ),
     "a.safetensors": lambda path: save_file({"weight": VECTORS}, path),
     "bfloat.safetensors": lambda path: save_file({"e": VECTORS.astype(ml_dtypes.bfloat16)}, path),
 }

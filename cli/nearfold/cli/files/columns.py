@@ -17,7 +17,8 @@ _WHOLE = re.compile(rf"[-+{MINUS}]?\d+")
 _NUMBER = re.compile(rf"[-+{MINUS}]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 # Such as $5, (5), 1 234 and 5 cm, but not the date 31.01.2024.
 _DECORATED = re.compile(r"(?!\d+\.\d\d?\.)\W{0,2}\d[\d.,'\s]*[^\d\s]{0,4}")
-_SCALAR = re.compile(r"(?:np\.(?:float|u?int)\d+|tensor)\(([^()\[]*)\)")  # As in np.float32(0.5).
+# As in np.float32(0.5) and tensor(0.5, device='cuda:0').
+_SCALAR = re.compile(r"(?:np\.(?:float|u?int)\d+|tensor)\(([^()\[,]*)(?:, \w+=[^()\[]*)?\)")
 _ARRAY = re.compile(r"(?:array|tensor)\((\[.*\])[^\[\]]*\)", re.DOTALL)
 _OPENS_LIST = re.compile(
     rf"((array|tensor)\(\[|[\[({{])\s*(\[\s*)?((np\.\w+|tensor)\()?[-+{MINUS}]?\.?\d"
