@@ -2,6 +2,7 @@
 
 import json
 
+import pandas as pd
 import pytest
 
 ROWS = [
@@ -46,6 +47,19 @@ def test_each_query_of_a_file_can_have_words_and_a_filter(nearfold, games, tmp_p
     lines = nearfold(*search, "--text-from", "q", "--where-from", "only").out.splitlines()
     assert [[hit["id"] for hit in json.loads(line)["hits"]] for line in lines] == [["b"], []]
     assert "has no field 'onyl'" in nearfold(*search, "--where-from", "onyl").err
+
+
+@pytest.mark.parametrize("name", ["q.jsonl", "q.csv", "q.parquet"])
+def test_the_queries_of_a_file_can_be_words_alone(nearfold, nf, games, tmp_path, name):
+    rows, file = [{"id": 1, "q": "chess"}, {"id": 2, "q": "nothing like it"}], tmp_path / name
+    written(tmp_path / "q.jsonl", rows)
+    pd.DataFrame(rows).to_csv(tmp_path / "q.csv", index=False)
+    pd.DataFrame(rows).to_parquet(tmp_path / "q.parquet")
+    lines = nearfold("search", games, "--queries", file, "--text-from", "q", "--json").out
+    answers = map(json.loads, lines.splitlines())
+    found = {each["query"]: [hit["id"] for hit in each["hits"]] for each in answers}
+    assert found == {"1": nf.collection(games).search(text="chess").ids, "2": []}
+    assert len(found["1"]) == 2
 
 
 def test_scroll_facets_and_fields(nearfold, games):

@@ -9,8 +9,13 @@ from nearfold.cli.files.source import Batch, ReadOptions
 from nearfold.client import Collection
 
 
-def rows_for(collection: Collection, file: Path) -> Iterator[tuple[list[str], Batch]]:
+def rows_for(
+    collection: Collection, file: Path, *, needs_vector: bool = True
+) -> Iterator[tuple[list[str], Batch]]:
     """The file's checked batches, each after its ids or row numbers."""
     info = collection.info()
-    with opened([file], ReadOptions(dimensions=info.columns or (), dim=info.dim)) as source:
-        yield from numbered(checked(source.batches(), info.metric), "")
+    options = ReadOptions(dimensions=info.columns or (), dim=info.dim, needs_vector=needs_vector)
+    with opened([file], options) as source:
+        batches = source.batches()
+        has_vectors = needs_vector or source.roles.get("vector") != []
+        yield from numbered(checked(batches, info.metric) if has_vectors else batches, "")

@@ -132,14 +132,15 @@ def _search_file(
     text_from: str | None,
     where_from: str | None,
 ) -> Iterator[tuple[str | None, Hits]]:
-    for names, batch in rows_for(items, file):
+    for names, batch in rows_for(items, file, needs_vector=not text_from):
         own: dict[str, Any] = {}
         if text_from:
             own["texts"] = _column(batch, text_from)
         if where_from:
             shared = [options["where"]] if options["where"] else []
             own["where"] = [{"$and": [each, *shared]} for each in _column(batch, where_from)]
-        yield from zip(names, items.search_batch(batch.vectors, **options | own), strict=True)
+        vectors = batch.vectors if batch.vectors.size else None
+        yield from zip(names, items.search_batch(vectors, **options | own), strict=True)
 
 
 def _column(batch: Batch, field: str) -> list[Any]:

@@ -58,7 +58,8 @@ def read(path: Path, suffix: str, options: ReadOptions, _cleanup: ExitStack) -> 
         raise NoRowsError("it has no rows")
     columns = {name: Column.of_values(values) for name, values in sample.items()}
     layout = Layout.choose(columns, options, lambda name: (f.get(name) for _, f in _objects(texts)))
-    late_vector = not (options.side or options.vector_columns or is_vector_name(layout.vector[0]))
+    is_named = any(map(is_vector_name, layout.vector[:1]))
+    late_vector = not (options.side or options.vector_columns or is_named)
 
     @lru_cache(1024)
     def is_left_out(name: str) -> bool:

@@ -9,7 +9,7 @@ import msgspec
 
 from nearfold.cli.files import nested
 from nearfold.cli.files.columns import Column, Kind
-from nearfold.cli.files.inference import inferred_vector, series
+from nearfold.cli.files.inference import claims_vector, inferred_vector, series
 from nearfold.cli.files.source import ReadOptions, matches
 from nearfold.cli.output import UserError, listed
 
@@ -180,7 +180,10 @@ def _columns_matching(asked: str, columns: Mapping[str, Column]) -> list[str]:
 
 def _vector(columns: Mapping[str, Column], options: ReadOptions) -> list[str]:
     """The vector's columns. Those that the collection knows by name come in its order."""
-    if options.side:
+    could_be = (
+        each.kind is not Kind.OTHER or claims_vector(n, each) for n, each in columns.items()
+    )
+    if options.side or not (options.needs_vector or any(could_be)):
         return []
     lowered = {name.lower(): name for name in columns}
     known = [lowered[name] for name in options.dimensions if name in lowered]

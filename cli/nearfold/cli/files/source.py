@@ -85,6 +85,8 @@ class ReadOptions:
     """The names that the collection has for its dimensions, if it has any."""
     dim: int | None = None
     """The length that the vectors must have, if that is known."""
+    needs_vector: bool = True
+    """If not, a table that has nothing like a vector gives vectors of no values."""
     rows_before: int = 0
     """How many rows the earlier parts of the same table have."""
     side: Side | None = None
