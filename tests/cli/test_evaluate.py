@@ -90,6 +90,11 @@ def test_judgements_play_every_kind_of_user_from_the_queries(create, server, tmp
     assert gains[0]["without_feedback"]["value"] == pytest.approx(100 * np.mean(shares))
 
 
+def test_stored_items_do_not_stand_in_for_queries_that_have_no_vectors(run, tmp_path):
+    (tmp_path / "q.jsonl").write_text('{"text": "a"}')
+    assert "has no vectors" in str(run("--queries", tmp_path / "q.jsonl").exception)
+
+
 def test_it_draws_the_plot(run, tmp_path):
     pytest.importorskip("matplotlib")
     assert run("--plot", tmp_path / "p.png", "--where", '{"row": {"$lt": 200}}').exit_code == 0
@@ -105,6 +110,8 @@ def test_a_plot_without_matplotlib_names_the_extra(run, monkeypatch):
     ("arguments", "message"),
     [
         (("--where", "{"), "not JSON"),
+        (("--where", '{"row": {"$gt": 1}, "row": {"$lt": 5}}'), '"row" twice'),
+        (("--where", '{"row": NaN}'), "not JSON: it has NaN"),
         (("--where", "[]"), "JSON object"),
         (("--where", '{"row": -1}', "--min-recall", 0.5), "too few matching items"),
         (("--queries", __file__), "cannot read"),

@@ -64,6 +64,13 @@ def test_a_query_has_its_own_id_or_its_row(saved, tmp_path):
     assert read_queries(tmp_path / "q.npy").ids == ["0", "1", "2"]
 
 
+@pytest.mark.parametrize(("key", "field"), [("qid", "embedding"), ("query_id", "text_emb")])
+def test_the_id_and_the_vector_may_have_other_usual_names(saved, key, field):
+    row = {key: 1, "text": "a", "has_embedding": True, field: [1, 2]}
+    queries = read_queries(saved(json.dumps(row), "q.jsonl"))
+    assert (queries.ids, queries.vectors.tolist()) == (["1"], [[1, 2]])
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -72,6 +79,8 @@ def test_a_query_has_its_own_id_or_its_row(saved, tmp_path):
         ("{", "cannot read line 1"),
         ('{"id": 1}', 'needs a "vector"'),
         ('{"vector": ["a"]}', "cannot read line 1"),
+        ('{"text": "a", "embedding": "AACAPw=="}', "not numbers"),
+        ('{"a_emb": [1], "b_emb": [2]}', "could be any of 'a_emb', 'b_emb'"),
         ('{"vector": [1]}\n{"text": "a"}', "line 2 .* has 0 values; the first has 1"),
         ('{"id": 1, "text": "a"}\n{"text": "a"}', 'repeats the id "1"'),
     ],

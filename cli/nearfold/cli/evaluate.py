@@ -103,6 +103,10 @@ def evaluate(
     matching = filter_of(where)
     given = read_queries(queries) if queries else None
     vectors = given.vectors if given else None
+    if given and vectors is None:
+        if not judgements:
+            raise UserError(f"{queries} has no vectors; queries of words alone need --judgements")
+        errors.print("The queries have no vectors, so fidelity is measured on stored items")
     topics = read_topics(judgements, given) if judgements and given else []
 
     with target.client() as nf:

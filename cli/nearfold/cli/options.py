@@ -2,11 +2,12 @@
 
 import inspect
 import json
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, is_dataclass
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any, cast, get_origin
+from typing import Annotated, Any, NoReturn, cast, get_origin
 
 import typer
 
@@ -14,6 +15,7 @@ from nearfold.cli.output import UserError
 from nearfold.client import AsyncClient, Client, Tls
 from nearfold.client.client import DEFAULT_ADDRESS
 from nearfold.client.inputs import Where
+from nearfold.rules import quoted
 
 Command = Callable[..., None]
 
@@ -104,8 +106,18 @@ def filter_of(text: str | None) -> Where | None:
 
 
 def json_object(name: str, text: str) -> dict[str, Any]:
+    def members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        """Refuses a repeated key, of which only the last would count. A filter would be wider."""
+        for key, count in Counter(key for key, _ in pairs).items():
+            if count > 1:
+                raise UserError(f"{name} has {quoted(key)} twice in one object; give it once")
+        return dict(pairs)
+
+    def constant(word: str) -> NoReturn:
+        raise ValueError(f"it has {word}")
+
     try:
-        value = json.loads(text)
+        value = json.loads(text, object_pairs_hook=members, parse_constant=constant)
     except (ValueError, RecursionError) as error:
         raise UserError(f"{name} is not JSON: {error}") from None
     if not isinstance(value, dict):

@@ -7,15 +7,18 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nearfold.cli.output import UserError
+from nearfold.cli.files.inference import is_vector_name
+from nearfold.cli.output import UserError, listed
 from nearfold.cli.simulation import Topic
 from nearfold.rules import quoted
 
 _GRADE = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_ID_NAMES = ("id", "_id", "query_id", "qid")  # BEIR, ir_datasets and PyTerrier differ.
 
 
 @dataclass(frozen=True)
@@ -109,13 +112,23 @@ def _read_json_lines(path: Path) -> Queries:
 
 
 def _query(line: str, row: int) -> tuple[str, NDArray[np.float32], str | None]:
-    """A line's id, vector and text. The vector may have no values. BEIR calls the id "_id"."""
+    """A line's id, vector and text. The vector may have no values."""
     if not isinstance(query := json.loads(line), dict):
         raise TypeError("it is not a JSON object")
-    vector, text = _floats(np.array(query.get("vector") or [])), query.get("text")
+    vector, text = _floats(np.array(_vector(query))), query.get("text")
     if vector.ndim != 1 or not isinstance(text, str | None) or not (len(vector) or text):
         raise ValueError('it needs a "vector" of numbers, a "text", or both')
-    return str(query.get("id", query.get("_id", row))), vector, text
+    return str(next((query[name] for name in _ID_NAMES if name in query), row)), vector, text
+
+
+def _vector(query: dict[str, Any]) -> object:
+    """The field "vector", or else the one with such a name as "embedding", as in an import."""
+    named = [
+        name for name in query if is_vector_name(name) and query[name] not in (None, True, False)
+    ]
+    if len(named) > 1 and "vector" not in named:
+        raise ValueError(f'its vector could be any of {listed(named)}; call one "vector"')
+    return query.get("vector") or (query[named[0]] if named else [])
 
 
 def _floats(array: NDArray[np.generic]) -> NDArray[np.float32]:
