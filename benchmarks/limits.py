@@ -39,6 +39,15 @@ def _item(item_id: str = "x", payload: str = "{}") -> dict[str, Any]:
     return {"items": {"ids": [item_id], "vectors": _vectors(1), "payloads": [payload]}}
 
 
+def _large_payload(over: int = 0) -> str:
+    return '{"a":"' + "x" * (limits.MAX_PAYLOAD_BYTES - 8 + over) + '"}'
+
+
+def _large_write() -> dict[str, Any]:
+    """Four items that each have the largest payload."""
+    return {"items": {"ids": [*"abcd"], "vectors": _vectors(4), "payloads": [_large_payload()] * 4}}
+
+
 def _nested(levels: int) -> dict[str, Any]:
     inner = {"field": "n", "exists": True}
     return inner if levels == 1 else {"all_of": {"filters": [_nested(levels - 1)]}}
@@ -53,8 +62,7 @@ def _cases(over: int) -> Iterator[tuple[str, str, dict[str, Any]]]:
     yield "queries times k", "SearchBatch", {"vectors": queries, "options": {"k": 1000}}
     yield "list length", "Get", {"ids": ["0"] * (MAX_LIST_LENGTH + over)}
     yield "id size", "Upsert", _item("x" * (limits.MAX_ID_BYTES + over))
-    payload = '{"a":"' + "x" * (limits.MAX_PAYLOAD_BYTES - 8 + over) + '"}'
-    yield "payload size", "Upsert", _item("large", payload)
+    yield "payload size", "Upsert", _item("large", _large_payload(over))
     fitting = limits.MAX_REPLY_BYTES // limits.MAX_PAYLOAD_BYTES - 1
     yield "reply size", "Get", {"ids": ["large"] * (fitting + 100_000 * over)}
     depth = limits.MAX_PAYLOAD_DEPTH + over
@@ -109,7 +117,7 @@ def main() -> None:
 
         print("| Case | Status | Seconds | Worker's peak, MiB | Message |\n|---|---|---|---|---|")
         report("idle", "Count", _request("Count", {}))
-        report("500 writes of 4 MiB at once", "Upsert", _request("Upsert", _item("x" * 2**22)), 500)
+        report("500 writes of 4 MiB at once", "Upsert", _request("Upsert", _large_write()), 500)
         report("64 MiB of empty marks", "Search", _empty_marks())
         for at, past in zip(_cases(0), _cases(1), strict=True):
             for side, (name, call, fields) in ("at", at), ("over", past):
