@@ -54,6 +54,7 @@ def test_filters_select_what_they_say(page, shop):
         "price = NULL": "b",
         "price is not None && price <> 3": "7d",
         "price = .5, +1e3": "7d",
+        "price in [3,200] or size = 7,8": "7bc",
         "kind = [cap, scarf]": "bcd",
         "kind not in ('cap', 'scarf')": "7",
         "taken = 2024-3-1": "7",
@@ -82,6 +83,9 @@ def test_a_faulty_filter_is_explained_and_can_be_mended(page, shop):
         "Year != 2020": "No item has the field Year. Did you mean year?",
         "not has w": "Did you mean box.w?",
         "price = 1,000": "Write 1,000 without commas",
+        "price != 1,200": "Write 1,200 without commas, or put a list in brackets",
+        "price > 12,500.5": "Write 12,500 without commas",
+        "price in [1,000]": "Write 1,000 without commas",
         "price != '3'": 'holds numbers, so it cannot be compared with the text "3"',
         "sold = yes": "holds true or false",
         "taken > 2023": "holds dates such as 2024-03-01",
@@ -101,6 +105,13 @@ def test_a_value_that_no_item_has_is_named(page, shop):
     visit(page, collection="shop", where="kind != Cap")
     assert len(ids(page)) == 4
     expect(page.locator(".remark")).to_have_text("No item has kind = Cap. Did you mean cap?")
+    for where, remarks in {
+        "price != 0,5": ["No item has price = 0.", "No item has price = 5."],
+        "size = 7, 9.50 or maker = true": ["No item has maker = true."],
+        "id = 7, 8 or kind = ''": ["No item has id = 8.", 'No item has kind = "".'],
+    }.items():
+        visit(page, collection="shop", where=where)
+        expect(page.locator(".remark")).to_have_text(remarks)
 
 
 def test_a_sessions_filter_is_shown_in_words_that_select_the_same_items(page, shop):

@@ -34,12 +34,12 @@ export class FilterBox {
   /** The filter in force, as the API's Filter. Remarks on it appear under the box when ready. */
   async read() {
     const filter = await readFilter(this.where, this.fields);
-    if (filter) this.#remark(filter);
+    if (filter) this.#remark();
     return filter;
   }
 
-  async #remark(filter) {
-    const remarks = await remarksOn(filter, this.fields).catch(() => []); // They are only advice.
+  async #remark() {
+    const remarks = await remarksOn(this.where, this.fields).catch(() => []); // Only advice.
     const lines = remarks.map((remark) => h("p.remark", {}, remark));
     if (!this.input.ariaInvalid) fill(this.notes, lines);
   }

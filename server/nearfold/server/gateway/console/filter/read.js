@@ -18,7 +18,8 @@ export async function readFilter(text, fields) {
   return tree && filterOf(tree, fields);
 }
 
-async function filterOf(node, fields) {
+/** The Filter for one node of the syntax tree. */
+export async function filterOf(node, fields) {
   if (node.join) {
     const filters = [];
     for (const part of node.parts) filters.push(await filterOf(part, fields));

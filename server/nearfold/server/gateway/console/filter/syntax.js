@@ -17,7 +17,7 @@ const TOKEN = new RegExp(
   "gs",
 );
 const OPENING_QUOTE = /^["'`“‘]$/;
-const THOUSANDS = /^[-+]?[1-9]\d{0,2}(,\d{3})*,0\d\d(?!\d)/; // No list has a number such as 000.
+const THOUSANDS = /^[-+]?[1-9]\d{0,2}(,\d{3})+(?!\d)/;
 
 /** The spellings of each operator. One that begins another comes after it. */
 const OPERATORS = {
@@ -73,9 +73,13 @@ export function parse(text = "") {
     return { text: bare ?? quoted.slice(1, -1).replace(/\\(["'\\])/g, "$1"), quoted: !bare };
   }
 
-  function value() {
+  /** 1,200 may be one number or two. In brackets it is two, but no list has one such as 000. */
+  function value(bracketed) {
     const [number] = THOUSANDS.exec(text.slice(tokens[0]?.index ?? text.length)) ?? [];
-    if (number) throw new FilterError(`write ${number} without commas`);
+    if (number && (!bracketed || number.includes(",0"))) {
+      const advice = bracketed ? "" : ", or put a list in brackets";
+      throw new FilterError(`write ${number} without commas${advice}`);
+    }
     return word("a value");
   }
 
@@ -89,7 +93,7 @@ export function parse(text = "") {
 
   function values() {
     const [, closing] = BRACKETS.find(([opening]) => take(opening)) ?? [];
-    const list = series(value, ",");
+    const list = series(() => value(Boolean(closing)), ",");
     return closing ? closed(list, closing) : list;
   }
 
