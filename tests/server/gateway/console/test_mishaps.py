@@ -111,6 +111,19 @@ def test_two_tabs_show_each_others_work_and_ask_before_undoing_it(page, other, n
     assert marked(page) == marked(other) == ([a], [b])
 
 
+def test_a_duplicated_tab_is_another_tab(page, nf, digits):
+    session = begin(page, digits, "8")
+    with page.expect_popup() as opened:  # As with "Duplicate", it gets a copy of session storage.
+        page.evaluate("void window.open(location.href)")
+    with opened.value as twin:
+        at_round(twin, 1)
+        press(twin, "r", "Enter")
+    at_round(page, 2)
+    with asked(page, accept=False):
+        press(page, "u")
+    assert on_server(nf, session) == (1, {session.page.ids[0]}, set())
+
+
 def test_an_undo_is_refused_when_a_program_has_replaced_the_round(page, nf, digits):
     session = begin(page, digits, "8")
     press(page, "r", "Enter")

@@ -4,10 +4,10 @@
 // out as the difference from the server's marks, so nothing that has arrived is sent again.
 
 import { randomId } from "../shell/api.js";
+import { TAB } from "../shell/tab.js";
 import { readRecord, recordedIds, removeRecord, writeRecord } from "./records.js";
 
 const MOST_KEPT = 30;
-const TAB = (sessionStorage["nearfold-tab"] ??= randomId());
 
 const BLANK = {
   /** The session as last seen. */
