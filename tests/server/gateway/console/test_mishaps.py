@@ -66,6 +66,17 @@ def test_marks_added_after_a_lost_reply_stay_unsent(page, nf, digits):
     assert on_server(nf, session) == (2, {a}, {b})
 
 
+def test_a_mark_undone_after_a_lost_reply_stays_undone(page, nf, digits):
+    session = begin(page, digits, "3")
+    a, b = session.page.ids[:2]
+    lose_reply(page, "Feedback")
+    press(page, "r", "r", "Enter", "u", "Enter")
+    assert on_server(nf, session) == (1, {a, b}, set())
+    expect(page.locator(".to-marks")).to_have_text("Marks 1")
+    click(button(page, "Send 1 mark"))
+    assert on_server(nf, session) == (2, {a}, set())
+
+
 @pytest.mark.parametrize("key", ["u", "Enter", None])
 def test_an_undo_whose_reply_is_lost_acts_once_and_keeps_the_marks(page, nf, digits, key):
     session = begin(page, digits, "3")

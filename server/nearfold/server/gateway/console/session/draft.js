@@ -21,6 +21,8 @@ const BLANK = {
   restored: false,
   /** The last change that was asked of the server: `{name, body, requestId, version, tab}`. */
   asked: null,
+  /** The marks that were posted since the session was last seen to change. */
+  posted: [],
   /** The tab that asked for each round, by its number. */
   senders: {},
 };
@@ -106,6 +108,13 @@ export class Draft {
     return requestId;
   }
 
+  /** Returns the unsent marks, and notes that they may now reach the server. */
+  post() {
+    const { unsent } = this;
+    this.#update({ posted: [...this.record.posted, ...unsent] });
+    return unsent;
+  }
+
   refused() {
     this.#update({ asked: null });
   }
@@ -122,7 +131,7 @@ export class Draft {
     const before = this.record;
     if (version <= before.version) return;
     const stack = afterChange(before, version, round, sent);
-    this.#update({ ...stack, version, round, sent: [...sent], asked: null });
+    this.#update({ ...stack, version, round, sent: [...sent], asked: null, posted: [] });
   }
 
   /** Makes this the most recent session. It is listed by `{collection, title, like}`. */
@@ -159,13 +168,22 @@ function afterChange(before, version, round, sent) {
       senders,
     };
   }
-  const unsent = new Map(differences(sent, new Map(done.flat())));
+  const actions = [...done, takenBack(before, sent)];
+  const unsent = new Map(differences(sent, new Map(actions.flat())));
   return {
-    done: without(done, (id) => !unsent.has(id)),
+    done: without(actions, (id) => !unsent.has(id)),
     undone: [],
     restored: false,
     senders,
   };
+}
+
+/** An action that reverses the marks that arrived, but were undone here before that was known. */
+function takenBack(before, sent) {
+  const [held, standing] = [new Map(before.sent), new Map(before.done.flat())];
+  return before.posted
+    .filter(([id, mark]) => (sent.get(id) ?? "") === mark && !standing.has(id))
+    .map(([id]) => [id, held.get(id) ?? ""]);
 }
 
 const differences = (held, wanted) =>

@@ -73,7 +73,7 @@ export class Session {
 
   /** Sends the unsent marks as a round. */
   async send(options) {
-    const marks = this.draft.unsent;
+    const marks = this.draft.post();
     const request = { [RELEVANT]: [], [IRRELEVANT]: [], withdraw: [], ...options };
     for (const [id, mark] of marks) request[mark || "withdraw"].push({ id });
     await this.#change("Feedback", request);
