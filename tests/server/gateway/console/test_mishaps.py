@@ -15,6 +15,7 @@ from tests.server.gateway.console.pages import (
     on_server,
     press,
     reload,
+    to_pane,
     visit,
 )
 
@@ -133,6 +134,20 @@ def test_a_duplicated_tab_is_another_tab(page, nf, digits):
     with asked(page, accept=False):
         press(page, "u")
     assert on_server(nf, session) == (1, {session.page.ids[0]}, set())
+
+
+def test_the_list_takes_in_marks_from_another_tab_and_from_redo(page, other, digits):
+    session = begin(page, digits, "8")
+    listed = other.locator(".card .id")
+    visit(other, session=session.id, pane="marks")
+    press(page, "r", "x")
+    expect(listed).to_have_text(session.page.ids[:2])
+
+    press(page, "u")
+    to_pane(page, "Marks")
+    press(page, "y")
+    assert ids(page) == session.page.ids[:2]
+    expect(page.locator(".banner")).to_have_count(0)
 
 
 def test_an_undo_is_refused_when_a_program_has_replaced_the_round(page, nf, digits):

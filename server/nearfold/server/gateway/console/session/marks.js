@@ -7,16 +7,17 @@ import { IRRELEVANT, RELEVANT, verdictButtons, WORDS } from "./verdicts.js";
 
 export const marks = {
   /** A row stays where it is when its mark changes, so that nothing moves under the pointer. */
-  async read({ session }) {
+  async read(view) {
+    const { session } = view;
     const listed = new Map([...session.draft.record.sent, ...session.draft.marks]);
     const ids = [RELEVANT, IRRELEVANT].flatMap((mark) => withMark(listed, mark));
     await session.meet(ids);
     const tally = h("p.tally");
-    const paint = (now) =>
-      fill(
-        tally,
-        [RELEVANT, IRRELEVANT].map((mark) => count(now, mark)),
-      );
+    const paint = (now) => {
+      fill(tally, count(now, RELEVANT), count(now, IRRELEVANT));
+      // Redo, or another tab, may mark an item that has no row yet.
+      if ([...now.keys()].some((id) => !listed.has(id))) view.change(() => view.draw());
+    };
     const head = ids.length
       ? h("div.bar.pane-head", {}, tally, exportBar(session))
       : notice("No marks yet", h("p", {}, "Mark some hits, and they are listed here."));

@@ -142,7 +142,9 @@ class SessionView {
       const [[id] = []] = work(this.session.draft) ?? [];
       this.paint();
       if (this.grid.cardOf(id)) this.grid.focus(id);
-      else if (id) say(`That changed the mark on ${id}, which is not on this page.`);
+      else if (id && this.pane !== marks) {
+        say(`That changed the mark on ${id}, which is not on this page.`);
+      }
     } catch (error) {
       say(sentence(error), { failed: true }); // The browser's storage is full.
     }
