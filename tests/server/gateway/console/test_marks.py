@@ -55,6 +55,18 @@ def test_a_mark_is_opened_flipped_or_withdrawn_only_on_purpose(page, nf, digits)
     assert ids(page) == hits
 
 
+def test_a_double_click_opens_a_mark_and_leaves_it_open(page, digits):
+    begin(page, digits, "7")
+    press(page, "r")
+    to_pane(page, "Marks")
+    details = page.locator("#details")
+    for close in lambda: page.mouse.click(5, 5), lambda: press(page, "Escape"):
+        page.locator(".face img").dblclick()
+        assert details.is_visible()
+        close()
+        expect(details).to_be_hidden()
+
+
 def test_the_result_is_copied_and_downloaded_with_unsent_marks(page, nf, digits):
     session = begin(page, digits, "0")
     a, b = session.page.ids[:2]

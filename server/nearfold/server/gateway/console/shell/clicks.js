@@ -15,6 +15,12 @@ export function tameClicks() {
   };
   addEventListener("click", once, { capture: true });
 
+  // Its second press may fall outside a dialog that the first opened, and must not close it.
+  let presses = 0;
+  addEventListener("mousedown", ({ detail }) => (presses = detail));
+  for (const next of ["pointerdown", "keydown"]) addEventListener(next, () => (presses = 0));
+  addEventListener("cancel", (event) => presses > 1 && event.preventDefault(), { capture: true });
+
   // A clicked button does not take the focus, or the next Enter would click it again.
   addEventListener(
     "mousedown",
