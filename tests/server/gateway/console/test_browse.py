@@ -78,6 +78,21 @@ def test_words_are_searched_under_the_filter(page, notes, digits):
     expect(page.get_by_text("No item has any of these words")).to_be_visible()
 
 
+def test_enter_in_either_box_applies_both_the_words_and_the_filter(page, notes):
+    visit(page, collection="notes")
+    words, where = page.get_by_label("Search for words"), page.get_by_label("Filter")
+    words.fill("heat")
+    where.fill("year = 2001")
+    press(page, "Enter")
+    assert ids(page) == notes.search(text="heat", where={"year": 2001}, k=96).ids
+
+    where.fill("id = n002")
+    words.fill("shock")
+    press(page, "Enter")
+    assert route_of(page) == {"collection": "notes", "text": "shock", "where": "id = n002"}
+    expect(page.get_by_text("No item under this filter has any of these words")).to_be_visible()
+
+
 def test_a_session_starts_from_the_words_and_goes_on_from_marks(page, notes):
     visit(page, collection="notes", text="shock wave", where="year = 2001")
     click(button(page, "Start a session from these words"))

@@ -20,9 +20,13 @@ const METRICS = { METRIC_L2: "Euclidean", METRIC_COSINE: "cosine", METRIC_DOT: "
 export async function browse(root, { collection, where = "", text, id, show }, signal) {
   const { collection: info } = await call("Collection/GetCollection", { collection }, signal);
   const fields = new Fields(collection, signal);
-  const box = new FilterBox(where, fields, signal);
+  const words = textField("Search for words", { name: "text", value: text });
+  // What both boxes show must count, whichever of them gets the Enter.
+  const typed = () => ({ text: words.value.trim(), where: box.typed, id: "" });
+  const box = new FilterBox(where, fields, signal, typed);
   const searchable = info.settings.textFields.length > 0 || Boolean(text);
-  const toolbar = h("div.bar.tools", {}, searchable && searchBox(text), box.element, idBox(id));
+  const search = searchable && searchBox(words, () => go(typed()));
+  const toolbar = h("div.bar.tools", {}, search, box.element, idBox(id));
   const draw = (...content) => fill(root, toolbar, box.notes, content);
   if (!Number(info.count)) return draw(empty(collection));
 
@@ -76,11 +80,11 @@ export async function browse(root, { collection, where = "", text, id, show }, s
   bindKeys({ enter: pick, s: pick }, signal);
 }
 
-const searchBox = (text) =>
+const searchBox = (input, search) =>
   h(
     "form.bar.words",
-    { role: "search", onsubmit: submitting(({ text }) => go({ text: text.trim(), id: "" })) },
-    textField("Search for words", { name: "text", value: text }),
+    { role: "search", onsubmit: submitting(search) },
+    input,
     h("button", {}, "Search"),
   );
 
@@ -121,8 +125,9 @@ const empty = (collection) => notice("This collection is empty", importAdvice(co
 function nothing({ where, text, id }) {
   const clear = (field, words) => h("a", { href: link({ [field]: "" }) }, words);
   if (id) return notice(`No item has the id "${id}"`, clear("id", "Back to the list"));
+  const none = where ? "No item under this filter" : "No item";
   return notice(
-    text ? "No item has any of these words" : "No item matches this filter",
+    text ? `${none} has any of these words` : "No item matches this filter",
     text && clear("text", "Clear the search"),
     Boolean(where) && clear("where", "Clear the filter"),
   );

@@ -31,7 +31,7 @@ export function evaluationPanel(route, place, signal) {
   }
 
   function run(settings) {
-    const typed = box.input.value.trim();
+    const { typed } = box;
     if (typed !== where) return go({ where: typed, run: "now" }); // What the box shows must count.
     return attempt(element, () => evaluate(settings));
   }

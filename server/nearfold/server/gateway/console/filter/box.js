@@ -10,7 +10,8 @@ import { remarksOn } from "./remarks.js";
 import { FilterError } from "./syntax.js";
 
 export class FilterBox {
-  constructor(where, fields, signal) {
+  /** `alongside` gives the other changes to the route that are applied with the filter. */
+  constructor(where, fields, signal, alongside = () => ({})) {
     const placeholder = "Filter, such as: label = 3, 8 and year >= 2020";
     const input = textField("Filter", { name: "where", value: where, placeholder });
     const clear = h("button.quiet", { type: "button", onclick: () => go({ where: "" }) }, "Clear");
@@ -18,7 +19,7 @@ export class FilterBox {
     this.notes = h("div.notes");
     this.element = h(
       "form.bar.filter",
-      { onsubmit: submitting(({ where }) => go({ where: where.trim(), id: "" })) },
+      { onsubmit: submitting(() => go({ where: this.typed, id: "", ...alongside() })) },
       h("div.combobox", {}, input, completion(input, fields)),
       Boolean(where) && clear,
       h("button", {}, "Filter", hint("/")),
@@ -29,6 +30,10 @@ export class FilterBox {
       input.blur();
     });
     bindKeys({ "/": () => (input.focus(), input.select()) }, signal);
+  }
+
+  get typed() {
+    return this.input.value.trim();
   }
 
   /** The filter in force, as the API's Filter. Remarks on it appear under the box when ready. */
