@@ -67,6 +67,12 @@ def test_captions_take_the_first_named_field_and_keep_every_digit(page, nf):
     press(page, "Escape")
 
 
+def test_a_blank_field_is_no_caption(page, nf):
+    holding(nf, "blanks", {"a": {"Text": " \n", "title": None, "Name": "third"}})
+    visit(page, collection="blanks")
+    assert page.locator(".caption").all_text_contents() == ["third"]
+
+
 def test_captions_ignore_case_and_a_long_id_keeps_its_end(page, nf):
     long = "/archive/" * 20 + "scan-0042.png"
     holding(nf, "cased", {long: {"Title": "one"}, "b": {"n": 1, "TEXT": "two"}})

@@ -20,6 +20,8 @@ export function itemOf(id, payload = "{}") {
 
 const isPicture = (value) => typeof value === "string" && PICTURE.test(value);
 
+const isBlank = (value) => typeof value === "string" && !value.trim();
+
 /** The keys that spell `name` in any case. */
 const keysNamed = (fields, name) => Object.keys(fields).filter((key) => key.toLowerCase() === name);
 
@@ -30,7 +32,7 @@ function keepDigits(_, value, { source }) {
 
 function captionOf(fields) {
   const keys = CAPTION_FIELDS.flatMap((name) => keysNamed(fields, name));
-  const named = keys.map((key) => fields[key] ?? "").find((value) => value !== "");
+  const named = keys.map((key) => fields[key] ?? "").find((value) => !isBlank(value));
   if (named === undefined) return Object.keys(fields).length ? JSON.stringify(fields) : "";
   return typeof named === "string" ? named : JSON.stringify(named);
 }
