@@ -30,6 +30,7 @@ def test_a_new_server_says_how_to_import_and_that_its_monitor_is_off(context, tm
         click(button(page, "Look again"))
         press(page, "3")
         expect(page.locator(".live")).to_contain_text("The monitor is off")
+        expect(page.get_by_text("--monitor-budget")).to_have_css("white-space", "nowrap")
 
 
 def test_what_is_missing_is_named(page, nf):
