@@ -117,11 +117,11 @@ def main() -> None:
 
         print("| Case | Status | Seconds | Worker's peak, MiB | Message |\n|---|---|---|---|---|")
         report("idle", "Count", _request("Count", {}))
-        report("500 writes of 4 MiB at once", "Upsert", _request("Upsert", _large_write()), 500)
         report("64 MiB of empty marks", "Search", _empty_marks())
         for at, past in zip(_cases(0), _cases(1), strict=True):
             for side, (name, call, fields) in ("at", at), ("over", past):
                 report(f"{name}, {side} the limit", call, _request(call, fields))
+        report("500 writes of 4 MiB at once", "Upsert", _request("Upsert", _large_write()), 500)
         if server.pids[0] != worker:
             raise SystemExit("the worker died")
 
