@@ -1,8 +1,10 @@
 """Graph indexes: hnswlib, SymphonyQG, and Qdrant's engine in this process."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from importlib import import_module
 from importlib.metadata import version
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -103,6 +105,35 @@ class SymphonyQg:
         index.save(path)
 
 
+def build_qdrant_shard(
+    folder: Path, points: Iterator[Any], vector_count: int, size: int, **spaces: Any
+) -> None:
+    """Builds one segment of HNSW on 8-bit codes, and checks that every vector is indexed.
+
+    `size` is the bytes of the dense vectors, and `spaces` are `vectors` and `sparse_vectors`.
+    """
+    edge = library("qdrant_edge")
+    config = edge.EdgeConfig(
+        **spaces,
+        hnsw_config=edge.HnswIndexConfig(LINKS, DATABASE_EF_CONSTRUCTION, 10, 1),
+        quantization_config=edge.ScalarQuantizationConfig(edge.ScalarType.Int8, None, True),
+        optimizers=edge.EdgeOptimizersConfig(
+            default_segment_number=1, max_segment_size=size, indexing_threshold=1
+        ),
+        max_search_threads=1,
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+    shard = edge.EdgeShard.create(str(folder), config)
+    while batch := [*islice(points, ROWS_PER_WRITE)]:
+        shard.update(edge.UpdateOperation.upsert_points(batch))
+    shard.optimize()
+    shard.flush()
+    indexed = shard.info().indexed_vectors_count
+    shard.close()
+    if indexed != vector_count:
+        raise RuntimeError(f"Qdrant indexed {indexed} of {vector_count} vectors")
+
+
 class Qdrant:
     """One segment, walked on 8-bit codes and re-scored (kernel 0) or on the full vectors (1)."""
 
@@ -140,26 +171,9 @@ class Qdrant:
         """Returns when every row is on disk and in the graph."""
         edge, rows = self._edge, self._problem.peer_rows
         distance = edge.Distance.Euclid if self._problem.metric == "l2" else edge.Distance.Dot
-        config = edge.EdgeConfig(
-            vectors=edge.EdgeVectorParams(self._problem.dim, distance),
-            hnsw_config=edge.HnswIndexConfig(LINKS, DATABASE_EF_CONSTRUCTION, 10, 1),
-            quantization_config=edge.ScalarQuantizationConfig(edge.ScalarType.Int8, None, True),
-            optimizers=edge.EdgeOptimizersConfig(
-                default_segment_number=1, max_segment_size=rows.nbytes, indexing_threshold=1
-            ),
-            max_search_threads=1,
-        )
-        folder.mkdir(exist_ok=True)
-        shard = edge.EdgeShard.create(str(folder), config)
-        for start in range(0, len(rows), ROWS_PER_WRITE):
-            part = enumerate(rows[start : start + ROWS_PER_WRITE].tolist(), start)
-            shard.update(edge.UpdateOperation.upsert_points([edge.Point(*row) for row in part]))
-        shard.optimize()
-        shard.flush()
-        indexed = shard.info().indexed_vectors_count
-        shard.close()
-        if indexed != len(rows):
-            raise RuntimeError(f"Qdrant indexed {indexed} of {len(rows)} rows")
+        points = (edge.Point(number, row.tolist()) for number, row in enumerate(rows))
+        space = edge.EdgeVectorParams(self._problem.dim, distance)
+        build_qdrant_shard(folder, points, len(rows), rows.nbytes, vectors=space)
 
     @cached_property
     def _shard(self) -> Any:

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.speed.graph_peers import build_qdrant_shard
 from benchmarks.text.corpus import Corpus
 
 K = 10
 DEPTH = 20
 """How many each half of a hybrid search offers, in Nearfold too."""
-_ROWS_PER_WRITE = 2000
 
 
 def tantivy_search(texts: list[str]) -> Callable[[str], object]:
@@ -70,23 +70,15 @@ class Qdrant:
 
     def _ingest(self, corpus: Corpus, folder: Path) -> None:
         edge, vectors = self._edge, corpus.vectors
-        config = edge.EdgeConfig(
+        points = (
+            edge.Point(row, {"dense": vector.tolist(), "words": self._bm25.embed_document(text)})
+            for row, (vector, text) in enumerate(zip(vectors, corpus.texts, strict=True))
+        )
+        build_qdrant_shard(
+            folder,
+            points,
+            2 * len(vectors),  # Each point has a dense vector and a sparse one.
+            vectors.nbytes,
             vectors={"dense": edge.EdgeVectorParams(vectors.shape[1], edge.Distance.Cosine)},
             sparse_vectors={"words": edge.EdgeSparseVectorParams(modifier=edge.Modifier.Idf)},
-            hnsw_config=edge.HnswIndexConfig(16, 100, 10, 1),
-            quantization_config=edge.ScalarQuantizationConfig(edge.ScalarType.Int8, None, True),
-            optimizers=edge.EdgeOptimizersConfig(
-                default_segment_number=1, max_segment_size=vectors.nbytes, indexing_threshold=1
-            ),
-            max_search_threads=1,
         )
-        folder.mkdir(parents=True)
-        shard = edge.EdgeShard.create(str(folder), config)
-        for rows in np.array_split(range(len(vectors)), len(vectors) // _ROWS_PER_WRITE + 1):
-            words = (self._bm25.embed_document(corpus.texts[row]) for row in rows)
-            columns = zip(rows.tolist(), vectors[rows].tolist(), words, strict=True)
-            points = [edge.Point(row, {"dense": v, "words": w}) for row, v, w in columns]
-            shard.update(edge.UpdateOperation.upsert_points(points))
-        shard.optimize()
-        shard.flush()
-        shard.close()
