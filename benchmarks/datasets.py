@@ -136,7 +136,7 @@ def _million() -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate(copies), np.tile(labels, len(copies))
 
 
-def synsets() -> tuple[list[str], list[str], np.ndarray]:
+def _synsets() -> tuple[list[str], list[str], np.ndarray]:
     """WordNet's first lemmas, their glosses, and their lexicographer files as labels."""
     lemmas, glosses, labels = [], [], []
     for part in ("noun", "verb", "adj", "adv"):
@@ -150,14 +150,20 @@ def synsets() -> tuple[list[str], list[str], np.ndarray]:
     return lemmas, glosses, np.array(labels)
 
 
+def wordnet_texts() -> tuple[list[str], np.ndarray]:
+    """The text behind each row of `wordnet`, and its label."""
+    lemmas, glosses, labels = _synsets()
+    return [": ".join(pair) for pair in zip(lemmas, glosses, strict=True)], labels
+
+
 def _wordnet() -> tuple[np.ndarray, np.ndarray]:
-    lemmas, glosses, labels = synsets()
-    return _embed([": ".join(pair) for pair in zip(lemmas, glosses, strict=True)]), labels
+    texts, labels = wordnet_texts()
+    return _embed(texts), labels
 
 
 def _wordnet_lemmas() -> tuple[np.ndarray, np.ndarray]:
     """Every hundredth lemma without its gloss: short queries for the longer texts of `wordnet`."""
-    lemmas, _, labels = synsets()
+    lemmas, _, labels = _synsets()
     return _embed(lemmas[::100]), labels[::100]
 
 

@@ -25,8 +25,7 @@ def corpus(rows: int | None = None) -> Corpus:
 
     The vector of a joined text is the sum of theirs, on their first principal components.
     """
-    lemmas, glosses, _ = datasets.synsets()
-    texts = [": ".join(pair) for pair in zip(lemmas, glosses, strict=True)]
+    texts, _ = datasets.wordnet_texts()
     vectors, rng = datasets.load("wordnet").vectors, np.random.default_rng(0)
     asked, stored = np.split(rng.permutation(len(texts)), [QUERIES])
     words = [texts[row].split() for row in asked]
