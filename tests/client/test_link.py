@@ -91,7 +91,7 @@ def connect(stand_in):
 def test_only_calls_that_could_do_harm_twice_are_not_repeatable():
     assert {METHODS[reply].name for reply in METHODS.keys() - REPEATABLE} == {
         *("CreateCollection", "DropCollection", "DropAlias", "Restore"),
-        *("Upsert", "Patch", "Delete", "StartSession", "UpdateVectors", "ConfigureCollection"),
+        *("Upsert", "Patch", "Delete", "UpdateVectors", "ConfigureCollection"),
     }
 
 

@@ -28,7 +28,7 @@ from nearfold.client.queries import (
 )
 from nearfold.client.reports import LiveFidelity, Report
 from nearfold.client.results import Hits, vectors_from
-from nearfold.client.session import AsyncSession, SessionSummary
+from nearfold.client.session import AsyncSession, SessionSummary, request_id_or_new
 from nearfold.client.settings import Changes, settings_of
 from nearfold.v1 import collections_pb2, fidelity_pb2, search_pb2, sessions_pb2
 
@@ -125,17 +125,20 @@ class AsyncCollection(AsyncItems):
         irrelevant: Examples | None = None,
         include_judged: bool = False,
         ttl: float | timedelta | None = _WEEK,
+        request_id: str | None = None,
         **options: Unpack[FeedbackOptions],
     ) -> AsyncSession:
         """Starts from one or more vectors, stored items (`like`), words (`text`), or any mix.
 
         The session expires after `ttl` seconds without use, or never if that is None.
+        Equal calls that share a random `request_id` get one session, so your own retries are safe.
         """
         request = sessions_pb2.StartSessionRequest(
             collection=self.name,
             examples=starting_examples(vector, like),
             relevant=await examples_of("relevant", relevant, self.info),
             irrelevant=await examples_of("irrelevant", irrelevant, self.info),
+            request_id=request_id_or_new(request_id),
         )
         seconds = ttl.total_seconds() if isinstance(ttl, timedelta) else ttl
         inputs.fill(request, text=text, include_judged=include_judged, ttl_seconds=seconds)

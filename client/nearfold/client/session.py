@@ -127,7 +127,7 @@ class AsyncSession:
             relevant=await examples_of("relevant", relevant, info),
             irrelevant=await examples_of("irrelevant", irrelevant, info),
             withdraw=await withdrawals_of(withdraw, info),
-            request_id=_or_new(request_id),
+            request_id=request_id_or_new(request_id),
         )
         fill(
             request, only_unseen=only_unseen, keep_page=keep_page, expected_version=expected_version
@@ -138,7 +138,7 @@ class AsyncSession:
         self, *, expected_version: int | None = None, request_id: str | None = None
     ) -> Hits:
         """Returns a page of items that the session has not shown yet."""
-        request = pb.MoreRequest(session=self.id, request_id=_or_new(request_id))
+        request = pb.MoreRequest(session=self.id, request_id=request_id_or_new(request_id))
         fill(request, expected_version=expected_version)
         return self._update((await self._link.call(request, pb.MoreResponse)).session)
 
@@ -146,7 +146,7 @@ class AsyncSession:
         self, *, expected_version: int | None = None, request_id: str | None = None
     ) -> Hits:
         """Takes back the last `feedback`, `more` or `sample`, and returns the page before it."""
-        request = pb.UndoRequest(session=self.id, request_id=_or_new(request_id))
+        request = pb.UndoRequest(session=self.id, request_id=request_id_or_new(request_id))
         fill(request, expected_version=expected_version)
         return self._update((await self._link.call(request, pb.UndoResponse)).session)
 
@@ -162,7 +162,7 @@ class AsyncSession:
 
         Mark them with `feedback`, from the top down and skipping none. You may stop at any point.
         """
-        request = pb.SampleSessionRequest(session=self.id, request_id=_or_new(request_id))
+        request = pb.SampleSessionRequest(session=self.id, request_id=request_id_or_new(request_id))
         fill(request, size=as_int("n", n), seed=seed, expected_version=expected_version)
         return self._update((await self._link.call(request, pb.SampleSessionResponse)).session)
 
@@ -208,5 +208,5 @@ class AsyncSession:
         return self.page
 
 
-def _or_new(request_id: str | None) -> str:
-    return as_text("request_id", request_id or secrets.token_hex(8))
+def request_id_or_new(request_id: str | None) -> str:
+    return as_text("request_id", request_id or secrets.token_hex(16))

@@ -27,7 +27,7 @@ from nearfold.v1 import items_pb2 as nearfold_dot_v1_dot_items__pb2
 from nearfold.v1 import search_pb2 as nearfold_dot_v1_dot_search__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1anearfold/v1/sessions.proto\x12\x0bnearfold.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17nearfold/v1/items.proto\x1a\x18nearfold/v1/search.proto\"\xba\x01\n\x07Session\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\ncollection\x18\x02 \x01(\t\x12\r\n\x05round\x18\x03 \x01(\r\x12\x1f\n\x04page\x18\x04 \x01(\x0b\x32\x11.nearfold.v1.Hits\x12\x18\n\x0bttl_seconds\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x0f\n\x07version\x18\x06 \x01(\x04\x12\x16\n\x0epage_is_sample\x18\x07 \x01(\x08\x12\x0c\n\x04text\x18\x08 \x01(\tB\x0e\n\x0c_ttl_seconds\"\x85\x03\n\x13StartSessionRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12&\n\x08\x65xamples\x18\x02 \x03(\x0b\x32\x14.nearfold.v1.Example\x12+\n\x07options\x18\x03 \x01(\x0b\x32\x1a.nearfold.v1.SearchOptions\x12!\n\x05parts\x18\x04 \x01(\x0b\x32\x12.nearfold.v1.Parts\x12#\n\x06method\x18\x05 \x01(\x0b\x32\x13.nearfold.v1.Method\x12\x16\n\x0einclude_judged\x18\x06 \x01(\x08\x12\x15\n\x0bttl_seconds\x18\x07 \x01(\x01H\x00\x12\x16\n\x0cnever_expire\x18\x08 \x01(\x08H\x00\x12&\n\x08relevant\x18\t \x03(\x0b\x32\x14.nearfold.v1.Example\x12(\n\nirrelevant\x18\n \x03(\x0b\x32\x14.nearfold.v1.Example\x12\x11\n\x04text\x18\x0b \x01(\tH\x01\x88\x01\x01\x42\x08\n\x06\x65xpiryB\x07\n\x05_text\"=\n\x14StartSessionResponse\x12%\n\x07session\x18\x01 \x01(\x0b\x32\x14.nearfold.v1.Session\":\n\x11GetSessionRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x14\n\x0comit_vectors\x18\x02 \x01(\x08\"\xd2\x02\n\x12GetSessionResponse\x12%\n\x07session\x18\x01 \x01(\x0b\x32\x14.nearfold.v1.Session\x12&\n\x08\x65xamples\x18\x02 \x03(\x0b\x32\x14.nearfold.v1.Example\x12&\n\x08relevant\x18\x03 \x03(\x0b\x32\x14.nearfold.v1.Example\x12(\n\nirrelevant\x18\x04 \x03(\x0b\x32\x14.nearfold.v1.Example\x12+\n\x07options\x18\x05 \x01(\x0b\x32\x1a.nearfold.v1.SearchOptions\x12!\n\x05parts\x18\x06 \x01(\x0b\x32\x12.nearfold.v1.Parts\x12#\n\x06method\x18\x07 \x01(\x0b\x32\x13.nearfold.v1.Method\x12\x16\n\x0einclude_judged\x18\x08 \x01(\x08\x12\x0e\n\x06sample\x18\t \x03(\t\"\x8c\x02\n\x0f\x46\x65\x65\x64\x62\x61\x63kRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12&\n\x08relevant\x18\x02 \x03(\x0b\x32\x14.nearfold.v1.Example\x12(\n\nirrelevant\x18\x03 \x03(\x0b\x32\x14.nearfold.v1.Example\x12&\n\x08withdraw\x18\x04 \x03(\x0b\x32\x14.nearfold.v1.Example\x12\x12\n\nrequest_id\x18\x05 \x01(\t\x12\x13\n\x0bonly_unseen\x18\x06 \x01(\x08\x12\x1d\n\x10\x65xpected_version\x18\x07 \x01(\x04H\x00\x88\x01\x01\x12\x11\n\tkeep_page\x18\x08 \x01(\x08\x42\x13\n\x11_expected_version\"9\n\x10\x46\x65\x65\x64\x62\x61\x63kResponse\x12%\n\x07session\x18\x01 \x01(\x0b\x32\x14.nearfold.v1.Session\"f\n\x0bMoreRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\x1d\n\x10\x65xpected_version\x18\x03 \x01(\x04H\x00\x88\x01\x01\x42\x13\n\x11_expected_version\"5\n\x0cMoreResponse\x12%\n\x07session\x18\x01 \x01(\x0b\x32\x14.nearfold.v1.Session\"f\n\x0bUndoRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\x1d\n\x10\x65xpected_version\x18\x03 \x01(\x04H\x00\x88\x01\x01\x42\x13\n\x11_expected_version\"5\n\x0cUndoResponse\x12%\n\x07session\x18\x01 \x01(\x0b\x32\x14.nearfold.v1.Session\"\xa7\x01\n\x14SampleSessionRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x11\n\x04size\x18\x02 \x01(\x05H\x00\x88\x01\x01\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12\x1d\n\x10\x65xpected_version\x18\x04 \x01(\x04H\x01\x88\x01\x01\x12\x11\n\x04seed\x18\x05 \x01(\x04H\x02\x88\x01\x01\x42\x07\n\x05_sizeB\x13\n\x11_expected_versionB\x07\n\x05_seed\">\n\x15SampleSessionResponse\x12%\n\x07session\x18\x01 \x01(\x0b\x32\x14.nearfold.v1.Session\"+\n\x18\x45stimateRemainingRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\"\x9d\x01\n\x19\x45stimateRemainingResponse\x12\r\n\x05\x66ound\x18\x01 \x01(\r\x12\x15\n\x08\x65stimate\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x0b\n\x03low\x18\x03 \x01(\r\x12\x0c\n\x04high\x18\x04 \x01(\r\x12\x10\n\x08unmarked\x18\x05 \x01(\r\x12\x0f\n\x07sampled\x18\x06 \x01(\r\x12\x0f\n\x07pending\x18\x07 \x01(\rB\x0b\n\t_estimate\"x\n\x14ScrollSessionRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x1a\n\rmin_relevance\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12!\n\x05parts\x18\x03 \x01(\x0b\x32\x12.nearfold.v1.PartsB\x10\n\x0e_min_relevance\"8\n\x15ScrollSessionResponse\x12\x1f\n\x04hits\x18\x01 \x01(\x0b\x32\x11.nearfold.v1.Hits\"\xb5\x01\n\x17ListSessionItemsRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x1a\n\rmin_relevance\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12!\n\x05parts\x18\x03 \x01(\x0b\x32\x12.nearfold.v1.Parts\x12\x16\n\tpage_size\x18\x04 \x01(\x05H\x01\x88\x01\x01\x12\x12\n\npage_token\x18\x05 \x01(\tB\x10\n\x0e_min_relevanceB\x0c\n\n_page_size\"T\n\x18ListSessionItemsResponse\x12\x1f\n\x04hits\x18\x01 \x01(\x0b\x32\x11.nearfold.v1.Hits\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"c\n\x13ListSessionsRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x16\n\tpage_size\x18\x02 \x01(\x05H\x00\x88\x01\x01\x12\x12\n\npage_token\x18\x03 \x01(\tB\x0c\n\n_page_size\"^\n\x14ListSessionsResponse\x12-\n\x08sessions\x18\x01 \x03(\x0b\x32\x1b.nearfold.v1.SessionSummary\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\xce\x01\n\x0eSessionSummary\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05round\x18\x02 \x01(\r\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\x0c\n\x04like\x18\x04 \x03(\t\x12\x10\n\x08relevant\x18\x05 \x01(\r\x12\x12\n\nirrelevant\x18\x06 \x01(\r\x12.\n\nstart_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x65xpire_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"&\n\x13\x43loseSessionRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\"\x16\n\x14\x43loseSessionResponse2\xb6\x07\n\x0eSessionService\x12S\n\x0cStartSession\x12 .nearfold.v1.StartSessionRequest\x1a!.nearfold.v1.StartSessionResponse\x12R\n\nGetSession\x12\x1e.nearfold.v1.GetSessionRequest\x1a\x1f.nearfold.v1.GetSessionResponse\"\x03\x90\x02\x02\x12G\n\x08\x46\x65\x65\x64\x62\x61\x63k\x12\x1c.nearfold.v1.FeedbackRequest\x1a\x1d.nearfold.v1.FeedbackResponse\x12;\n\x04More\x12\x18.nearfold.v1.MoreRequest\x1a\x19.nearfold.v1.MoreResponse\x12;\n\x04Undo\x12\x18.nearfold.v1.UndoRequest\x1a\x19.nearfold.v1.UndoResponse\x12V\n\rSampleSession\x12!.nearfold.v1.SampleSessionRequest\x1a\".nearfold.v1.SampleSessionResponse\x12g\n\x11\x45stimateRemaining\x12%.nearfold.v1.EstimateRemainingRequest\x1a&.nearfold.v1.EstimateRemainingResponse\"\x03\x90\x02\x02\x12]\n\rScrollSession\x12!.nearfold.v1.ScrollSessionRequest\x1a\".nearfold.v1.ScrollSessionResponse\"\x03\x90\x02\x02\x30\x01\x12\x64\n\x10ListSessionItems\x12$.nearfold.v1.ListSessionItemsRequest\x1a%.nearfold.v1.ListSessionItemsResponse\"\x03\x90\x02\x02\x12X\n\x0cListSessions\x12 .nearfold.v1.ListSessionsRequest\x1a!.nearfold.v1.ListSessionsResponse\"\x03\x90\x02\x02\x12X\n\x0c\x43loseSession\x12 .nearfold.v1.CloseSessionRequest\x1a!.nearfold.v1.CloseSessionResponse\"\x03\x90\x02\x02\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1anearfold/v1/sessions.proto\x12\x0bnearfold.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17nearfold/v1/items.proto\x1a\x18nearfold/v1/search.proto\"\xba\x01\n\x07Session\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\ncollection\x18\x02 \x01(\t\x12\r\n\x05round\x18\x03 \x01(\r\x12\x1f\n\x04page\x18\x04 \x01(\x0b\x32\x11.nearfold.v1.Hits\x12\x18\n\x0bttl_seconds\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x0f\n\x07version\x18\x06 \x01(\x04\x12\x16\n\x0epage_is_sample\x18\x07 \x01(\x08\x12\x0c\n\x04text\x18\x08 \x01(\tB\x0e\n\x0c_ttl_seconds\"\x99\x03\n\x13StartSessionRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12&\n\x08\x65xamples\x18\x02 \x03(\x0b\x32\x14.nearfold.v1.Example\x12+\n\x07options\x18\x03 \x01(\x0b\x32\x1a.nearfold.v1.SearchOptions\x12!\n\x05parts\x18\x04 \x01(\x0b\x32\x12.nearfold.v1.Parts\x12#\n\x06method\x18\x05 \x01(\x0b\x32\x13.nearfold.v1.Method\x12\x16\n\x0einclude_judged\x18\x06 \x01(\x08\x12\x15\n\x0bttl_seconds\x18\x07 \x01(\x01H\x00\x12\x16\n\x0cnever_expire\x18\x08 \x01(\x08H\x00\x12&\n\x08relevant\x18\t \x03(\x0b\x32\x14.nearfold.v1.Example\x12(\n\nirrelevant\x18\n \x03(\x0b\x32\x14.nearfold.v1.Example\x12\x11\n\x04text\x18\x0b \x01(\tH\x01\x88\x01\x01\x12\x12\n\nrequest_id\x18\x0c \x01(\tB\x08\n\x06\x65xpiryB\x07\n\x05_text\"=\n\x14StartSessionResponse\x12%\n\x07session\x18\x01 \x01(\x0b\x32\x14.nearfold.v1.Session\":\n\x11GetSessionRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x14\n\x0comit_vectors\x18\x02 \x01(\x08\"\xd2\x02\n\x12GetSessionResponse\x12%\n\x07session\x18\x01 \x01(\x0b\x32\x14.nearfold.v1.Session\x12&\n\x08\x65xamples\x18\x02 \x03(\x0b\x32\x14.nearfold.v1.Example\x12&\n\x08relevant\x18\x03 \x03(\x0b\x32\x14.nearfold.v1.Example\x12(\n\nirrelevant\x18\x04 \x03(\x0b\x32\x14.nearfold.v1.Example\x12+\n\x07options\x18\x05 \x01(\x0b\x32\x1a.nearfold.v1.SearchOptions\x12!\n\x05parts\x18\x06 \x01(\x0b\x32\x12.nearfold.v1.Parts\x12#\n\x06method\x18\x07 \x01(\x0b\x32\x13.nearfold.v1.Method\x12\x16\n\x0einclude_judged\x18\x08 \x01(\x08\x12\x0e\n\x06sample\x18\t \x03(\t\"\x8c\x02\n\x0f\x46\x65\x65\x64\x62\x61\x63kRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12&\n\x08relevant\x18\x02 \x03(\x0b\x32\x14.nearfold.v1.Example\x12(\n\nirrelevant\x18\x03 \x03(\x0b\x32\x14.nearfold.v1.Example\x12&\n\x08withdraw\x18\x04 \x03(\x0b\x32\x14.nearfold.v1.Example\x12\x12\n\nrequest_id\x18\x05 \x01(\t\x12\x13\n\x0bonly_unseen\x18\x06 \x01(\x08\x12\x1d\n\x10\x65xpected_version\x18\x07 \x01(\x04H\x00\x88\x01\x01\x12\x11\n\tkeep_page\x18\x08 \x01(\x08\x42\x13\n\x11_expected_version\"9\n\x10\x46\x65\x65\x64\x62\x61\x63kResponse\x12%\n\x07session\x18\x01 \x01(\x0b\x32\x14.nearfold.v1.Session\"f\n\x0bMoreRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\x1d\n\x10\x65xpected_version\x18\x03 \x01(\x04H\x00\x88\x01\x01\x42\x13\n\x11_expected_version\"5\n\x0cMoreResponse\x12%\n\x07session\x18\x01 \x01(\x0b\x32\x14.nearfold.v1.Session\"f\n\x0bUndoRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\x1d\n\x10\x65xpected_version\x18\x03 \x01(\x04H\x00\x88\x01\x01\x42\x13\n\x11_expected_version\"5\n\x0cUndoResponse\x12%\n\x07session\x18\x01 \x01(\x0b\x32\x14.nearfold.v1.Session\"\xa7\x01\n\x14SampleSessionRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x11\n\x04size\x18\x02 \x01(\x05H\x00\x88\x01\x01\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12\x1d\n\x10\x65xpected_version\x18\x04 \x01(\x04H\x01\x88\x01\x01\x12\x11\n\x04seed\x18\x05 \x01(\x04H\x02\x88\x01\x01\x42\x07\n\x05_sizeB\x13\n\x11_expected_versionB\x07\n\x05_seed\">\n\x15SampleSessionResponse\x12%\n\x07session\x18\x01 \x01(\x0b\x32\x14.nearfold.v1.Session\"+\n\x18\x45stimateRemainingRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\"\x9d\x01\n\x19\x45stimateRemainingResponse\x12\r\n\x05\x66ound\x18\x01 \x01(\r\x12\x15\n\x08\x65stimate\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x0b\n\x03low\x18\x03 \x01(\r\x12\x0c\n\x04high\x18\x04 \x01(\r\x12\x10\n\x08unmarked\x18\x05 \x01(\r\x12\x0f\n\x07sampled\x18\x06 \x01(\r\x12\x0f\n\x07pending\x18\x07 \x01(\rB\x0b\n\t_estimate\"x\n\x14ScrollSessionRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x1a\n\rmin_relevance\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12!\n\x05parts\x18\x03 \x01(\x0b\x32\x12.nearfold.v1.PartsB\x10\n\x0e_min_relevance\"8\n\x15ScrollSessionResponse\x12\x1f\n\x04hits\x18\x01 \x01(\x0b\x32\x11.nearfold.v1.Hits\"\xb5\x01\n\x17ListSessionItemsRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x1a\n\rmin_relevance\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12!\n\x05parts\x18\x03 \x01(\x0b\x32\x12.nearfold.v1.Parts\x12\x16\n\tpage_size\x18\x04 \x01(\x05H\x01\x88\x01\x01\x12\x12\n\npage_token\x18\x05 \x01(\tB\x10\n\x0e_min_relevanceB\x0c\n\n_page_size\"T\n\x18ListSessionItemsResponse\x12\x1f\n\x04hits\x18\x01 \x01(\x0b\x32\x11.nearfold.v1.Hits\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"c\n\x13ListSessionsRequest\x12\x12\n\ncollection\x18\x01 \x01(\t\x12\x16\n\tpage_size\x18\x02 \x01(\x05H\x00\x88\x01\x01\x12\x12\n\npage_token\x18\x03 \x01(\tB\x0c\n\n_page_size\"^\n\x14ListSessionsResponse\x12-\n\x08sessions\x18\x01 \x03(\x0b\x32\x1b.nearfold.v1.SessionSummary\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\xce\x01\n\x0eSessionSummary\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05round\x18\x02 \x01(\r\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\x0c\n\x04like\x18\x04 \x03(\t\x12\x10\n\x08relevant\x18\x05 \x01(\r\x12\x12\n\nirrelevant\x18\x06 \x01(\r\x12.\n\nstart_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x65xpire_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"&\n\x13\x43loseSessionRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\"\x16\n\x14\x43loseSessionResponse2\xb6\x07\n\x0eSessionService\x12S\n\x0cStartSession\x12 .nearfold.v1.StartSessionRequest\x1a!.nearfold.v1.StartSessionResponse\x12R\n\nGetSession\x12\x1e.nearfold.v1.GetSessionRequest\x1a\x1f.nearfold.v1.GetSessionResponse\"\x03\x90\x02\x02\x12G\n\x08\x46\x65\x65\x64\x62\x61\x63k\x12\x1c.nearfold.v1.FeedbackRequest\x1a\x1d.nearfold.v1.FeedbackResponse\x12;\n\x04More\x12\x18.nearfold.v1.MoreRequest\x1a\x19.nearfold.v1.MoreResponse\x12;\n\x04Undo\x12\x18.nearfold.v1.UndoRequest\x1a\x19.nearfold.v1.UndoResponse\x12V\n\rSampleSession\x12!.nearfold.v1.SampleSessionRequest\x1a\".nearfold.v1.SampleSessionResponse\x12g\n\x11\x45stimateRemaining\x12%.nearfold.v1.EstimateRemainingRequest\x1a&.nearfold.v1.EstimateRemainingResponse\"\x03\x90\x02\x02\x12]\n\rScrollSession\x12!.nearfold.v1.ScrollSessionRequest\x1a\".nearfold.v1.ScrollSessionResponse\"\x03\x90\x02\x02\x30\x01\x12\x64\n\x10ListSessionItems\x12$.nearfold.v1.ListSessionItemsRequest\x1a%.nearfold.v1.ListSessionItemsResponse\"\x03\x90\x02\x02\x12X\n\x0cListSessions\x12 .nearfold.v1.ListSessionsRequest\x1a!.nearfold.v1.ListSessionsResponse\"\x03\x90\x02\x02\x12X\n\x0c\x43loseSession\x12 .nearfold.v1.CloseSessionRequest\x1a!.nearfold.v1.CloseSessionResponse\"\x03\x90\x02\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -49,51 +49,51 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SESSION']._serialized_start=128
   _globals['_SESSION']._serialized_end=314
   _globals['_STARTSESSIONREQUEST']._serialized_start=317
-  _globals['_STARTSESSIONREQUEST']._serialized_end=706
-  _globals['_STARTSESSIONRESPONSE']._serialized_start=708
-  _globals['_STARTSESSIONRESPONSE']._serialized_end=769
-  _globals['_GETSESSIONREQUEST']._serialized_start=771
-  _globals['_GETSESSIONREQUEST']._serialized_end=829
-  _globals['_GETSESSIONRESPONSE']._serialized_start=832
-  _globals['_GETSESSIONRESPONSE']._serialized_end=1170
-  _globals['_FEEDBACKREQUEST']._serialized_start=1173
-  _globals['_FEEDBACKREQUEST']._serialized_end=1441
-  _globals['_FEEDBACKRESPONSE']._serialized_start=1443
-  _globals['_FEEDBACKRESPONSE']._serialized_end=1500
-  _globals['_MOREREQUEST']._serialized_start=1502
-  _globals['_MOREREQUEST']._serialized_end=1604
-  _globals['_MORERESPONSE']._serialized_start=1606
-  _globals['_MORERESPONSE']._serialized_end=1659
-  _globals['_UNDOREQUEST']._serialized_start=1661
-  _globals['_UNDOREQUEST']._serialized_end=1763
-  _globals['_UNDORESPONSE']._serialized_start=1765
-  _globals['_UNDORESPONSE']._serialized_end=1818
-  _globals['_SAMPLESESSIONREQUEST']._serialized_start=1821
-  _globals['_SAMPLESESSIONREQUEST']._serialized_end=1988
-  _globals['_SAMPLESESSIONRESPONSE']._serialized_start=1990
-  _globals['_SAMPLESESSIONRESPONSE']._serialized_end=2052
-  _globals['_ESTIMATEREMAININGREQUEST']._serialized_start=2054
-  _globals['_ESTIMATEREMAININGREQUEST']._serialized_end=2097
-  _globals['_ESTIMATEREMAININGRESPONSE']._serialized_start=2100
-  _globals['_ESTIMATEREMAININGRESPONSE']._serialized_end=2257
-  _globals['_SCROLLSESSIONREQUEST']._serialized_start=2259
-  _globals['_SCROLLSESSIONREQUEST']._serialized_end=2379
-  _globals['_SCROLLSESSIONRESPONSE']._serialized_start=2381
-  _globals['_SCROLLSESSIONRESPONSE']._serialized_end=2437
-  _globals['_LISTSESSIONITEMSREQUEST']._serialized_start=2440
-  _globals['_LISTSESSIONITEMSREQUEST']._serialized_end=2621
-  _globals['_LISTSESSIONITEMSRESPONSE']._serialized_start=2623
-  _globals['_LISTSESSIONITEMSRESPONSE']._serialized_end=2707
-  _globals['_LISTSESSIONSREQUEST']._serialized_start=2709
-  _globals['_LISTSESSIONSREQUEST']._serialized_end=2808
-  _globals['_LISTSESSIONSRESPONSE']._serialized_start=2810
-  _globals['_LISTSESSIONSRESPONSE']._serialized_end=2904
-  _globals['_SESSIONSUMMARY']._serialized_start=2907
-  _globals['_SESSIONSUMMARY']._serialized_end=3113
-  _globals['_CLOSESESSIONREQUEST']._serialized_start=3115
-  _globals['_CLOSESESSIONREQUEST']._serialized_end=3153
-  _globals['_CLOSESESSIONRESPONSE']._serialized_start=3155
-  _globals['_CLOSESESSIONRESPONSE']._serialized_end=3177
-  _globals['_SESSIONSERVICE']._serialized_start=3180
-  _globals['_SESSIONSERVICE']._serialized_end=4130
+  _globals['_STARTSESSIONREQUEST']._serialized_end=726
+  _globals['_STARTSESSIONRESPONSE']._serialized_start=728
+  _globals['_STARTSESSIONRESPONSE']._serialized_end=789
+  _globals['_GETSESSIONREQUEST']._serialized_start=791
+  _globals['_GETSESSIONREQUEST']._serialized_end=849
+  _globals['_GETSESSIONRESPONSE']._serialized_start=852
+  _globals['_GETSESSIONRESPONSE']._serialized_end=1190
+  _globals['_FEEDBACKREQUEST']._serialized_start=1193
+  _globals['_FEEDBACKREQUEST']._serialized_end=1461
+  _globals['_FEEDBACKRESPONSE']._serialized_start=1463
+  _globals['_FEEDBACKRESPONSE']._serialized_end=1520
+  _globals['_MOREREQUEST']._serialized_start=1522
+  _globals['_MOREREQUEST']._serialized_end=1624
+  _globals['_MORERESPONSE']._serialized_start=1626
+  _globals['_MORERESPONSE']._serialized_end=1679
+  _globals['_UNDOREQUEST']._serialized_start=1681
+  _globals['_UNDOREQUEST']._serialized_end=1783
+  _globals['_UNDORESPONSE']._serialized_start=1785
+  _globals['_UNDORESPONSE']._serialized_end=1838
+  _globals['_SAMPLESESSIONREQUEST']._serialized_start=1841
+  _globals['_SAMPLESESSIONREQUEST']._serialized_end=2008
+  _globals['_SAMPLESESSIONRESPONSE']._serialized_start=2010
+  _globals['_SAMPLESESSIONRESPONSE']._serialized_end=2072
+  _globals['_ESTIMATEREMAININGREQUEST']._serialized_start=2074
+  _globals['_ESTIMATEREMAININGREQUEST']._serialized_end=2117
+  _globals['_ESTIMATEREMAININGRESPONSE']._serialized_start=2120
+  _globals['_ESTIMATEREMAININGRESPONSE']._serialized_end=2277
+  _globals['_SCROLLSESSIONREQUEST']._serialized_start=2279
+  _globals['_SCROLLSESSIONREQUEST']._serialized_end=2399
+  _globals['_SCROLLSESSIONRESPONSE']._serialized_start=2401
+  _globals['_SCROLLSESSIONRESPONSE']._serialized_end=2457
+  _globals['_LISTSESSIONITEMSREQUEST']._serialized_start=2460
+  _globals['_LISTSESSIONITEMSREQUEST']._serialized_end=2641
+  _globals['_LISTSESSIONITEMSRESPONSE']._serialized_start=2643
+  _globals['_LISTSESSIONITEMSRESPONSE']._serialized_end=2727
+  _globals['_LISTSESSIONSREQUEST']._serialized_start=2729
+  _globals['_LISTSESSIONSREQUEST']._serialized_end=2828
+  _globals['_LISTSESSIONSRESPONSE']._serialized_start=2830
+  _globals['_LISTSESSIONSRESPONSE']._serialized_end=2924
+  _globals['_SESSIONSUMMARY']._serialized_start=2927
+  _globals['_SESSIONSUMMARY']._serialized_end=3133
+  _globals['_CLOSESESSIONREQUEST']._serialized_start=3135
+  _globals['_CLOSESESSIONREQUEST']._serialized_end=3173
+  _globals['_CLOSESESSIONRESPONSE']._serialized_start=3175
+  _globals['_CLOSESESSIONRESPONSE']._serialized_end=3197
+  _globals['_SESSIONSERVICE']._serialized_start=3200
+  _globals['_SESSIONSERVICE']._serialized_end=4150
 # @@protoc_insertion_point(module_scope)

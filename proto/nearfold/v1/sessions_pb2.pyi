@@ -84,6 +84,7 @@ class StartSessionRequest(google.protobuf.message.Message):
     RELEVANT_FIELD_NUMBER: builtins.int
     IRRELEVANT_FIELD_NUMBER: builtins.int
     TEXT_FIELD_NUMBER: builtins.int
+    REQUEST_ID_FIELD_NUMBER: builtins.int
     collection: builtins.str
     """A collection or alias."""
     include_judged: builtins.bool
@@ -94,6 +95,10 @@ class StartSessionRequest(google.protobuf.message.Message):
     """Last until closed."""
     text: builtins.str
     """Words to start from, alone or with examples. The collection must have `text_fields`."""
+    request_id: builtins.str
+    """Makes a retry safe: the same request with the same id returns the session that it started, as
+    that now stands. So keep it as secret as a session's id. It needs 16 or more random characters.
+    """
     @property
     def examples(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[nearfold.v1.search_pb2.Example]:
         """Up to 100 things to start from, and at least one unless there is `text`. Each kind among them
@@ -134,9 +139,10 @@ class StartSessionRequest(google.protobuf.message.Message):
         relevant: collections.abc.Iterable[nearfold.v1.search_pb2.Example] | None = ...,
         irrelevant: collections.abc.Iterable[nearfold.v1.search_pb2.Example] | None = ...,
         text: builtins.str | None = ...,
+        request_id: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_text", b"_text", "expiry", b"expiry", "method", b"method", "never_expire", b"never_expire", "options", b"options", "parts", b"parts", "text", b"text", "ttl_seconds", b"ttl_seconds"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_text", b"_text", "collection", b"collection", "examples", b"examples", "expiry", b"expiry", "include_judged", b"include_judged", "irrelevant", b"irrelevant", "method", b"method", "never_expire", b"never_expire", "options", b"options", "parts", b"parts", "relevant", b"relevant", "text", b"text", "ttl_seconds", b"ttl_seconds"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_text", b"_text", "collection", b"collection", "examples", b"examples", "expiry", b"expiry", "include_judged", b"include_judged", "irrelevant", b"irrelevant", "method", b"method", "never_expire", b"never_expire", "options", b"options", "parts", b"parts", "relevant", b"relevant", "request_id", b"request_id", "text", b"text", "ttl_seconds", b"ttl_seconds"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_text", b"_text"]) -> typing.Literal["text"] | None: ...
     @typing.overload

@@ -107,6 +107,17 @@ def test_use_puts_off_expiry_and_idleness_brings_it(database, start, monkeypatch
     assert sessions.get(lasting.id).round == 0
 
 
+def test_the_token_of_an_expired_session_starts_a_new_one(database, start, monkeypatch):
+    clock = SimpleNamespace(now=0)
+    monkeypatch.setattr(stored_sessions, "time", SimpleNamespace(time=lambda: clock.now))
+    database.sessions.feedback(start(ttl=10, token="t").id, [Mark("1")])
+    assert start(ttl=10, token="t").round == 1
+    clock.now += 10
+    assert start(ttl=10, token="t").round == 0
+    assert database.sessions.get("t").marks == []
+    assert database.session_store.count() == 1
+
+
 @pytest.mark.parametrize("marks", [[], [Mark("1"), Mark("2", None, False)]])
 def test_a_page_is_judged_by_what_it_misses_and_by_its_order(database, start, marks):
     with database.sessions.open(start(marks=marks).id) as (_, state):

@@ -91,7 +91,9 @@ def test_a_restart_opens_only_the_collections_that_have_changed(database, mainta
 def test_sessions_whose_collection_is_gone_are_swept(database, maintained):
     kept, gone = (filled(database, 5, name).uid for name in ("kept", "gone"))
     first = Round([], False, [], [])
-    sessions = [database.session_store.create(uid, None, b"", first) for uid in (kept, gone, gone)]
+    owners = {"a": kept, "b": gone, "c": gone}
+    create = database.session_store.create
+    sessions = [create(uid, token, None, b"", first)[0] for token, uid in owners.items()]
     with pytest.MonkeyPatch.context() as patch:  # As a drop that raced a start in 0.1.0.
         patch.setattr(database.session_store, "remove_of_collection", lambda _: None)
         database.drop("gone")

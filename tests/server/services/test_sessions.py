@@ -2,6 +2,8 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from uuid import uuid4
 
 import numpy as np
 import pytest
@@ -108,6 +110,28 @@ def test_a_retried_call_counts_once(items):
     for call, number in calls:
         assert call().ids == call().ids
         assert session.round == number
+
+
+def test_a_retried_start_returns_its_session_as_that_now_stands(items):
+    start = partial(items.start_session, QUERY, exclude=range(50), request_id=uuid4().hex)
+    with ThreadPoolExecutor(4) as pool:
+        first, *others = pool.map(lambda _: start(), range(4))
+    assert {session.id for session in others} == {first.id}
+    page = first.feedback([60])
+    again = start()
+    assert (again.id, again.round, again.page.ids) == (first.id, 1, page.ids)
+
+
+def test_only_the_same_request_with_the_same_id_gets_the_same_session(items):
+    mine = uuid4().hex
+    started = [
+        items.start_session(QUERY, request_id=mine),
+        items.start_session(QUERY, 3, request_id=mine),
+        items.start_session(QUERY, request_id=uuid4().hex),
+        items.start_session(QUERY),
+        items.start_session(QUERY),
+    ]
+    assert len({session.id for session in started}) == len(started)
 
 
 def test_callers_who_share_a_session_lose_no_marks(items, nf):
@@ -287,6 +311,7 @@ def test_bad_feedback_is_refused_and_changes_nothing(items, marks, error, messag
     ("options", "message"),
     [
         ({"vector": None}, "example"),
+        ({"request_id": "1"}, "length of request_id"),
         ({"vector": [QUERY, QUERY[:3]]}, "example 1 has 3 values"),
         ({"like": range(101)}, "number of examples"),
         ({"k": 1001}, "k is 1001"),

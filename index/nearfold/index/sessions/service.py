@@ -1,5 +1,7 @@
 """Feedback sessions. Each call loads its session from disk, so any process can answer it."""
 
+import hashlib
+import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -27,6 +29,8 @@ from nearfold.rules import MAX_ID_BYTES
 
 DEFAULT_TTL = 7 * 24 * 3600.0
 _LONGEST_TTL = 1e10
+_TOKEN_BYTES = 16
+_SHORTEST_START_ID = 16
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,18 @@ class Guard:
 _UNGUARDED = Guard()
 
 
+def token_of(request_id: str, request: bytes) -> str | None:
+    """The secret part of a session's id, for a request to start one that holds `request_id`.
+
+    Only a caller who repeats the whole request gets the same token. So the id must be too long for
+    two callers to choose it by chance.
+    """
+    if not request_id:
+        return None
+    check_range("the length of request_id", len(request_id), _SHORTEST_START_ID, MAX_ID_BYTES)
+    return hashlib.blake2b(request, digest_size=_TOKEN_BYTES).hexdigest()
+
+
 class Sessions:
     """The calls on sessions. Each change is one commit of the session store."""
 
@@ -88,7 +104,9 @@ class Sessions:
         include: Include,
         include_judged: bool = False,
         ttl: float | None = DEFAULT_TTL,
+        token: str | None = None,
     ) -> Session:
+        """Starts a session. Calls that share a `token` get the same one."""
         check_range("k", options.k, 1, MAX_SESSION_K)
         if ttl is not None:
             check_range("ttl", ttl, 0.001, _LONGEST_TTL)
@@ -100,8 +118,9 @@ class Sessions:
             starts = resolve(reader, examples, {}, noun="example")
             spec = SessionSpec(starts, method, options, include, include_judged, text)
             state, page = SessionState(reader, spec, []).play(marks)
-        stored = self.store.create(collection.uid, ttl, spec.encode(), state.rounds[0])
-        return _session(stored, state, page)
+        token = token or secrets.token_hex(_TOKEN_BYTES)
+        stored, done = self.store.create(collection.uid, token, ttl, spec.encode(), state.rounds[0])
+        return self.get(stored.id) if done else _session(stored, state, page)
 
     def get(self, session_id: str) -> Session:
         with self.open(session_id) as (stored, state):

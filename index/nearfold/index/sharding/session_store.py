@@ -8,13 +8,7 @@ from itertools import chain
 from nearfold.index.errors import NotFoundError
 from nearfold.index.sharding.collection import ShardedCollection
 from nearfold.index.sharding.transport import Request, Shard, T
-from nearfold.index.storage.session_store import (
-    Entry,
-    Round,
-    StoredSession,
-    missing_session,
-    new_session_id,
-)
+from nearfold.index.storage.session_store import Entry, Round, StoredSession, missing_session
 
 _SEPARATOR = "-"
 
@@ -26,10 +20,11 @@ class ShardedSessionStore:
     _collection: Callable[[str], ShardedCollection]
 
     def create(
-        self, collection: str, ttl: float | None, setup: bytes, first: Round
-    ) -> StoredSession:
-        name = collection + _SEPARATOR + new_session_id()
-        return replace(self._send(name, Create(name, ttl, setup, first)), collection=collection)
+        self, collection: str, token: str, ttl: float | None, setup: bytes, first: Round
+    ) -> tuple[StoredSession, bool]:
+        name = collection + _SEPARATOR + token
+        stored, done = self._send(name, Create(name, ttl, setup, first))
+        return replace(stored, collection=collection), done
 
     def load(self, session_id: str, request_id: str = "") -> tuple[StoredSession, bool]:
         stored, done = self._send(session_id, Load(session_id, request_id))
@@ -66,7 +61,7 @@ def _uid_in(session_id: str) -> str:
 
 
 @dataclass(frozen=True)
-class Create(Request[StoredSession]):
+class Create(Request[tuple[StoredSession, bool]]):
     """Stores a session under the shard's own uid, so that it goes when the shard does."""
 
     id: str
@@ -74,8 +69,8 @@ class Create(Request[StoredSession]):
     spec: bytes
     first: Round
 
-    def run(self, shard: Shard) -> StoredSession:
-        return shard.sessions.create(shard.collection.uid, self.ttl, self.spec, self.first, self.id)
+    def run(self, shard: Shard) -> tuple[StoredSession, bool]:
+        return shard.sessions.create(shard.collection.uid, self.id, self.ttl, self.spec, self.first)
 
 
 @dataclass(frozen=True)

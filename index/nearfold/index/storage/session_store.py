@@ -3,7 +3,6 @@
 A session holds ids and vectors, never slots, so no change to its collection can break it.
 """
 
-import secrets
 import time
 from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
@@ -132,8 +131,12 @@ class SessionStore(Protocol):
     """Where sessions are kept: one `LocalSessionStore`, or those of a cluster's shards."""
 
     def create(
-        self, collection: str, ttl: float | None, setup: bytes, first: Round
-    ) -> StoredSession: ...
+        self, collection: str, token: str, ttl: float | None, setup: bytes, first: Round
+    ) -> tuple[StoredSession, bool]:
+        """Stores a session whose id ends in `token`.
+
+        Returns it, and whether it was there already, in which case nothing is changed.
+        """
 
     def load(self, session_id: str, request_id: str = "") -> tuple[StoredSession, bool]: ...
 
@@ -148,10 +151,6 @@ class SessionStore(Protocol):
     def remove(self, session_id: str) -> None: ...
 
 
-def new_session_id() -> str:
-    return secrets.token_hex(16)
-
-
 class LocalSessionStore:
     """The sessions of one data folder."""
 
@@ -160,41 +159,36 @@ class LocalSessionStore:
         self._collections = sqlite.path.with_name(COLLECTIONS)
 
     def create(
-        self, collection: str, ttl: float | None, setup: bytes, first: Round, session_id: str = ""
-    ) -> StoredSession:
-        session_id = session_id or new_session_id()
+        self, collection: str, token: str, ttl: float | None, setup: bytes, first: Round
+    ) -> tuple[StoredSession, bool]:
         with self._sqlite.write() as connection:
             # A drop removes the folder, and then takes this lock to remove the sessions.
             if not (self._collections / collection).exists():
                 raise NotFoundError("the collection was dropped")
+            now = time.time()
+            connection.execute("DELETE FROM sessions WHERE id = ? AND expires <= ?", (token, now))
+            if earlier := _load(connection, token, "", now):
+                return earlier[0], True
             if connection.execute("SELECT sessions FROM total").get >= MAX_SESSIONS:
                 raise InvalidInputError(f"there are {MAX_SESSIONS} sessions, the limit; close some")
             # No key is used twice, even if the clock is set back.
             last = connection.execute("SELECT seq FROM sqlite_sequence WHERE name = 'sessions'").get
-            key = max(int((now := time.time()) * _KEYS_PER_SECOND), (last or 0) + 1)
+            key = max(int(now * _KEYS_PER_SECOND), (last or 0) + 1)
             connection.execute(
                 "INSERT INTO sessions VALUES (?1, ?2, ?3, ?4, ?5 + ?4, 0)",
-                (key, session_id, collection, ttl, now),
+                (key, token, collection, ttl, now),
             )
             connection.execute("INSERT INTO setups VALUES (?, ?)", (key, setup))
             _insert_round(connection, key, 0, first)
-        return StoredSession(session_id, key, collection, ttl, 0, setup, [first])
+        return StoredSession(token, key, collection, ttl, 0, setup, [first]), False
 
     def load(self, session_id: str, request_id: str = "") -> tuple[StoredSession, bool]:
         """The session, and whether it has already carried out that request."""
         with self._sqlite.connection() as connection:
-            row = connection.execute(
-                "BEGIN; SELECT key, collection, ttl, version, setup,"
-                " EXISTS (SELECT 1 FROM requests WHERE key = sessions.key AND requests.id = ?)"
-                " FROM sessions NATURAL JOIN setups WHERE id = ? AND coalesce(expires > ?, TRUE)",
-                (request_id, session_id, time.time()),
-            ).get
-            if row is None:
-                raise missing_session()
-            key, collection, ttl, version, setup, done = row
-            query = "SELECT round FROM rounds WHERE key = ? ORDER BY number"
-            rounds = [ROUND.decode(row[0], "a round") for row in connection.execute(query, (key,))]
-        return StoredSession(session_id, key, collection, ttl, version, setup, rounds), bool(done)
+            connection.execute("BEGIN")
+            if found := _load(connection, session_id, request_id, time.time()):
+                return found
+        raise missing_session()
 
     def newest(self, collection: str, before: Entry, count: int) -> list[Entry]:
         """The collection's last `count` live sessions that sort `before` one, the last first."""
@@ -270,6 +264,23 @@ class LocalSessionStore:
             if request_id:
                 connection.execute("INSERT INTO requests VALUES (?, ?)", (session.key, request_id))
             yield connection
+
+
+def _load(
+    connection: apsw.Connection, session_id: str, request_id: str, now: float
+) -> tuple[StoredSession, bool] | None:
+    row = connection.execute(
+        "SELECT key, collection, ttl, version, setup,"
+        " EXISTS (SELECT 1 FROM requests WHERE key = sessions.key AND requests.id = ?)"
+        " FROM sessions NATURAL JOIN setups WHERE id = ? AND coalesce(expires > ?, TRUE)",
+        (request_id, session_id, now),
+    ).get
+    if row is None:
+        return None
+    key, collection, ttl, version, setup, done = row
+    query = "SELECT round FROM rounds WHERE key = ? ORDER BY number"
+    rounds = [ROUND.decode(row[0], "a round") for row in connection.execute(query, (key,))]
+    return StoredSession(session_id, key, collection, ttl, version, setup, rounds), bool(done)
 
 
 def _insert_round(connection: apsw.Connection, key: int, number: int, new: Round) -> None:

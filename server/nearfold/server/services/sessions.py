@@ -13,7 +13,7 @@ from nearfold.index.database import AnyDatabase
 from nearfold.index.query.marks import vectors_of
 from nearfold.index.sessions.listing import list_sessions
 from nearfold.index.sessions.remaining import remaining
-from nearfold.index.sessions.service import DEFAULT_TTL, Guard, Session
+from nearfold.index.sessions.service import DEFAULT_TTL, Guard, Session, token_of
 from nearfold.index.storage.session_store import StoredMark
 from nearfold.server.services import decode, encode_options
 from nearfold.server.services.encode import put_hits
@@ -43,6 +43,7 @@ class SessionService:
             include=decode.parts(request.parts),
             include_judged=request.include_judged,
             ttl=None if request.never_expire else ttl,
+            token=token_of(request.request_id, request.SerializeToString(deterministic=True)),
         )
         return pb.StartSessionResponse(session=_described(session))
 
