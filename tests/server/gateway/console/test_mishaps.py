@@ -56,6 +56,17 @@ def test_a_retry_after_a_lost_reply_acts_once(page, nf, digits, call):
     assert on_server(nf, session) == (1, {session.page.ids[0]}, set())
 
 
+def test_a_start_that_is_tried_again_makes_one_session(page, nf):
+    items = holding(nf, "started-once", {name: {} for name in "abcd"})
+    visit(page, collection=items.name)
+    lose_reply(page, "StartSession")
+    press(page, "s")
+    expect_no_answer(page)
+    click(button(page, "Try again"))
+    at_round(page, 1)
+    assert len(items.sessions()) == 1
+
+
 def test_marks_added_after_a_lost_reply_stay_unsent(page, nf, digits):
     session = begin(page, digits, "3")
     a, b = session.page.ids[:2]
@@ -158,6 +169,19 @@ def test_an_undo_is_refused_when_a_program_has_replaced_the_round(page, nf, digi
     press(page, "u")
     expect(page.locator(".banner")).to_contain_text("The session had moved on")
     assert ids(page) == theirs.ids
+    assert on_server(nf, session) == (1, set(), {"5"})
+
+
+def test_a_programs_round_is_not_taken_for_one_that_never_arrived(page, nf, digits):
+    session = begin(page, digits, "8")
+    page.route("**/Feedback", lambda route: route.abort(), times=1)
+    press(page, "Enter")
+    expect_no_answer(page)
+    session.feedback(irrelevant=["5"])
+    reload(page)
+    at_round(page, 2)
+    with asked(page, accept=False):
+        press(page, "u")
     assert on_server(nf, session) == (1, set(), {"5"})
 
 

@@ -19,8 +19,10 @@ const BLANK = {
   undone: [],
   /** Whether the first action holds the marks of a round that was undone. */
   restored: false,
-  /** The last change that was asked of the server: `{name, body, requestId, version, tab}`. */
+  /** The last change that was asked of the server: `{name, body, requestId, version}`. */
   asked: null,
+  /** The tab that the server has told of making that change. */
+  confirmedTo: null,
   /** The marks that were posted since the session was last seen to change. */
   posted: [],
   /** The tab that asked for each round, by its number. */
@@ -104,7 +106,7 @@ export class Draft {
     const body = JSON.stringify(request);
     const again = asked?.name === name && asked.body === body && asked.version === version;
     const requestId = again ? asked.requestId : randomId();
-    this.#update({ asked: { name, body, requestId, version, tab: TAB } });
+    this.#update({ asked: { name, body, requestId, version }, confirmedTo: null });
     return requestId;
   }
 
@@ -113,6 +115,11 @@ export class Draft {
     const { unsent } = this;
     this.#update({ posted: [...this.record.posted, ...unsent] });
     return unsent;
+  }
+
+  /** Only a reply shows that the next version is this tab's, and not a program's. */
+  confirmed() {
+    this.#update({ confirmedTo: TAB });
   }
 
   refused() {
@@ -151,9 +158,9 @@ export class Draft {
 
 /** The stack after the session has changed, whether or not the reply to that change came. */
 function afterChange(before, version, round, sent) {
-  const { asked, done, undone } = before;
-  const ours = asked?.version === version - 1;
-  const sender = round > before.round && { [round]: asked?.tab };
+  const { asked, confirmedTo, done, undone } = before;
+  const ours = confirmedTo && asked?.version === version - 1;
+  const sender = round > before.round && { [round]: confirmedTo };
   const senders = ours ? { ...before.senders, ...sender } : {};
   if (round < before.round) {
     // The round's marks come back unsent, so that one wrong mark costs only itself.

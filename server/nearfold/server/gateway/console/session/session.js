@@ -112,6 +112,7 @@ export class Session {
       await this.refresh();
       throw this.version === expectedVersion ? error : new ApiError(error.code, MOVED_ON);
     }
+    this.draft.confirmed();
     await this.refresh();
   }
 }
