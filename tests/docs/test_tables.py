@@ -1,6 +1,9 @@
 """The reference tables agree with the source."""
 
 import inspect
+import re
+
+import pytest
 
 from nearfold.client import AsyncClient, where
 from nearfold.index import limits
@@ -61,6 +64,14 @@ def number(text):
 
 def keywords(page, heading):
     return [row[0].strip("`") for row in PAGES[page].table(heading)]
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_each_row_of_a_table_has_a_cell_for_each_column(page):
+    # Markdown pads a short row and cuts a long one, so the parsed table would not show this.
+    for table in re.findall(r"(?m)(?:^\|.*\n)+", PAGES[page].path.read_text()):
+        header, *rows = (re.split(r"(?<!\\)\|", line) for line in table.splitlines())
+        assert [row for row in rows if len(row) != len(header)] == []
 
 
 def test_the_table_of_limits_has_the_values_that_are_enforced():
