@@ -93,7 +93,7 @@ def test_sessions_whose_collection_is_gone_are_swept(database, maintained):
     first = Round([], False, [], [])
     owners = {"a": kept, "b": gone, "c": gone}
     create = database.session_store.create
-    sessions = [create(uid, token, None, b"", first)[0] for token, uid in owners.items()]
+    sessions = [create(uid, name, None, b"", first) for name, uid in owners.items()]
     with pytest.MonkeyPatch.context() as patch:  # As a drop that raced a start in 0.1.0.
         patch.setattr(database.session_store, "remove_of_collection", lambda _: None)
         database.drop("gone")

@@ -118,9 +118,9 @@ class Sessions:
             starts = resolve(reader, examples, {}, noun="example")
             spec = SessionSpec(starts, method, options, include, include_judged, text)
             state, page = SessionState(reader, spec, []).play(marks)
-        token = token or secrets.token_hex(_TOKEN_BYTES)
-        stored, done = self.store.create(collection.uid, token, ttl, spec.encode(), state.rounds[0])
-        return self.get(stored.id) if done else _session(stored, state, page)
+        session_id = self.store.session_id(collection.uid, token or secrets.token_hex(_TOKEN_BYTES))
+        stored = self.store.create(collection.uid, session_id, ttl, spec.encode(), state.rounds[0])
+        return _session(stored, state, page) if stored else self.get(session_id)
 
     def get(self, session_id: str) -> Session:
         with self.open(session_id) as (stored, state):

@@ -19,12 +19,14 @@ class ShardedSessionStore:
 
     _collection: Callable[[str], ShardedCollection]
 
+    def session_id(self, collection: str, token: str) -> str:
+        return collection + _SEPARATOR + token
+
     def create(
-        self, collection: str, token: str, ttl: float | None, setup: bytes, first: Round
-    ) -> tuple[StoredSession, bool]:
-        name = collection + _SEPARATOR + token
-        stored, done = self._send(name, Create(name, ttl, setup, first))
-        return replace(stored, collection=collection), done
+        self, collection: str, session_id: str, ttl: float | None, setup: bytes, first: Round
+    ) -> StoredSession | None:
+        stored = self._send(session_id, Create(session_id, ttl, setup, first))
+        return replace(stored, collection=collection) if stored else None
 
     def load(self, session_id: str, request_id: str = "") -> tuple[StoredSession, bool]:
         stored, done = self._send(session_id, Load(session_id, request_id))
@@ -61,7 +63,7 @@ def _uid_in(session_id: str) -> str:
 
 
 @dataclass(frozen=True)
-class Create(Request[tuple[StoredSession, bool]]):
+class Create(Request[StoredSession | None]):
     """Stores a session under the shard's own uid, so that it goes when the shard does."""
 
     id: str
@@ -69,7 +71,7 @@ class Create(Request[tuple[StoredSession, bool]]):
     spec: bytes
     first: Round
 
-    def run(self, shard: Shard) -> tuple[StoredSession, bool]:
+    def run(self, shard: Shard) -> StoredSession | None:
         return shard.sessions.create(shard.collection.uid, self.id, self.ttl, self.spec, self.first)
 
 

@@ -130,13 +130,13 @@ class ChangedMeanwhileError(EngineError):
 class SessionStore(Protocol):
     """Where sessions are kept: one `LocalSessionStore`, or those of a cluster's shards."""
 
-    def create(
-        self, collection: str, token: str, ttl: float | None, setup: bytes, first: Round
-    ) -> tuple[StoredSession, bool]:
-        """Stores a session whose id ends in `token`.
+    def session_id(self, collection: str, token: str) -> str:
+        """The id of the collection's session that has this secret token."""
 
-        Returns it, and whether it was there already, in which case nothing is changed.
-        """
+    def create(
+        self, collection: str, session_id: str, ttl: float | None, setup: bytes, first: Round
+    ) -> StoredSession | None:
+        """Stores a session. If a live one has that id, it changes nothing and returns None."""
 
     def load(self, session_id: str, request_id: str = "") -> tuple[StoredSession, bool]: ...
 
@@ -158,17 +158,22 @@ class LocalSessionStore:
         self._sqlite = sqlite
         self._collections = sqlite.path.with_name(COLLECTIONS)
 
+    def session_id(self, collection: str, token: str) -> str:
+        return token
+
     def create(
-        self, collection: str, token: str, ttl: float | None, setup: bytes, first: Round
-    ) -> tuple[StoredSession, bool]:
+        self, collection: str, session_id: str, ttl: float | None, setup: bytes, first: Round
+    ) -> StoredSession | None:
         with self._sqlite.write() as connection:
             # A drop removes the folder, and then takes this lock to remove the sessions.
             if not (self._collections / collection).exists():
                 raise NotFoundError("the collection was dropped")
             now = time.time()
-            connection.execute("DELETE FROM sessions WHERE id = ? AND expires <= ?", (token, now))
-            if earlier := _load(connection, token, "", now):
-                return earlier[0], True
+            connection.execute(
+                "DELETE FROM sessions WHERE id = ? AND expires <= ?", (session_id, now)
+            )
+            if connection.execute("SELECT 1 FROM sessions WHERE id = ?", (session_id,)).get:
+                return None
             if connection.execute("SELECT sessions FROM total").get >= MAX_SESSIONS:
                 raise InvalidInputError(f"there are {MAX_SESSIONS} sessions, the limit; close some")
             # No key is used twice, even if the clock is set back.
@@ -176,19 +181,27 @@ class LocalSessionStore:
             key = max(int(now * _KEYS_PER_SECOND), (last or 0) + 1)
             connection.execute(
                 "INSERT INTO sessions VALUES (?1, ?2, ?3, ?4, ?5 + ?4, 0)",
-                (key, token, collection, ttl, now),
+                (key, session_id, collection, ttl, now),
             )
             connection.execute("INSERT INTO setups VALUES (?, ?)", (key, setup))
             _insert_round(connection, key, 0, first)
-        return StoredSession(token, key, collection, ttl, 0, setup, [first]), False
+        return StoredSession(session_id, key, collection, ttl, 0, setup, [first])
 
     def load(self, session_id: str, request_id: str = "") -> tuple[StoredSession, bool]:
         """The session, and whether it has already carried out that request."""
         with self._sqlite.connection() as connection:
-            connection.execute("BEGIN")
-            if found := _load(connection, session_id, request_id, time.time()):
-                return found
-        raise missing_session()
+            row = connection.execute(
+                "BEGIN; SELECT key, collection, ttl, version, setup,"
+                " EXISTS (SELECT 1 FROM requests WHERE key = sessions.key AND requests.id = ?)"
+                " FROM sessions NATURAL JOIN setups WHERE id = ? AND coalesce(expires > ?, TRUE)",
+                (request_id, session_id, time.time()),
+            ).get
+            if row is None:
+                raise missing_session()
+            key, collection, ttl, version, setup, done = row
+            query = "SELECT round FROM rounds WHERE key = ? ORDER BY number"
+            rounds = [ROUND.decode(row[0], "a round") for row in connection.execute(query, (key,))]
+        return StoredSession(session_id, key, collection, ttl, version, setup, rounds), bool(done)
 
     def newest(self, collection: str, before: Entry, count: int) -> list[Entry]:
         """The collection's last `count` live sessions that sort `before` one, the last first."""
@@ -264,23 +277,6 @@ class LocalSessionStore:
             if request_id:
                 connection.execute("INSERT INTO requests VALUES (?, ?)", (session.key, request_id))
             yield connection
-
-
-def _load(
-    connection: apsw.Connection, session_id: str, request_id: str, now: float
-) -> tuple[StoredSession, bool] | None:
-    row = connection.execute(
-        "SELECT key, collection, ttl, version, setup,"
-        " EXISTS (SELECT 1 FROM requests WHERE key = sessions.key AND requests.id = ?)"
-        " FROM sessions NATURAL JOIN setups WHERE id = ? AND coalesce(expires > ?, TRUE)",
-        (request_id, session_id, now),
-    ).get
-    if row is None:
-        return None
-    key, collection, ttl, version, setup, done = row
-    query = "SELECT round FROM rounds WHERE key = ? ORDER BY number"
-    rounds = [ROUND.decode(row[0], "a round") for row in connection.execute(query, (key,))]
-    return StoredSession(session_id, key, collection, ttl, version, setup, rounds), bool(done)
 
 
 def _insert_round(connection: apsw.Connection, key: int, number: int, new: Round) -> None:
