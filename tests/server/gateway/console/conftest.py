@@ -83,6 +83,9 @@ def context(browser):
         permissions=["clipboard-read"],
     )
     made.set_default_timeout(PATIENCE_MS)
+    # Keeps interception on. Chromium takes a moment to start it, and a call could slip past a
+    # test's own route meanwhile.
+    made.route("**/never-requested", lambda route: route.abort())
     return made
 
 
